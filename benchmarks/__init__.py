@@ -1,0 +1,1 @@
+"""geobatch beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""What a user would write without geobatch, as scripts that are timed whole."""

@@ -1,0 +1,98 @@
+"""The rules for longitudes and latitudes, shared by sources, encoders and queries."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+
+from geobatch.errors import InputError
+
+if TYPE_CHECKING:
+    import pyproj
+
+Floats = NDArray[np.float64]
+
+EARTH_RADIUS_KM = 6371.0088
+WGS84 = "EPSG:4326"
+LIMITS = {"lon": 360.0, "lat": 90.0}
+
+
+def out_of_range(*, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
+    """Flag the points that cannot be degrees. A missing coordinate (NaN) is not flagged."""
+    return (np.abs(lon) > LIMITS["lon"]) | (np.abs(lat) > LIMITS["lat"])
+
+
+def explain_out_of_range(*, lon: float, lat: float) -> str:
+    """Say which coordinate of a flagged point is wrong, and the likely cause."""
+    axis, value = ("latitude", lat) if abs(lat) > LIMITS["lat"] else ("longitude", lon)
+    fault = f"{axis} {value:.12g} is beyond ±{LIMITS[axis[:3]]:.0f} degrees."
+    if abs(lon) <= LIMITS["lat"] and abs(lat) <= 180:
+        return f"{fault} Longitude and latitude look swapped."
+    if all(LIMITS["lon"] < size < np.inf for size in (abs(lon), abs(lat))):
+        return f"{fault} The coordinates look projected (metres or feet)."
+    return fault
+
+
+def wrap_longitudes(lon: Floats) -> Floats:
+    """Bring longitudes within ±360 into [-180, 180]. Those already there keep every bit."""
+    beyond = np.abs(lon) > 180
+    return np.where(beyond, lon - np.copysign(360.0, lon), lon) if beyond.any() else lon
+
+
+def check_lonlat(*, lon: Floats, lat: Floats) -> None:
+    """Raise for the first point that cannot be degrees."""
+    invalid = out_of_range(lon=lon, lat=lat)
+    if invalid.any():
+        first = int(invalid.argmax())
+        cause = explain_out_of_range(lon=lon[first], lat=lat[first])
+        raise InputError(f"Point {first} ({invalid.sum()} of {invalid.size} are wrong): {cause}")
+
+
+def as_floats(name: str, values: Any) -> Floats:
+    """Convert to a contiguous float64 array of one dimension or more, with NaN where missing."""
+    try:
+        if isinstance(values, np.ma.MaskedArray):
+            values = values.astype(np.float64).filled(np.nan)
+        return np.ascontiguousarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers: {error}.") from None
+
+
+def _crs_text(crs: Any) -> str:
+    if isinstance(crs, str) and crs == WGS84:  # the usual case, spared the import
+        return WGS84
+    import pyproj
+
+    try:
+        parsed = pyproj.CRS.from_user_input(crs)
+    except pyproj.exceptions.CRSError:
+        raise ValueError(
+            f"{crs!r:.80} is not a known CRS. Give a code such as 'EPSG:3857', or WKT."
+        ) from None
+    if not (parsed.is_geographic or parsed.is_projected):
+        raise ValueError(f"{parsed.name} is a {parsed.type_name}. Give a map CRS.")
+    if parsed.equals(WGS84, ignore_axis_order=True):
+        return WGS84
+    authority = parsed.to_authority(min_confidence=100)
+    return ":".join(authority) if authority else parsed.to_wkt()
+
+
+# Anything that pyproj understands, held as its authority code or else as WKT.
+Crs = Annotated[str, BeforeValidator(_crs_text)]
+
+
+@lru_cache(maxsize=256)
+def transformer(source: str, target: str) -> "pyproj.Transformer":
+    """Return the transformer between two CRSs, with x (or longitude) first in both."""
+    import pyproj
+
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
+
+
+def to_lonlat(crs: str, *, x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Transform to WGS84 degrees. A point that has no such position becomes NaN."""
+    lon, lat = (x, y) if crs == WGS84 else transformer(crs, WGS84).transform(x, y)
+    lost = out_of_range(lon=lon, lat=lat)
+    return np.where(lost, np.nan, lon), np.where(lost, np.nan, lat)

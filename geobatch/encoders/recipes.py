@@ -1,0 +1,63 @@
+"""Encoders by name, and as the JSON that pipelines and stores hold."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+from typing import Annotated, Any
+
+from pydantic import PlainSerializer, PlainValidator, SerializationInfo
+
+from geobatch.encoders.base import Encoder, registry
+from geobatch.errors import SettingsError, suggest
+
+_ENTRY_POINTS = "geobatch.encoders"
+
+
+def encoder_names() -> list[str]:
+    """Return the names of the built-in, user-defined and installed encoders."""
+    return sorted({*registry, *entry_points(group=_ENTRY_POINTS).names})
+
+
+def encoder_class(name: str) -> type[Encoder]:
+    if name in registry:
+        return registry[name]
+    for entry in entry_points(group=_ENTRY_POINTS, name=name):
+        found: type[Encoder] = entry.load()
+        return found
+    raise SettingsError(f"There is no encoder {name!r}. {suggest(name, encoder_names())}")
+
+
+def encoder(name: str, /, **parameters: Any) -> Encoder:
+    """Make an encoder by name, as in `encoder("spherical_harmonics", degrees=10)`."""
+    return encoder_class(name)(**parameters)
+
+
+def _from_recipe(value: Any) -> Encoder:
+    if isinstance(value, Encoder):
+        return value
+    if isinstance(value, str):
+        return encoder(value)
+    if not isinstance(value, Mapping) or not isinstance(value.get("encoder"), str):
+        raise SettingsError(
+            f'{value!r:.80} does not name an encoder. Write, for example, encoder = "wrap".'
+        )
+    parameters = dict(value)
+    kind = encoder_class(parameters.pop("encoder"))
+    if (revision := parameters.pop("revision", kind.revision)) != kind.revision:
+        raise SettingsError(
+            f"This recipe is for revision {revision} of {kind.name}, whose values differ from "
+            f"those of the installed revision {kind.revision}. Use the geobatch that wrote it."
+        )
+    return kind(**parameters)
+
+
+def _to_recipe(value: Encoder, info: SerializationInfo) -> Any:
+    if info.mode == "python":
+        return value
+    if "name" not in vars(type(value)):
+        raise SettingsError(f"{type(value).__name__} needs a `name` of its own to be stored.")
+    parameters = value.model_dump(mode="json", context=info.context)
+    return {"encoder": value.name, "revision": value.revision, **parameters}
+
+
+# A field that takes an encoder, its name, or a table of `encoder = name` and parameters.
+AnyEncoder = Annotated[Encoder, PlainValidator(_from_recipe), PlainSerializer(_to_recipe)]

@@ -1,0 +1,153 @@
+"""Files on a file system."""
+
+import errno
+import glob
+import os
+import re
+import shutil
+import stat
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Self
+
+from geobatch.errors import ResourceError
+from geobatch.io.location import Bytes, FileInfo, Location
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+_UNFINISHED_WRITE = re.compile(r"\.geobatch-[0-9a-f]{32}")
+
+
+@dataclass(frozen=True)
+class LocalLocation(Location):
+    url: str
+    can_rename = True
+
+    @property
+    def path(self) -> Path:
+        return Path(self.url)
+
+    def at(self, url: str) -> Self:
+        return type(self)(url)
+
+    def stat(self) -> FileInfo | None:
+        try:
+            status = self.path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return FileInfo(url=self.url, size=status.st_size, version=str(status.st_mtime_ns))
+
+    def children(self) -> list[str]:
+        try:
+            names = os.listdir(self.url)  # noqa: PTH208  # no Path for each of a million receipts
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [name for name in names if not _UNFINISHED_WRITE.fullmatch(name)]
+
+    def walk(self) -> Iterator[FileInfo]:
+        for name in self.children():
+            child = self / name
+            info = child.stat()
+            yield from [info] if info else child.walk()
+
+    def glob(self) -> Iterator[FileInfo]:
+        for match in glob.iglob(self.url, recursive=True):  # noqa: PTH207  # an absolute pattern
+            if info := self.at(Path(match).as_posix()).stat():
+                yield info
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        with self.open() as file:
+            start, stop, _ = slice(start, stop).indices(os.fstat(file.fileno()).st_size)
+            file.seek(start)
+            return file.read(max(stop - start, 0))
+
+    def open(self) -> BinaryIO:
+        return self.path.open("rb")
+
+    def as_path(self) -> AbstractContextManager[Path]:
+        return nullcontext(self.path)
+
+    def write(self, data: Bytes, *, exclusive: bool = False) -> None:
+        path = self.path
+        temporary = path.with_name(f".geobatch-{uuid.uuid4().hex}")
+        try:
+            _make_folder(path.parent)
+            try:
+                with temporary.open("xb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                (_move_unless_taken if exclusive else os.replace)(temporary, path)
+            finally:
+                temporary.unlink(missing_ok=True)
+            _sync_folder(path.parent)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise ResourceError(
+                    f"The disk is full ({error.strerror}) while writing {path}. "
+                    "Free some space, then run the same job again to resume."
+                ) from error
+            raise
+
+    def delete(self) -> None:
+        if self.path.is_symlink() or not self.path.is_dir():
+            self.path.unlink(missing_ok=True)
+            return
+        with suppress(FileNotFoundError):  # a twin run may be deleting the same folder
+            shutil.rmtree(self.path)
+
+    def zarr_store(self) -> "Store":
+        from zarr.storage import LocalStore
+
+        return LocalStore(self.path, read_only=True)
+
+    def rename(self, target: Self) -> None:
+        self.path.rename(target.path)
+        _sync_folder(target.path.parent)
+
+    def free_bytes(self) -> int:
+        existing = next(path for path in (self.path, *self.path.parents) if path.exists())
+        return shutil.disk_usage(existing).free
+
+    def remove_leftovers(self) -> None:
+        for folder, _, names in os.walk(self.url):
+            for name in filter(_UNFINISHED_WRITE.fullmatch, names):
+                Path(folder, name).unlink(missing_ok=True)
+
+
+def _move_unless_taken(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
+            raise
+        # exFAT and some network shares have no hard links, so a short race remains there.
+        if target.exists():
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target)) from None
+        source.replace(target)
+
+
+def _make_folder(folder: Path) -> None:
+    if folder.is_dir():
+        return
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(folder))
+    _make_folder(folder.parent)
+    folder.mkdir(exist_ok=True)
+    _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a new name durable. Windows cannot open a folder, and journals names itself."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,101 @@
+"""What every kind of storage can do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Self
+
+from geobatch.settings import Value
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+Bytes = bytes | bytearray | memoryview
+
+
+class FileInfo(Value):
+    """A file as it stood when it was looked at."""
+
+    url: str
+    size: int
+    version: str
+    """Its modification time or ETag."""
+
+
+class Location(ABC):
+    """A file or folder, local or remote. Small and picklable; prints without credentials."""
+
+    url: str
+    """An absolute path, or a URL."""
+
+    can_rename: bool
+    """Whether a whole folder can be moved in one step."""
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, key: str) -> Self:
+        return self.at(f"{self.url.rstrip('/')}/{key}")
+
+    @property
+    def name(self) -> str:
+        return self.url.rpartition("/")[2]
+
+    @abstractmethod
+    def at(self, url: str) -> Self:
+        """Return another place in the same storage, reached with the same credentials."""
+
+    @abstractmethod
+    def stat(self) -> FileInfo | None:
+        """Describe the file here. A folder, or nothing at all, gives None."""
+
+    @abstractmethod
+    def children(self) -> list[str]:
+        """Return the names of the files and folders directly inside this folder."""
+
+    @abstractmethod
+    def walk(self) -> Iterator[FileInfo]:
+        """Yield every file below this folder, in no particular order."""
+
+    @abstractmethod
+    def glob(self) -> Iterator[FileInfo]:
+        """Yield the files that match this location, taken as a pattern with `*`, `**` or `?`."""
+
+    @abstractmethod
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        """Return the file's bytes, or a slice of them; a negative `start` takes its tail."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """Open the file for seeking and reading."""
+
+    @abstractmethod
+    def as_path(self) -> AbstractContextManager[Path]:
+        """Lend the file as a local path, for libraries that take nothing else."""
+
+    @abstractmethod
+    def write(self, data: Bytes, *, exclusive: bool = False) -> None:
+        """Write the file whole, atomically and durably.
+
+        With `exclusive`, one writer wins and the others get `FileExistsError`.
+        """
+
+    @abstractmethod
+    def delete(self) -> None:
+        """Remove the file, or the folder and all that is in it. Nothing there is no error."""
+
+    @abstractmethod
+    def zarr_store(self) -> "Store":
+        """Return this folder as a read-only Zarr store."""
+
+    def rename(self, target: Self) -> None:
+        """Move this folder, where `can_rename` allows it."""
+        raise NotImplementedError
+
+    def free_bytes(self) -> int | None:
+        """Return the room that is left here, or None if there is no limit."""
+        return None
+
+    def remove_leftovers(self) -> None:  # noqa: B027
+        """Remove what interrupted writes left below this folder."""

@@ -1,0 +1,63 @@
+"""The one place that sets Numba's options and keeps its disk cache safe."""
+
+import types
+import zlib
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import binding
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+# Dask owns the threads, so kernels are serial and release the GIL. Fused multiply-add is the only
+# liberty taken: the other fastmath flags would assume that nothing is NaN, or reorder sums.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+
+
+def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Compile a function that only kernels call. It is inlined into them."""
+    return cast(Callable[Parameters, Result], numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+def kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Compile a function that Python calls, with positional arguments, on first use.
+
+    Numba numbers a function's cache files without a lock, so workers that compile different
+    signatures at once can corrupt them. Here each signature and CPU model gets a cache of its own.
+    """
+    compiled: dict[Hashable, Any] = {}
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        signature = _signature(arguments)
+        if signature not in compiled:
+            compiled.setdefault(signature, _compile(function, signature))
+        return compiled[signature](*arguments)
+
+    call.compiled = compiled  # type: ignore[attr-defined]  # for `inspect_asm`
+    return cast(Callable[Parameters, Result], call)
+
+
+def _signature(value: Any) -> Hashable:
+    """Tell Numba's types apart, at a small fraction of the cost of `numba.typeof`."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        order = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
+        return value.dtype.char, value.ndim, order, flags.writeable, flags.aligned
+    if isinstance(value, tuple):
+        return tuple(map(_signature, value))
+    return type(value).__name__
+
+
+def _compile(function: Any, signature: Hashable) -> Any:
+    machine = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    twin.__qualname__ += f"_{zlib.crc32(repr((signature, machine)).encode()):08x}"
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(twin)
+    except RuntimeError:  # neither the package nor the home folder is writable
+        return numba.njit(**_OPTIONS)(twin)

@@ -1,0 +1,1 @@
+"""Grids, tables and shapes: input that is read and validated a block at a time."""

@@ -1,0 +1,27 @@
+"""What a job may use while it looks at its input: a scratch folder and a resumable `map`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from geobatch.io import Location
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Runs stages one task after another. The runtime's subclass runs them on a cluster."""
+
+    folder: Location
+    """Scratch space that every worker sees. It is removed once the store is finished."""
+
+    def map(self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
+        """Run `task` on each item, and return the results in order.
+
+        `stage` is a short phrase for the progress bar, unique within the job. The task and each
+        item are pickled, so keep them small. A result is a small JSON value: bulk data goes into
+        `folder`. A task may run twice, or not at all if an earlier attempt left its result, so the
+        same input must always give the same items, results and files.
+        """
+        return [task(item) for item in items]
