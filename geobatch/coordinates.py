@@ -54,7 +54,7 @@ def as_floats(name: str, values: Any) -> Floats:
     """Convert to a contiguous float64 array of one dimension or more, with NaN where missing."""
     try:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         return np.ascontiguousarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be numbers: {error}.") from None

@@ -138,7 +138,7 @@ class Encoder(Settings):
         return column
 
     def _missing(self, name: str, column: NDArray[Any]) -> NDArray[np.bool_]:
-        return np.isnan(column)
+        return np.asarray(np.isnan(column))
 
     @property
     def _working_dtype(self) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ from pydantic import PlainSerializer, PlainValidator, SerializationInfo
 def digest(array: NDArray[Any]) -> str:
     """Return the SHA-256 of an array's type, shape and values."""
     content = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
-    content.update(array.reshape(-1).view(np.uint8))
+    content.update(array.reshape(-1).view(np.uint8).data)
     return content.hexdigest()
 
 
