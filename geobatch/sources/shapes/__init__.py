@@ -1,0 +1,1 @@
+"""Shapes from OpenStreetMap and vector layers: read, classed, and cut into tiles."""
