@@ -1,10 +1,10 @@
 """What a job may use while it looks at its input: a scratch folder and a resumable `map`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from geobatch.io import Location
+from geobatch.io import Location, StorageOptions
 
 Item = TypeVar("Item")
 
@@ -15,6 +15,9 @@ class Workspace:
 
     folder: Location
     """Scratch space that every worker sees. It is removed once the store is finished."""
+
+    storage_options: StorageOptions = field(default=None, repr=False)
+    """How to reach remote input."""
 
     def map(self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
         """Run `task` on each item, and return the results in order.

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from geobatch.coordinates import Floats, as_floats, check_lonlat, wrap_longitudes
 from geobatch.errors import InputError
+from geobatch.io import FileInfo, StorageOptions
 from geobatch.settings import Settings
 
 MAX_WIDTH = 2**20
@@ -92,6 +93,14 @@ class Encoder(Settings):
     def missing_value(self) -> float:
         return np.nan if self.output_dtype.kind == "f" else -1
 
+    def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
+        """List the auxiliary files that it reads, so that a job notices when they change."""
+        return []
+
+    def loaded(self, storage_options: StorageOptions = None) -> "Encoder":
+        """Return the encoder as a store keeps it, with the weights that it names read in."""
+        return self
+
     def encode(self, **inputs: ArrayLike) -> NDArray[Any]:
         """Return a `(points, width)` array. A point with a missing input gets a missing row."""
         columns = self._columns(inputs)
@@ -166,11 +175,11 @@ class Encoder(Settings):
     def _encode_present(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
         out = np.empty((count, self.width), self._working_dtype)
         if count:
-            self._fill(out, **{name: _read_only(column) for name, column in columns.items()})
+            self._fill(out, **{name: read_only(column) for name, column in columns.items()})
         return out.astype(self.output_dtype, copy=False)
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Guard the caller's array, and spare Numba a second signature."""
     view = array.view()
     view.flags.writeable = False

@@ -31,7 +31,7 @@ def encoder(name: str, /, **parameters: Any) -> Encoder:
     return encoder_class(name)(**parameters)
 
 
-def _from_recipe(value: Any) -> Encoder:
+def from_recipe(value: Any) -> Encoder:
     if isinstance(value, Encoder):
         return value
     if isinstance(value, str):
@@ -60,4 +60,4 @@ def _to_recipe(value: Encoder, info: SerializationInfo) -> Any:
 
 
 # A field that takes an encoder, its name, or a table of `encoder = name` and parameters.
-AnyEncoder = Annotated[Encoder, PlainValidator(_from_recipe), PlainSerializer(_to_recipe)]
+AnyEncoder = Annotated[Encoder, PlainValidator(from_recipe), PlainSerializer(_to_recipe)]

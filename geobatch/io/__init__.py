@@ -1,30 +1,70 @@
 """Every path and URL. The one package that knows local from remote."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from geobatch.errors import InputError
 from geobatch.io.local import LocalLocation
 from geobatch.io.location import FileInfo, Location
 
-__all__ = ["FileInfo", "Location", "PathLike", "StorageOptions", "find_files", "locate"]
+__all__ = [
+    "FileInfo",
+    "InputPath",
+    "Location",
+    "PathLike",
+    "StorageOptions",
+    "absolute",
+    "find_files",
+    "locate",
+    "paths_relative_to",
+]
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
+_base_folder: ContextVar[str] = ContextVar("base_folder", default=".")
 
-def locate(
-    path: PathLike, storage_options: StorageOptions = None, *, relative_to: PathLike = "."
-) -> Location:
-    """Return the location of a path or URL."""
+
+@contextmanager
+def paths_relative_to(folder: PathLike) -> Iterator[None]:
+    """Read the relative paths of a pipeline file from its own folder."""
+    token = _base_folder.set(os.fspath(folder))
+    try:
+        yield
+    finally:
+        _base_folder.reset(token)
+
+
+def absolute(path: PathLike) -> str:
+    """Return a URL as it is, and a path in a form that does not depend on the working folder."""
     text = os.fspath(path).removeprefix("file://")
     if "://" in text:
-        raise InputError(f"{text.partition('://')[0]}:// is not supported. Give a local path.")
+        return text
     # Not `resolve`: a link's own name, such as points.csv, tells the format of what it points at.
-    absolute = os.path.abspath(Path(relative_to, Path(text).expanduser()))  # noqa: PTH100
-    return LocalLocation(Path(absolute).as_posix())
+    joined = Path(_base_folder.get(), Path(text).expanduser())
+    return Path(os.path.abspath(joined)).as_posix()  # noqa: PTH100
+
+
+def _absolute_if_path(value: Any) -> Any:
+    return absolute(value) if isinstance(value, str | os.PathLike) else value
+
+
+# A field for a file, folder, pattern or URL to read.
+InputPath = Annotated[str, BeforeValidator(_absolute_if_path)]
+
+
+def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
+    """Return the location of a path or URL."""
+    text = absolute(path)
+    if "://" in text:
+        raise InputError(f"{text.partition('://')[0]}:// is not supported. Give a local path.")
+    return LocalLocation(text)
 
 
 def find_files(location: Location) -> list[FileInfo]:

@@ -25,7 +25,6 @@ _UNFINISHED_WRITE = re.compile(r"\.geobatch-[0-9a-f]{32}")
 @dataclass(frozen=True)
 class LocalLocation(Location):
     url: str
-    can_rename = True
 
     @property
     def path(self) -> Path:
@@ -107,7 +106,15 @@ class LocalLocation(Location):
 
         return LocalStore(self.path, read_only=True)
 
+    @property
+    def can_rename(self) -> bool:
+        return not os.path.ismount(self.url)
+
+    def resolved(self) -> Self:
+        return self.at(self.path.resolve().as_posix())
+
     def rename(self, target: Self) -> None:
+        _make_folder(target.path.parent)
         self.path.rename(target.path)
         _sync_folder(target.path.parent)
 

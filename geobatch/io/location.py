@@ -29,9 +29,6 @@ class Location(ABC):
     url: str
     """An absolute path, or a URL."""
 
-    can_rename: bool
-    """Whether a whole folder can be moved in one step."""
-
     def __str__(self) -> str:
         return self.url
 
@@ -88,6 +85,15 @@ class Location(ABC):
     @abstractmethod
     def zarr_store(self) -> "Store":
         """Return this folder as a read-only Zarr store."""
+
+    @property
+    def can_rename(self) -> bool:
+        """Whether this whole folder can be moved in one step."""
+        return False
+
+    def resolved(self) -> Self:
+        """Return the place itself, if this is a link to it."""
+        return self
 
     def rename(self, target: Self) -> None:
         """Move this folder, where `can_rename` allows it."""
