@@ -1,0 +1,1 @@
+"""Runs any plan on Dask. It knows no job."""

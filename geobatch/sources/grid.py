@@ -1,0 +1,139 @@
+"""Regular north-up grids, in degrees or in a projected CRS."""
+
+import math
+from fractions import Fraction
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pyproj
+from pydantic import BeforeValidator, Field, model_validator
+
+from geobatch.coordinates import (
+    EARTH_RADIUS_KM,
+    WGS84,
+    Crs,
+    Floats,
+    to_lonlat,
+    transformer,
+)
+from geobatch.settings import Settings, Value
+
+MAX_CELLS_PER_SIDE = 2**24
+"""Enough for the globe at 2.4 m. Readers hold each axis in memory."""
+
+Bounds = tuple[float, float, float, float]
+
+
+class Grid(Value):
+    """Square cells, counted from the north-west corner."""
+
+    crs: str
+    west: float
+    north: float
+    resolution: float
+    height: int
+    width: int
+
+    @property
+    def dims(self) -> tuple[str, str]:
+        return ("lat", "lon") if self.crs == WGS84 else ("y", "x")
+
+    @property
+    def bounds(self) -> Bounds:
+        east = self.west + self.width * self.resolution
+        return self.west, self.north - self.height * self.resolution, east, self.north
+
+    @property
+    def cell_km(self) -> float:
+        """A cell's side: at the equator for degrees, as the CRS measures it otherwise."""
+        crs = pyproj.CRS(self.crs)
+        size = self.resolution * crs.axis_info[0].unit_conversion_factor  # radians or metres
+        return size * EARTH_RADIUS_KM if crs.is_geographic else size / 1000
+
+    def xs(self, columns: slice = slice(None)) -> Floats:
+        """Return cell centres. They come from global indices, so no block shifts them."""
+        return self.west + (np.arange(*columns.indices(self.width)) + 0.5) * self.resolution
+
+    def ys(self, rows: slice = slice(None)) -> Floats:
+        return self.north - (np.arange(*rows.indices(self.height)) + 0.5) * self.resolution
+
+    def lonlat(self, rows: slice, columns: slice) -> tuple[Floats, Floats]:
+        """Return a window's cell centres in degrees, row by row, with NaN off the map."""
+        x, y = (axis.ravel() for axis in np.meshgrid(self.xs(columns), self.ys(rows)))
+        lon, lat = to_lonlat(self.crs, x=x, y=y)
+        if pyproj.CRS(self.crs).is_projected:
+            # Past the edge of a world map, PROJ wraps around instead of failing. Such a point
+            # comes back far from where it started; datum shifts account for metres at most.
+            back_x, back_y = transformer(WGS84, self.crs).transform(lon, lat)
+            with np.errstate(invalid="ignore"):
+                off_map = ~(np.hypot(back_x - x, back_y - y) < 1000)
+            lon[off_map] = lat[off_map] = np.nan
+        return lon, lat
+
+
+def _fraction(value: Any) -> Any:
+    try:
+        return float(Fraction(value)) if isinstance(value, str) else value
+    except (ValueError, ZeroDivisionError):
+        return value
+
+
+class GridSource(Settings):
+    resolution: Annotated[float, BeforeValidator(_fraction)] = Field(
+        gt=0, description="Side of a cell, in the CRS's units. A fraction such as 1/120 is exact."
+    )
+    bounds: Bounds | None = Field(
+        None,
+        description="West, south, east and north, in the CRS's units; by default all that the CRS "
+        "covers. In degrees, an east less than west crosses the antimeridian.",
+    )
+    crs: Crs = Field(WGS84, description="The grid's coordinate reference system.")
+
+    @model_validator(mode="after")
+    def _check_grid(self) -> Self:
+        self.grid()
+        return self
+
+    def grid(self) -> Grid:
+        """Cover the bounds with whole cells, starting from their north-west corner."""
+        crs = pyproj.CRS(self.crs)
+        west, south, east, north = self.bounds or self._area_of_use(crs)
+        most_rows = most_columns = math.inf
+        if crs.is_geographic:
+            if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
+                raise ValueError(
+                    f"bounds {self.bounds} are not degrees in the order west, south, east, north. "
+                    "For metres or feet, give the crs too."
+                )
+            east += 360 if east < west else 0
+            if east + self.resolution > 360 and west > 0:
+                west, east = west - 360, east - 360
+            # A last cell may overhang, but its centre stays short of the pole and of a full turn.
+            most_rows = (north + 90) / self.resolution + 0.5
+            most_columns = 360 / self.resolution + 0.5
+        if west >= east or south >= north:
+            raise ValueError(f"bounds {self.bounds} are empty. Give west, south, east, north.")
+        rows = min((north - south) / self.resolution + 1 - 1e-6, most_rows)
+        columns = min((east - west) / self.resolution + 1 - 1e-6, most_columns)
+        if not 1 <= min(rows, columns) <= max(rows, columns) < MAX_CELLS_PER_SIDE + 1:
+            raise ValueError(
+                f"resolution {self.resolution:g} gives {rows // 1:,.0f} × {columns // 1:,.0f} "
+                f"cells, and a side must have 1 to {MAX_CELLS_PER_SIDE:,}. "
+                f"The unit of this CRS is the {crs.axis_info[0].unit_name}."
+            )
+        return Grid(
+            crs=self.crs,
+            west=west,
+            north=north,
+            resolution=self.resolution,
+            height=int(rows),
+            width=int(columns),
+        )
+
+    def _area_of_use(self, crs: pyproj.CRS) -> Bounds:
+        if crs.area_of_use is None:
+            raise ValueError("This CRS does not say what area it covers. Give bounds.")
+        if crs.is_geographic:
+            return crs.area_of_use.bounds
+        bounds = crs.area_of_use.bounds
+        return transformer(WGS84, self.crs).transform_bounds(*bounds, densify_pts=999)

@@ -1,0 +1,67 @@
+"""A raster's place on Earth, three ways at once: GeoZarr, a CF grid mapping and cell centres."""
+
+from typing import Any
+
+import pyproj
+
+from geobatch.sources.grid import Grid
+from geobatch.store.layout import Variable
+
+GRID_MAPPING = "spatial_ref"
+
+_SCHEMA = "https://raw.githubusercontent.com/zarr-conventions/{}/refs/tags/v0.1/schema.json"
+_CONVENTIONS = [
+    {"uuid": uuid, "name": name, "schema_url": _SCHEMA.format(name)}
+    for name, uuid in [
+        ("proj", "f17cb550-5864-4468-aeb7-f3180cfb622f"),
+        ("spatial", "689b58e2-cf7b-45e0-9fff-9cfc0883d6b4"),
+    ]
+]
+_GEOEMB = {"uuid": "61c12cc5-0e28-4056-999a-480cf3fb7e4c", "name": "geoemb:"}
+
+
+def geozarr_attributes(grid: Grid) -> dict[str, Any]:
+    """For the root, and for each raster too: rioxarray sees only the object in hand."""
+    return {
+        "zarr_conventions": _CONVENTIONS,
+        "proj:wkt2" if "[" in grid.crs else "proj:code": grid.crs,
+        "spatial:dimensions": list(grid.dims),
+        "spatial:transform": [grid.resolution, 0.0, grid.west, 0.0, -grid.resolution, grid.north],
+        "spatial:shape": [grid.height, grid.width],
+        "spatial:bbox": list(grid.bounds),
+        "spatial:registration": "pixel",
+    }
+
+
+def raster_attributes(grid: Grid) -> dict[str, Any]:
+    return geozarr_attributes(grid) | {"grid_mapping": GRID_MAPPING, "coordinates": GRID_MAPPING}
+
+
+def embedding_attributes(*, model: str, width: int, dtype: str) -> dict[str, Any]:
+    """For the root of a store with exactly one embedding."""
+    return {
+        "zarr_conventions": [_GEOEMB, *_CONVENTIONS],
+        "geoemb:type": "pixel",
+        "geoemb:dimensions": width,
+        "geoemb:model": model,
+        # A location encoder's only source is the coordinates themselves.
+        "geoemb:source_data": ["http://www.opengis.net/def/crs/EPSG/0/4326"],
+        "geoemb:data_type": dtype,
+    }
+
+
+def coordinate_variables(grid: Grid) -> list[Variable]:
+    """Declare the two axes and the grid mapping."""
+    crs = pyproj.CRS(grid.crs)
+    axes = {axis["axis"]: axis for axis in crs.cs_to_cf()}
+    transform = (grid.west, grid.resolution, 0.0, grid.north, 0.0, -grid.resolution)
+    mapping = crs.to_cf() | {"GeoTransform": " ".join(map(repr, transform))}
+    return [
+        *(
+            Variable(
+                name=dim, dims=(dim,), dtype="float64", attributes=axes[axis], origin="constant"
+            )
+            for dim, axis in zip(grid.dims, "YX", strict=True)
+        ),
+        Variable(name=GRID_MAPPING, dims=(), dtype="int32", attributes=mapping, origin="constant"),
+    ]

@@ -1,0 +1,203 @@
+"""Which arrays a store has, how they are cut, and which task writes which shard.
+
+Everything is computed from a task's index. Nothing here lists tasks or shards.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from geobatch.settings import Value
+
+CHUNK_BYTES = 128 * 2**10
+"""The most in an inner chunk, which is what one point costs to read."""
+
+BLOCK_BYTES = 32 * 2**20
+"""The most that one task produces, over all of its shards."""
+
+BLOCK_ITEMS = 2**20
+"""The most cells or rows in a block, which bounds the temporaries of narrow encoders."""
+
+VARIABLE_LENGTH = ("string", "variable_length_bytes")
+
+Region = dict[str, slice]
+"""A range along each dimension that a sweep cuts."""
+
+
+def fit_extents(sizes: Sequence[int], items: int) -> tuple[int, ...]:
+    """Return the squarest power-of-two extents that hold at most `items` and suit `sizes`.
+
+    For the same sizes, the extents for fewer items always divide those for more.
+    """
+    extents = [1] * len(sizes)
+    while 2 * math.prod(extents) <= items:
+        short = [axis for axis, size in enumerate(sizes) if extents[axis] < size]
+        if not short:
+            break
+        extents[min(reversed(short), key=extents.__getitem__)] *= 2
+    return tuple(extents)
+
+
+class Variable(Value):
+    """An array as a job declares it, before it is cut."""
+
+    name: str
+    dims: tuple[str, ...]
+    dtype: str
+    """A Zarr v3 data type."""
+    attributes: dict[str, Any] = {}  # noqa: RUF012  # pydantic copies defaults
+    origin: Literal["constant", "input", "encoder"] = "input"
+    """What its values come from: the plan alone, the staged input, or `feature`'s encoder."""
+    feature: str | None = None
+    value_bytes: int | None = None
+    """The mean size of a value, for variable-length types."""
+    fill_value: int | None = None
+    """For integers that have a missing value."""
+
+    @property
+    def numpy_dtype(self) -> np.dtype[Any]:
+        return np.dtype(object if self.dtype in VARIABLE_LENGTH else self.dtype)
+
+    @property
+    def fill(self) -> Any:
+        if self.dtype in VARIABLE_LENGTH:
+            return "" if self.dtype == "string" else b""
+        return np.nan if self.numpy_dtype.kind == "f" else self.fill_value or 0
+
+    def item_bytes(self, sizes: Mapping[str, int], cut: Sequence[str] = ()) -> int:
+        """Return the bytes for one position along the `cut` dimensions."""
+        values = math.prod(sizes[dim] for dim in self.dims if dim not in cut)
+        return values * (self.value_bytes or self.numpy_dtype.itemsize)
+
+
+class Array(Variable):
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    shards: tuple[int, ...]
+
+    @property
+    def sharded(self) -> bool:
+        """A shard of one chunk is stored as a plain chunk, which saves readers the index."""
+        return self.chunks != self.shards
+
+    @property
+    def nbytes(self) -> int:
+        return self.item_bytes(dict(zip(self.dims, self.shape, strict=True)))
+
+    def key(self, shard: Sequence[int]) -> str:
+        return "/".join([self.name, "c", *map(str, shard)])
+
+    def shard_of(self, region: Region) -> tuple[int, ...]:
+        return tuple(
+            region[dim].start // extent if dim in region else 0
+            for dim, extent in zip(self.dims, self.shards, strict=True)
+        )
+
+    def shape_of(self, region: Region) -> tuple[int, ...]:
+        return tuple(
+            region[dim].stop - region[dim].start if dim in region else size
+            for dim, size in zip(self.dims, self.shape, strict=True)
+        )
+
+
+class Sweep(Value):
+    """Arrays that are cut into the same blocks. A task writes one block: a shard of each."""
+
+    sizes: dict[str, int]
+    block: dict[str, int]
+    arrays: tuple[Array, ...]
+
+    @classmethod
+    def cut(
+        cls, variables: Sequence[Variable], sizes: Mapping[str, int], *, along: Sequence[str] = ()
+    ) -> "Sweep":
+        """Size blocks and chunks in bytes. With no dimension to cut `along`, there is one block."""
+        lengths = [sizes[dim] for dim in along]
+        item_bytes = [max(variable.item_bytes(sizes, along), 1) for variable in variables]
+        items = min(BLOCK_BYTES // max(sum(item_bytes), 1), BLOCK_ITEMS)
+        block = dict(zip(along, fit_extents(lengths, items), strict=True))
+        arrays = []
+        for variable, size in zip(variables, item_bytes, strict=True):
+            extents = fit_extents(lengths, min(CHUNK_BYTES // size, items))
+            chunk = dict(zip(along, extents, strict=True))
+            whole = {dim: max(sizes[dim], 1) for dim in variable.dims}
+            arrays.append(
+                Array(
+                    **dict(variable),
+                    shape=tuple(sizes[dim] for dim in whole),
+                    chunks=tuple(chunk.get(dim, whole[dim]) for dim in whole),
+                    shards=tuple(block.get(dim, whole[dim]) for dim in whole),
+                )
+            )
+        return cls(sizes=dict(zip(along, lengths, strict=True)), block=block, arrays=tuple(arrays))
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(-(-self.sizes[dim] // extent) for dim, extent in self.block.items())
+
+    @property
+    def tasks(self) -> int:
+        return math.prod(self.counts)
+
+    @property
+    def block_bytes(self) -> int:
+        region = {dim: slice(0, min(extent, self.sizes[dim])) for dim, extent in self.block.items()}
+        return sum(
+            array.item_bytes(dict(zip(array.dims, array.shape_of(region), strict=True)))
+            for array in self.arrays
+        )
+
+    def region(self, number: int) -> Region:
+        position = map(int, np.unravel_index(number, self.counts))
+        return {
+            dim: slice(step * extent, min((step + 1) * extent, self.sizes[dim]))
+            for (dim, extent), step in zip(self.block.items(), position, strict=True)
+        }
+
+
+class Task(NamedTuple):
+    arrays: tuple[Array, ...]
+    region: Region
+    rows: slice
+    """Its shards' rows in the table of receipts."""
+
+
+class Layout(Value):
+    attributes: dict[str, Any] = {}  # noqa: RUF012
+    sweeps: tuple[Sweep, ...]
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        return {array.name: array for sweep in self.sweeps for array in sweep.arrays}
+
+    @property
+    def tasks(self) -> int:
+        return sum(sweep.tasks for sweep in self.sweeps)
+
+    @property
+    def shards(self) -> int:
+        return sum(sweep.tasks * len(sweep.arrays) for sweep in self.sweeps)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.arrays.values())
+
+    def spans(self) -> Iterator[tuple[Sweep, range]]:
+        """Yield each sweep with the indices of its tasks."""
+        first = 0
+        for sweep in self.sweeps:
+            yield sweep, range(first, first + sweep.tasks)
+            first += sweep.tasks
+
+    def task(self, index: int) -> Task:
+        row = 0
+        for sweep, span in self.spans():
+            width = len(sweep.arrays)
+            if index in span:
+                row += (index - span.start) * width
+                return Task(sweep.arrays, sweep.region(index - span.start), slice(row, row + width))
+            row += len(span) * width
+        raise IndexError(index)

@@ -1,0 +1,92 @@
+"""The `zarr.json` documents: the placeholder root, the arrays' and the real root."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from geobatch._version import __version__
+from geobatch.errors import StoreError
+from geobatch.io import Location
+from geobatch.store.layout import VARIABLE_LENGTH, Array, Layout
+from geobatch.store.shards import codecs
+
+FORMAT_VERSION = 1
+ZARR_JSON = "zarr.json"
+OWN_FOLDER = "_geobatch"
+GROUP = {"zarr_format": 3, "node_type": "group"}
+
+# Zarr readers must refuse a document with an unknown key like this, and they quote it.
+_UNFINISHED = "geobatch_run_is_unfinished"
+
+
+@dataclass(frozen=True)
+class Root:
+    """What a store's root says about the job that wrote it."""
+
+    fingerprint: str
+    finished: bool
+
+    @staticmethod
+    def read(store: Location) -> "Root | None":
+        """Return None unless geobatch wrote this store."""
+        try:
+            document = json.loads((store / ZARR_JSON).read())
+            version = document["attributes"]["geobatch:format_version"]
+            root = Root(document["attributes"]["geobatch:fingerprint"], _UNFINISHED not in document)
+        except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+            return None
+        if version != FORMAT_VERSION:
+            raise StoreError(
+                f"{store} has format version {version}, and this geobatch ({__version__}) knows "
+                f"version {FORMAT_VERSION}. Upgrade geobatch."
+            )
+        # xarray copies attributes into whatever a user derives from a store, but not the folder.
+        if root.finished and not job_folder(store, root.fingerprint).children():
+            return None
+        return root
+
+
+def job_folder(store: Location, fingerprint: str) -> Location:
+    """Named by the job, so that a new job can prepare inside a store that it will replace."""
+    return store / OWN_FOLDER / fingerprint
+
+
+def placeholder_root(fingerprint: str) -> dict[str, Any]:
+    return {**GROUP, _UNFINISHED: {"must_understand": True}, "attributes": _identity(fingerprint)}
+
+
+def finished_root(layout: Layout, fingerprint: str) -> dict[str, Any]:
+    arrays = {name: array_document(array) for name, array in layout.arrays.items()}
+    return {
+        **GROUP,
+        "attributes": layout.attributes | _identity(fingerprint),
+        "consolidated_metadata": {"kind": "inline", "must_understand": False, "metadata": arrays},
+    }
+
+
+def array_document(array: Array) -> dict[str, Any]:
+    fill: Any
+    if array.dtype in VARIABLE_LENGTH:
+        fill = ""
+    else:
+        fill = {"f": "NaN", "b": False}.get(array.numpy_dtype.kind, array.fill)
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(array.shape),
+        "dimension_names": list(array.dims),
+        "data_type": array.dtype,
+        "fill_value": fill,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(array.shards)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "codecs": codecs(array),
+        "attributes": array.attributes,
+    }
+
+
+def _identity(fingerprint: str) -> dict[str, Any]:
+    return {
+        "geobatch:format_version": FORMAT_VERSION,
+        "geobatch:fingerprint": fingerprint,
+        "geobatch:version": __version__,
+    }

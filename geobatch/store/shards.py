@@ -1,0 +1,177 @@
+"""A shard as bytes: Zarr's `sharding_indexed` codec over Blosc LZ4 and CRC32C.
+
+Shards are put together here, not by a Zarr library, so that each is one atomic write whose size
+and checksum are known, and so that a point costs two small reads.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numcodecs import VLenBytes, VLenUTF8, blosc
+from numpy.typing import NDArray
+
+from geobatch.errors import DamagedStoreError
+from geobatch.store.layout import VARIABLE_LENGTH, Array
+
+Values = Any
+"""A NumPy array. Text and bytes may also be a list, or an Arrow array without nulls."""
+
+ABSENT = 2**64 - 1
+_LEVEL = 1
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_CRC32C = {"name": "crc32c"}
+
+
+def codecs(array: Array) -> list[dict[str, Any]]:
+    """Describe what this module writes, for the array's `zarr.json`."""
+    variable = array.dtype in VARIABLE_LENGTH
+    text = {"name": "vlen-utf8" if array.dtype == "string" else "vlen-bytes", "configuration": {}}
+    compression = {
+        "cname": "lz4",
+        "clevel": _LEVEL,
+        "shuffle": "noshuffle" if variable else "shuffle",
+        "typesize": 1 if variable else array.numpy_dtype.itemsize,
+        "blocksize": 0,
+    }
+    inner = [text if variable else _BYTES, {"name": "blosc", "configuration": compression}, _CRC32C]
+    if not array.sharded:
+        return inner
+    sharding = {
+        "chunk_shape": list(array.chunks),
+        "codecs": inner,
+        "index_codecs": [_BYTES, _CRC32C],
+        "index_location": "end",
+    }
+    return [{"name": "sharding_indexed", "configuration": sharding}]
+
+
+def encode_shard(array: Array, values: Values) -> bytes:
+    """Encode one block. Chunks with nothing but the fill value are left out, the index never."""
+    if not array.sharded:
+        return b"".join(_with_checksum(_compress(array, values)))
+    index = np.full((*chunk_counts(array), 2), ABSENT, "<u8")
+    pieces: list[bytes] = []
+    offset = 0
+    shape = getattr(values, "shape", None) or (len(values),)
+    for position, window in _chunk_windows(array, shape):
+        chunk = values[window if len(window) > 1 else window[0]]
+        if not _is_all_fill(array, chunk):
+            data, checksum = _with_checksum(_compress(array, chunk))
+            pieces += data, checksum
+            index[position] = offset, len(data) + len(checksum)
+            offset += len(data) + len(checksum)
+    return b"".join([*pieces, *_with_checksum(index.tobytes())])
+
+
+def decode_shard(array: Array, data: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Decode a shard, of which `shape` lies inside the array."""
+    if not array.sharded:
+        return np.asarray(decode_chunk(array, data)[tuple(map(slice, shape))])
+    index = decode_index(array, data[-index_bytes(array) :])
+    values = np.full(array.shards, array.fill, array.numpy_dtype)
+    for position, window in _chunk_windows(array, shape):
+        offset, size = index[position].tolist()
+        if offset != ABSENT:
+            values[window] = decode_chunk(array, data[offset : offset + size])
+    return values[tuple(map(slice, shape))]
+
+
+def chunk_counts(array: Array) -> tuple[int, ...]:
+    return tuple(shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True))
+
+
+def index_bytes(array: Array) -> int:
+    return 16 * math.prod(chunk_counts(array)) + 4
+
+
+def decode_index(array: Array, tail: bytes) -> NDArray[np.uint64]:
+    """Return each chunk's offset and size, from the last `index_bytes` of a shard."""
+    if len(tail) != index_bytes(array):
+        raise DamagedStoreError("it is cut short")
+    return np.frombuffer(_checked(tail), "<u8").reshape(*chunk_counts(array), 2)
+
+
+def decode_chunk(array: Array, data: bytes) -> NDArray[Any]:
+    raw = blosc.decompress(_checked(data))
+    if array.dtype in VARIABLE_LENGTH:
+        values: NDArray[Any] = _text_codec(array).decode(raw)
+    else:
+        values = np.frombuffer(raw, array.numpy_dtype)
+    if values.size != math.prod(array.chunks):
+        raise DamagedStoreError("it belongs to another array")
+    return values.reshape(array.chunks)
+
+
+def _chunk_windows(
+    array: Array, shape: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
+    windows = [
+        [slice(start, start + extent) for start in range(0, size, extent)]
+        for size, extent in zip(shape, array.chunks, strict=True)
+    ]
+    positions = itertools.product(*(range(len(axis)) for axis in windows))
+    return zip(positions, itertools.product(*windows), strict=True)
+
+
+def _is_all_fill(array: Array, chunk: Values) -> bool:
+    if array.dtype in VARIABLE_LENGTH:
+        return False
+    first = chunk.item(0)  # nearly always settles it
+    if chunk.dtype.kind == "f":
+        return math.isnan(first) and bool(np.isnan(chunk).all())
+    return bool(first == array.fill and (chunk == first).all())
+
+
+def _compress(array: Array, chunk: Values) -> bytes:
+    if array.dtype in VARIABLE_LENGTH:
+        raw, shuffle = _pack_text(array, chunk), blosc.NOSHUFFLE
+    else:
+        raw, shuffle = _pad(array, chunk), blosc.SHUFFLE
+    data: bytes = blosc.compress(raw, b"lz4", _LEVEL, shuffle, blosc.AUTOBLOCKS)
+    return data
+
+
+def _pad(array: Array, chunk: Values) -> NDArray[Any]:
+    chunk = np.asarray(chunk, array.numpy_dtype)
+    if chunk.shape == array.chunks:
+        return np.ascontiguousarray(chunk)
+    padded = np.full(array.chunks, array.fill, array.numpy_dtype)
+    padded[tuple(map(slice, chunk.shape))] = chunk
+    return padded
+
+
+def _pack_text(array: Array, chunk: Values) -> Any:
+    if isinstance(chunk, np.ndarray | list | tuple):
+        return _text_codec(array).encode(_pad(array, chunk))
+    import pyarrow as pa
+
+    from geobatch.kernels.packing import prefix_lengths
+
+    # Straight from Arrow's buffers: a Python object for each row would hold the GIL.
+    chunk = chunk.cast(pa.large_binary())
+    if isinstance(chunk, pa.ChunkedArray):
+        chunk = chunk.combine_chunks()
+    _, offsets, data = chunk.buffers()
+    offsets = np.frombuffer(offsets, np.int64)[chunk.offset : chunk.offset + len(chunk) + 1]
+    data = np.frombuffer(data or b"", np.uint8)
+    offsets.flags.writeable = data.flags.writeable = False
+    return prefix_lengths(offsets, data, array.chunks[0])
+
+
+def _text_codec(array: Array) -> Any:
+    return VLenUTF8() if array.dtype == "string" else VLenBytes()
+
+
+def _with_checksum(data: bytes) -> tuple[bytes, bytes]:
+    return data, google_crc32c.value(data).to_bytes(4, "little")
+
+
+def _checked(data: bytes) -> bytes:
+    content = data[:-4]
+    if not content or _with_checksum(content)[1] != data[-4:]:
+        raise DamagedStoreError("its checksum is wrong")
+    return content
