@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
 from geobatch.encoders.base import read_only
 from geobatch.encoders.separable import SeparableEncoder
-from geobatch.kernels.lanes import scratch
+from geobatch.kernels.lanes import scratch, storable
 from geobatch.kernels.separable import ROWS_PER_FREQUENCY, RUN, fill_waves
 
 SIN, COS, NEGATED_SIN = range(ROWS_PER_FREQUENCY)
@@ -97,7 +97,7 @@ class Waves:
         size = ROWS_PER_FREQUENCY * (len(self.frequencies) + 1)
         tables = scratch(size + RUN, dtype)
         fill_waves(
-            out,
+            storable(out),
             feature_major,
             lon,
             lat,
@@ -129,7 +129,8 @@ class FourierEncoder(SeparableEncoder):
 
     @property
     def feature_lengths_km(self) -> Floats:
-        return np.pi * EARTH_RADIUS_KM / np.abs(self._waves[..., 1]).max(axis=(0, 1))
+        highest: Floats = np.abs(self._waves[..., 1]).max(axis=(0, 1))
+        return np.pi * EARTH_RADIUS_KM / highest
 
     @property
     def tolerance(self) -> float:

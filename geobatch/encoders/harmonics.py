@@ -12,7 +12,7 @@ from geobatch.encoders.base import read_only
 from geobatch.encoders.fourier import COS, SIN, Waves
 from geobatch.encoders.separable import SeparableEncoder
 from geobatch.kernels.harmonics import fill_harmonics
-from geobatch.kernels.lanes import LANES, scratch
+from geobatch.kernels.lanes import LANES, scratch, storable
 from geobatch.kernels.separable import RUN
 
 
@@ -54,7 +54,7 @@ class SphericalHarmonics(SeparableEncoder):
     @cached_property
     def pairing(self) -> NDArray[np.intp]:
         degree = self._column_degrees()
-        order = np.arange(self.width) - degree * (degree + 1)
+        order: NDArray[np.intp] = np.arange(self.width) - degree * (degree + 1)
         return (order + self.degrees - 1)[None]
 
     def longitude_terms(self, lon: Floats) -> NDArray[Any]:
@@ -73,7 +73,7 @@ class SphericalHarmonics(SeparableEncoder):
         legendre = scratch(size, np.float64)
         tables = scratch(size + RUN + size + LANES, self._table_dtype)
         waves, staged = tables[:size], tables[size:]
-        fill_harmonics(out, factors_only, lon, lat, self._steps, legendre, waves, staged)
+        fill_harmonics(storable(out), factors_only, lon, lat, self._steps, legendre, waves, staged)
 
     def _column_degrees(self) -> NDArray[np.intp]:
         degrees = np.arange(self.degrees)

@@ -137,7 +137,7 @@ class _Sphere2Vec(_Multiscale):
         frequencies = self._spaced_frequencies(1.0 if ignored else self.min_radius)
         if self.variant == "seamless":
             # From the lowest up, each is at least 1 and exceeds the one before.
-            floor = np.arange(1, self.frequencies + 1)
+            floor = np.arange(1.0, self.frequencies + 1)
             excess = np.maximum(np.rint(frequencies[::-1]) - floor, 0)
             frequencies = (floor + np.maximum.accumulate(excess))[::-1]
         return _scales(frequencies * self._unit)

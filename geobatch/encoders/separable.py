@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, FloatDtype
-from geobatch.kernels.lanes import LANES
+from geobatch.kernels.lanes import LANES, WRITES_HALF, storable
 from geobatch.kernels.separable import fill_grid
 
 _TABLE_VALUES = 2**18  # a window's tables stay in the cache, however long and thin the grid
@@ -56,6 +56,11 @@ class SeparableEncoder(Encoder):
     def _table_dtype(self) -> np.dtype[Any]:
         return np.promote_types(self.dtype, np.float32)
 
+    @property
+    def _working_dtype(self) -> np.dtype[Any]:
+        # Rounding to float16 in the kernel is ten times faster than NumPy's conversion after it.
+        return self.output_dtype if WRITES_HALF else super()._working_dtype
+
     def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         pairing = self.pairing
         rows = max(_TABLE_VALUES // pairing.size // LANES, 1) * LANES
@@ -64,4 +69,4 @@ class SeparableEncoder(Encoder):
             terms = self.longitude_terms(lon[left : left + columns])
             for top in range(0, len(lat), rows):
                 factors = self.latitude_factors(lat[top : top + rows])
-                fill_grid(out, top, left, terms, factors, pairing)
+                fill_grid(storable(out), top, left, terms, factors, pairing)

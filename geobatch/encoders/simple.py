@@ -30,7 +30,7 @@ class Direct(Encoder):
     @property
     def feature_lengths_km(self) -> Floats:
         # Each is a ramp, which crosses its range once.
-        return np.array([2 * np.pi, np.pi]) * EARTH_RADIUS_KM
+        return np.array([2 * np.pi * EARTH_RADIUS_KM, np.pi * EARTH_RADIUS_KM])
 
     @property
     def tolerance(self) -> float:

@@ -14,8 +14,8 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
+from llvmlite import binding, ir
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import DTypeLike, NDArray
@@ -26,6 +26,14 @@ _INT32 = ir.IntType(32)
 
 Lanes = Any
 """Stands for the compiled type in annotations."""
+
+WRITES_HALF = config.CPU_NAME is None and binding.get_host_cpu_features().get("f16c", True)
+"""Whether `store` can write float16. An x86 without F16C needs a routine that Numba lacks."""
+
+
+def storable(out: NDArray[Any]) -> NDArray[Any]:
+    """Return an output as `store` takes it. Numba has no float16, so that goes in as its bits."""
+    return out.view(np.uint16) if out.dtype == np.float16 else out
 
 
 def scratch(rows: int, dtype: DTypeLike) -> NDArray[Any]:
