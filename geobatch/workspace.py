@@ -1,8 +1,11 @@
 """What a job may use while it looks at its input: a scratch folder and a resumable `map`."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
+
+from dask.system import CPU_COUNT
 
 from geobatch.io import Location, StorageOptions
 
@@ -11,7 +14,7 @@ Item = TypeVar("Item")
 
 @dataclass(frozen=True)
 class Workspace:
-    """Runs stages one task after another. The runtime's subclass runs them on a cluster."""
+    """Runs stages on this machine's threads. The runtime's subclass runs them on a cluster."""
 
     folder: Location
     """Scratch space that every worker sees. It is removed once the store is finished."""
@@ -27,4 +30,8 @@ class Workspace:
         `folder`. A task may run twice, or not at all if an earlier attempt left its result, so the
         same input must always give the same items, results and files.
         """
-        return [task(item) for item in items]
+        pool = ThreadPoolExecutor(CPU_COUNT, thread_name_prefix="geobatch")
+        try:
+            return list(pool.map(task, items))
+        finally:
+            pool.shutdown(cancel_futures=True)

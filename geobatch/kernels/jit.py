@@ -1,14 +1,19 @@
 """The one place that sets Numba's options and keeps its disk cache safe."""
 
+import re
 import types
 import zlib
 from collections.abc import Callable, Hashable
-from functools import wraps
+from contextlib import suppress
+from functools import cache, wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import binding
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -55,9 +60,29 @@ def _signature(value: Any) -> Hashable:
 
 def _compile(function: Any, signature: Hashable) -> Any:
     machine = binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    identity = signature, machine, _source_checksum(function.__code__.co_filename)
     twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    twin.__qualname__ += f"_{zlib.crc32(repr((signature, machine)).encode()):08x}"
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(twin)
-    except RuntimeError:  # neither the package nor the home folder is writable
-        return numba.njit(**_OPTIONS)(twin)
+    twin.__qualname__ += f"_{zlib.crc32(repr(identity).encode()):08x}"
+    dispatcher = numba.njit(**_OPTIONS)(twin)
+    with suppress(RuntimeError):  # neither the package nor the home folder is writable
+        dispatcher._cache = _QuickCache(twin)
+    return dispatcher
+
+
+@cache
+def _source_checksum(filename: str) -> int:
+    """Cover the helpers that a kernel inlines from other files, which Numba does not watch."""
+    path = Path(filename)
+    source = path.read_bytes() if path.is_file() else b""  # a notebook's cell has no file
+    imported = re.findall(rb"^from geobatch\.kernels\.(\w+) import", source, re.MULTILINE)
+    files = (Path(__file__).with_name(f"{name.decode()}.py") for name in imported)
+    return zlib.crc32(source, sum(_source_checksum(str(file)) for file in files))
+
+
+class _QuickCache(FunctionCache):  # type: ignore[misc]
+    """Loads machine code without first setting up the compiler, which takes half a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)

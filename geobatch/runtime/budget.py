@@ -1,42 +1,59 @@
 """What a plan will cost, and whether the disk and the workers can bear it."""
 
+import random
 import time
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from dask.utils import format_bytes
 from distributed import Client
 from distributed.system import MEMORY_LIMIT
+from numpy.typing import NDArray
 
 from geobatch.errors import ResourceError
 from geobatch.io import Location
 from geobatch.store.plan import Plan
-from geobatch.store.shards import encode_shard
+from geobatch.store.report import Estimate
+from geobatch.store.shards import encode_shard, index_bytes
+
+_MOST_SAMPLES = 200
+_MOST_SECONDS = 5.0
 
 
-@dataclass(frozen=True)
-class Estimate:
-    stored_bytes: int
-    cpu_seconds: float
+def estimate(plan: Plan, scratch: Location) -> Estimate:
+    """Compute and compress random blocks of each sweep, and scale up. Writes nothing."""
+    total = np.zeros(2)
+    for sweep, span in plan.layout.spans():
+        if sweep.block and span:
+            total += len(span) * _mean_cost(plan, scratch, span)
+    return Estimate(int(total[0]), float(total[1]))
 
 
-def estimate(plan: Plan, scratch: Location, *, samples: int = 6) -> Estimate:
-    """Compute and compress a few blocks of each sweep, and scale up. Writes nothing."""
-    read = partial(plan.read, scratch)
+def _mean_cost(plan: Plan, scratch: Location, span: range) -> NDArray[np.float64]:
+    """Return a task's bytes and seconds, sampled until the bytes are known to about a tenth."""
 
     def measure(index: int) -> tuple[int, float]:
         start, task = time.perf_counter(), plan.layout.task(index)
-        blocks = plan.block(task.arrays, task.region, read)
+        blocks = plan.block(task.arrays, task.region, partial(plan.read, scratch))
         return sum(len(encode_shard(*block)) for block in blocks), time.perf_counter() - start
 
-    total = np.zeros(2)
-    for _, span in plan.layout.spans():
-        if span:
-            measure(span[-1])  # loads the kernels; the last block is the smallest
-            picks = np.random.default_rng(0).choice(len(span), min(samples, len(span)), False)
-            total += len(span) * np.mean([measure(span[pick]) for pick in picks], axis=0)
-    return Estimate(int(total[0]), float(total[1]))
+    # Under a mask most blocks may be empty, and a few of those say nothing about the rest.
+    costs: list[tuple[int, float]] = []
+    warm = False
+    for index in random.Random(0).sample(span, min(_MOST_SAMPLES, len(span))):
+        cost = measure(index)
+        if not warm and cost[0] > _empty_bytes(plan, index):
+            cost, warm = measure(index), True  # the first time loads the kernels
+        costs.append(cost)
+        sizes, seconds = np.transpose(costs)
+        settled = len(costs) >= 4 and sizes.std() < 0.1 * sizes.mean() * len(costs) ** 0.5
+        if warm and (settled or seconds.sum() > _MOST_SECONDS):
+            break
+    return np.asarray(np.mean(costs, axis=0))
+
+
+def _empty_bytes(plan: Plan, index: int) -> int:
+    return sum(map(index_bytes, plan.layout.task(index).arrays))
 
 
 def check_disk(plan: Plan, store: Location, scratch: Location, *, share_left: float) -> None:

@@ -9,13 +9,14 @@ from typing import Any, ClassVar, Protocol
 from distributed import Client
 
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
-from geobatch.io import StorageOptions
+from geobatch.io import FileInfo, StorageOptions
 from geobatch.runtime.budget import check_disk, check_memory
 from geobatch.runtime.progress import track
 from geobatch.runtime.window import run_tasks
 from geobatch.store import writing
 from geobatch.store.claim import abandon, begin_writing
 from geobatch.store.plan import Plan
+from geobatch.store.recipe import changed_input, describe_inputs
 from geobatch.store.run import RECIPE, WRITE_STAGE, Run
 from geobatch.workspace import Item, Workspace
 
@@ -28,6 +29,8 @@ class Planner(Protocol):
     plan_type: ClassVar[type[Plan]]
 
     def prepare(self, workspace: Workspace) -> Plan: ...
+
+    def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,12 +76,29 @@ def drive(
         run.scratch, storage_options, run=run, client=client, progress=progress
     )
     try:
-        _write(workspace, job_type, _checked_plan(workspace, job_type))
+        if not run.committed:
+            _write(workspace, job_type, _checked_plan(workspace, job_type))
     except Exception:
         # A twin of this job may have committed first, and cleared the scratch from under it.
         if not run.committed:
             raise
     writing.finish(run)
+
+
+def prepare(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
+    """Run the stored job's stages, on the very input files that its recipe describes."""
+    recipe = workspace.run.load(RECIPE)
+    job = job_type(**recipe["settings"])
+
+    def check_inputs() -> None:
+        now = describe_inputs(job.input_files(workspace.storage_options))
+        if change := changed_input(recipe["inputs"], now):
+            raise InputError(f"Since this job was started, {change}. Run it afresh.")
+
+    check_inputs()
+    plan = job.prepare(workspace)
+    check_inputs()
+    return plan
 
 
 def load_plan(run: Run, plan_type: type[Plan]) -> Plan:
@@ -93,10 +113,7 @@ _load_plan = lru_cache(maxsize=4)(Run.load_plan)
 def _checked_plan(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
     run = workspace.run
     try:
-        if run.planned:
-            plan = run.load_plan(job_type.plan_type)
-        else:
-            plan = job_type(**run.load(RECIPE)["settings"]).prepare(workspace)
+        plan = run.load_plan(job_type.plan_type) if run.planned else prepare(workspace, job_type)
     except (InputError, SettingsError):
         abandon(run)
         raise

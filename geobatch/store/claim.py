@@ -8,7 +8,8 @@ from geobatch.store.documents import read_json, write_json
 from geobatch.store.layout import Layout
 from geobatch.store.metadata import GROUP, OWN_FOLDER, ZARR_JSON, Root, job_folder, placeholder_root
 from geobatch.store.plan import Plan
-from geobatch.store.run import PLAN, Run
+from geobatch.store.recipe import Recipe
+from geobatch.store.run import PLAN, RECIPE, Run
 
 # What file managers and GDAL drop into any folder that they look at.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "pam.aux.xml", "lost+found"}
@@ -19,9 +20,9 @@ def beside(target: Location) -> Location:
     return target.at(f"{target.url}.partial")
 
 
-def claim(target: Location, fingerprint: str, *, overwrite: bool) -> Run:
+def claim(target: Location, recipe: Recipe, *, overwrite: bool) -> Run:
     """Start this job at `target`, or find where it was started."""
-    target = target.resolved()
+    target, fingerprint = target.resolved(), recipe.fingerprint
     if target.can_rename and _holder(beside(target)) == fingerprint:
         _check_replaceable(target)
         return Run(target, beside(target), fingerprint)
@@ -29,7 +30,7 @@ def claim(target: Location, fingerprint: str, *, overwrite: bool) -> Run:
         return Run(target, target, fingerprint)
     if not overwrite:
         raise StoreError(
-            f"{target} holds a different job: its settings or input files are not these. "
+            f"{target} holds a different job{_difference(target, recipe)}. "
             "Choose another output, or replace it with --overwrite (overwrite=True)."
         )
     _check_replaceable(target)
@@ -83,6 +84,11 @@ def swap_in(run: Run) -> None:
 def _holder(store: Location) -> str | None:
     root = Root.read(store)
     return root.fingerprint if root else None
+
+
+def _difference(store: Location, recipe: Recipe) -> str:
+    stored = job_folder(store, _holder(store) or "") / RECIPE
+    return f": {recipe.difference(read_json(stored))}" if stored.stat() else ""
 
 
 def _take(store: Location, fingerprint: str) -> bool:

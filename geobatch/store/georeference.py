@@ -1,11 +1,14 @@
 """A raster's place on Earth, three ways at once: GeoZarr, a CF grid mapping and cell centres."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyproj
 
 from geobatch.sources.grid import Grid
 from geobatch.store.layout import Variable
+from geobatch.store.metadata import OWN_FOLDER
+from geobatch.store.quantise import SCALE_ATTRIBUTE
 
 GRID_MAPPING = "spatial_ref"
 
@@ -37,17 +40,32 @@ def raster_attributes(grid: Grid) -> dict[str, Any]:
     return geozarr_attributes(grid) | {"grid_mapping": GRID_MAPPING, "coordinates": GRID_MAPPING}
 
 
-def embedding_attributes(*, model: str, width: int, dtype: str) -> dict[str, Any]:
-    """For the root of a store with exactly one embedding."""
-    return {
+def root_attributes(
+    grid: Grid, rasters: Sequence[Variable], sizes: Mapping[str, int]
+) -> dict[str, Any]:
+    """The `geoemb:` convention describes one embedding, so a store with several goes without."""
+    embeddings = [raster for raster in rasters if raster.name == raster.feature]
+    if len(embeddings) != 1:
+        return geozarr_attributes(grid)
+    [embedding] = embeddings
+    attributes = geozarr_attributes(grid) | {
         "zarr_conventions": [_GEOEMB, *_CONVENTIONS],
         "geoemb:type": "pixel",
-        "geoemb:dimensions": width,
-        "geoemb:model": model,
+        "geoemb:dimensions": sizes[embedding.dims[0]],
+        # A relative URL, to where the store keeps the encoder itself.
+        "geoemb:model": f"{OWN_FOLDER}/",
         # A location encoder's only source is the coordinates themselves.
         "geoemb:source_data": ["http://www.opengis.net/def/crs/EPSG/0/4326"],
-        "geoemb:data_type": dtype,
+        "geoemb:data_type": embedding.dtype,
     }
+    if scales := embedding.attributes.get(SCALE_ATTRIBUTE):
+        attributes["geoemb:quantization"] = {
+            "method": "per_pixel_scale",
+            "original_dtype": "float32",
+            "quantized_dtype": "int8",
+            "scale": {"type": "array", "array_name": scales, "nodata": "NaN"},
+        }
+    return attributes
 
 
 def coordinate_variables(grid: Grid) -> list[Variable]:

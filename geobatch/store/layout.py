@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from geobatch.settings import Value
 
@@ -96,6 +97,10 @@ class Array(Variable):
             for dim, extent in zip(self.dims, self.shards, strict=True)
         )
 
+    def blank(self, region: Region) -> NDArray[Any]:
+        """Return a block of missing values that takes no memory."""
+        return np.broadcast_to(np.array(self.fill, self.numpy_dtype), self.shape_of(region))
+
     def shape_of(self, region: Region) -> tuple[int, ...]:
         return tuple(
             region[dim].stop - region[dim].start if dim in region else size
@@ -151,7 +156,9 @@ class Sweep(Value):
         )
 
     def region(self, number: int) -> Region:
-        position = map(int, np.unravel_index(number, self.counts))
+        return self.region_at([int(step) for step in np.unravel_index(number, self.counts)])
+
+    def region_at(self, position: Sequence[int]) -> Region:
         return {
             dim: slice(step * extent, min((step + 1) * extent, self.sizes[dim]))
             for (dim, extent), step in zip(self.block.items(), position, strict=True)
@@ -163,6 +170,9 @@ class Task(NamedTuple):
     region: Region
     rows: slice
     """Its shards' rows in the table of receipts."""
+
+    def key(self, array: Array) -> str:
+        return array.key(array.shard_of(self.region))
 
 
 class Layout(Value):

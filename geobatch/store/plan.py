@@ -11,6 +11,7 @@ from geobatch.encoders import AnyEncoder
 from geobatch.io import Location
 from geobatch.settings import Value
 from geobatch.store.layout import Array, Layout, Region
+from geobatch.store.quantise import SCALE_ATTRIBUTE
 from geobatch.store.shards import Values
 
 ReadInput = Callable[[Sequence[str], Region], Mapping[str, Values]]
@@ -74,6 +75,8 @@ class Plan(Value):
     def agrees(self, array: Array, stored: NDArray[Any], computed: Values) -> bool:
         """Tell whether two computations of a block differ by no more than CPU types do."""
         fresh = np.asarray(computed, array.numpy_dtype)
+        if SCALE_ATTRIBUTE in array.attributes:  # a value may round to either neighbour
+            return bool((np.abs(stored.astype(np.int16) - fresh) <= 1).all())
         if array.feature is None or fresh.dtype.kind != "f":
             return np.array_equal(stored, fresh, equal_nan=fresh.dtype.kind == "f")
         # One block's values may all be small, so the scale is at least that of a sine.

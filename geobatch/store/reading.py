@@ -15,10 +15,11 @@ from geobatch.errors import DamagedStoreError, SettingsError, StoreError, sugges
 from geobatch.io import Location
 from geobatch.store import shards
 from geobatch.store.claim import beside
-from geobatch.store.documents import read_json, with_state
+from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Array, Layout, Region
 from geobatch.store.metadata import Root
-from geobatch.store.run import PLAN, RECIPE, Run
+from geobatch.store.report import Report
+from geobatch.store.run import PLAN, RECEIPTS, RECIPE, Run
 
 
 def damaged_shard(store: object, key: str, fault: object) -> DamagedStoreError:
@@ -63,6 +64,11 @@ class Store:
     @cached_property
     def layout(self) -> Layout:
         return Layout(**self.plan["layout"])
+
+    def report(self) -> Report:
+        stored_bytes = int(read_array(self.run.folder / RECEIPTS)[:, 0].sum())
+        summary = self.plan["summary"]
+        return Report(self.recipe["job"], self.layout, summary, stored_bytes=stored_bytes)
 
     def encoder(self, feature: str) -> Encoder:
         features = self.plan["features"]

@@ -11,6 +11,7 @@ from geobatch.io import Location
 from geobatch.store.documents import publish, read_json, with_state, write_json
 from geobatch.store.metadata import Root, job_folder
 from geobatch.store.plan import Plan
+from geobatch.store.recipe import Recipe
 
 RECIPE = "recipe.json"
 PLAN = "plan.json"
@@ -70,6 +71,9 @@ class Run:
 
     def load_plan(self, plan_type: type[AnyPlan]) -> AnyPlan:
         return plan_type(**self.load(PLAN))
+
+    def save_recipe(self, recipe: Recipe) -> None:
+        publish(self.folder, RECIPE, recipe.document, recipe.state)
 
     def save_plan(self, plan: Plan) -> None:
         state: dict[str, Any] = {}

@@ -57,6 +57,8 @@ def encode_shard(array: Array, values: Values) -> bytes:
     pieces: list[bytes] = []
     offset = 0
     shape = getattr(values, "shape", None) or (len(values),)
+    if not any(getattr(values, "strides", (1,))) and _is_all_fill(array, values.flat[:1]):
+        shape = (0,) * len(shape)  # a blank block has no chunk to look at
     for position, window in _chunk_windows(array, shape):
         chunk = values[window if len(window) > 1 else window[0]]
         if not _is_all_fill(array, chunk):

@@ -4,16 +4,20 @@ from zarr.abc.store import ByteRequest, Store
 from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.storage import WrapperStore
 
-from geobatch.store.reading import damaged_shard
+from geobatch.store import reading
 
 
 class StrictStore(WrapperStore[Store]):
     """Every shard is written, if only as an empty index, so an absent one is always damage."""
+
+    @classmethod
+    def of(cls, store: reading.Store) -> "StrictStore":
+        return cls(store.location.zarr_store())
 
     async def get(
         self, key: str, prototype: BufferPrototype, byte_range: ByteRequest | None = None
     ) -> Buffer | None:
         value = await self._store.get(key, prototype, byte_range)
         if key.split("/")[1:2] == ["c"] and (value is None or len(value) == 0):
-            raise damaged_shard(self._store, key, "it is missing or empty")
+            raise reading.damaged_shard(self._store, key, "it is missing or empty")
         return value

@@ -1,5 +1,6 @@
 """Writing a block's shards, and the commit that opens the store once all are durable."""
 
+import re
 import zlib
 from collections.abc import Iterable
 
@@ -86,13 +87,10 @@ def tasks_with_lost_shards(
             axes = [array.dims.index(dim) for dim in sweep.block]
             folder = store / array.name
             for file in folder.walk():
-                prefix, *steps = file.url[len(folder.url) + 1 :].split("/")
-                if (
-                    prefix == "c"
-                    and len(steps) == len(array.dims)
-                    and "".join(steps or "0").isdecimal()
-                ):
-                    found[tuple(slice(int(steps[a]), int(steps[a]) + 1) for a in axes)] = file.size
+                key = file.url[len(folder.url) + 1 :]
+                if re.fullmatch("c" + "/[0-9]+" * len(array.dims), key):
+                    steps = [int(step) for step in key.split("/")[1:]]
+                    found[tuple(slice(steps[axis], steps[axis] + 1) for axis in axes)] = file.size
             lost.update((span.start + np.flatnonzero(found != expected)).tolist())
     return sorted(lost)
 

@@ -1,0 +1,3 @@
+from geobatch.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""The `geobatch` command. Results go to standard output, all else to standard error."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError
+
+from geobatch._version import __version__
+from geobatch.errors import GeobatchError
+
+# Each command is imported only when it runs, so that `--help` loads nothing heavy.
+_COMMANDS = {
+    "run": ("jobs:run", "Run a pipeline file."),
+    "grid": ("jobs:grid", "Encode every cell of a global or regional grid."),
+    "table": ("jobs:table", "Encode every row of a geotagged table."),
+    "info": ("stores:info", "Describe a store."),
+    "verify": ("stores:verify", "Check a store for damage, and repair it."),
+    "encoders": ("encoders:encoders", "List the encoders, or one's parameters."),
+}
+
+
+def _app() -> App:
+    app = App(
+        name="geobatch",
+        help="Turn places into features for machine learning.",
+        help_format="plaintext",
+        version=__version__,
+        result_action="return_int_as_exit_code_else_zero",
+        print_error=False,
+        exit_on_error=False,
+        suppress_keyboard_interrupt=False,
+    )
+    for position, (name, (function, summary)) in enumerate(_COMMANDS.items()):
+        app.command(f"{__name__}.{function}", name=name, help=summary, sort_key=position)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    try:
+        sys.exit(_app()(arguments))
+    except KeyboardInterrupt as interrupt:
+        _fail(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), status=130)
+    except CycloptsError as error:
+        _fail(f"Error: {error}", status=2)
+    except GeobatchError as error:
+        _fail(f"Error: {error}")
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        _fail(f"Error: {error.strerror or error}{place}.")
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)

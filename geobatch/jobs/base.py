@@ -1,0 +1,158 @@
+"""What every job can do: plan, run, and stand in lazily for its store."""
+
+import atexit
+import tempfile
+from abc import abstractmethod
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from pydantic import Field
+
+from geobatch.errors import SettingsError
+from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
+from geobatch.runtime.budget import estimate
+from geobatch.runtime.cluster import ClientLike, connect
+from geobatch.runtime.driver import drive
+from geobatch.settings import Settings
+from geobatch.store.claim import claim
+from geobatch.store.plan import Plan
+from geobatch.store.reading import Store
+from geobatch.store.recipe import Recipe
+from geobatch.store.report import Report
+from geobatch.store.run import Run
+from geobatch.workspace import Workspace
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Job(Settings):
+    """A frozen description of a store. A subclass declares its settings and `prepare`.
+
+    The settings are stored, and the driver rebuilds the job from them, perhaps on another machine.
+    """
+
+    kind: ClassVar[str]
+    """Its command, and its table in a pipeline file."""
+    plan_type: ClassVar[type[Plan]]
+
+    output: PathLike | None = Field(
+        None, exclude=True, description="Where the store goes, if `run` is given no other place."
+    )
+
+    @abstractmethod
+    def prepare(self, workspace: Workspace) -> Plan:
+        """Look at the input, in stages that run through `workspace`, and lay out the store."""
+
+    def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
+        """List every file that the result depends on."""
+        return []
+
+    def loaded(self, storage_options: StorageOptions = None) -> Self:
+        """Return the job as a store keeps it, with the small files that it names read in."""
+        return self
+
+    def spill(self, workspace: Workspace) -> None:
+        """Write input that exists only in the caller's memory to where `prepare` will find it.
+
+        Such input appears in the settings as a digest of its content.
+        """
+
+    def recipe(self, storage_options: StorageOptions = None) -> Recipe:
+        job = self.loaded(storage_options)
+        return Recipe.of(self.kind, job, job.input_files(storage_options))
+
+    def plan(self, *, measure: bool = False, storage_options: StorageOptions = None) -> Report:
+        """Describe the store without writing it. Any input is read once, on this machine.
+
+        With `measure`, compute a few blocks to estimate the time and the compressed size.
+        """
+        with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
+            plan = self._prepare_here(Workspace(locate(folder), storage_options))
+            measured = estimate(plan, locate(folder)) if measure else None
+        return Report(self.kind, plan.layout, plan.summary, plan.task_bytes, measured)
+
+    def to_xarray(self, *, storage_options: StorageOptions = None) -> "xr.Dataset":
+        """Return what `run` would, as a lazy Dataset whose blocks are computed on demand.
+
+        Any input is staged in a temporary folder, which lasts until Python exits.
+        """
+        from geobatch.query.lazy import lazy_dataset
+
+        scratch = locate(tempfile.mkdtemp(prefix="geobatch-"))
+        atexit.register(scratch.delete)
+        return lazy_dataset(self._prepare_here(Workspace(scratch, storage_options)), scratch)
+
+    def run(
+        self,
+        output: PathLike | None = None,
+        *,
+        client: ClientLike = None,
+        workers: int | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: bool = True,
+    ) -> "xr.Dataset":
+        """Write the store, or what is still missing of it, and return it opened.
+
+        Parameters
+        ----------
+        output
+            A path or URL. It must be free, or hold this same job.
+        client
+            A Dask client, or a scheduler's address. By default the current client, if there is
+            one, or else a local cluster that lasts as long as the job.
+        workers
+            How many threads that local cluster has.
+        overwrite
+            Replace a store that a different job wrote. Nothing else is ever replaced.
+        storage_options
+            Credentials and settings for URLs. They are never stored.
+        progress
+            Show a progress bar.
+        """
+        from geobatch.query import open
+
+        target = self.target(output, storage_options)
+        self.write(target, client, workers, overwrite, storage_options, progress)
+        return open(target.url, storage_options=storage_options)
+
+    def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
+        if not (path := output or self.output):
+            raise SettingsError("The job has no output. Say where the store goes, as in out.zarr.")
+        return locate(path, storage_options)
+
+    def write(
+        self,
+        target: Location,
+        client: ClientLike = None,
+        workers: int | None = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+        progress: bool = False,
+    ) -> Store:
+        """Do all of `run` but the opening, which spares a command the import of xarray."""
+        recipe = self.recipe(storage_options)
+        with connect(client, workers) as connected:
+            run = self._start(target, recipe, overwrite, storage_options)
+            try:
+                drive(
+                    run, type(self), connected, storage_options=storage_options, progress=progress
+                )
+            except KeyboardInterrupt as interrupt:
+                interrupt.add_note("Finished work is kept: run the same job again to resume.")
+                raise
+        return Store.open(target)
+
+    def _start(
+        self, target: Location, recipe: Recipe, overwrite: bool, storage_options: StorageOptions
+    ) -> Run:
+        """Put into the store all that the driver needs."""
+        run = claim(target, recipe, overwrite=overwrite)
+        if not (run.committed or run.planned):
+            run.save_recipe(recipe)
+            self.spill(Workspace(run.scratch, storage_options))
+        return run
+
+    def _prepare_here(self, workspace: Workspace) -> Plan:
+        self.spill(workspace)
+        return self.loaded(workspace.storage_options).prepare(workspace)

@@ -1,0 +1,193 @@
+"""Checking a finished store against its receipts and its encoders, and repairing it."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from distributed import Client
+from numpy.typing import NDArray
+
+from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
+from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.jobs import job_type
+from geobatch.runtime.cluster import ClientLike, connect
+from geobatch.runtime.driver import ClusterWorkspace, load_plan, prepare
+from geobatch.runtime.progress import track
+from geobatch.runtime.window import run_tasks
+from geobatch.store import checking
+from geobatch.store.documents import write_array
+from geobatch.store.layout import Task
+from geobatch.store.plan import Plan, ReadInput
+from geobatch.store.reading import Store
+from geobatch.store.recipe import changed_input, describe_inputs
+from geobatch.store.run import RECEIPTS
+from geobatch.store.writing import Receipt
+
+Faults = dict[int, dict[str, str]]
+"""For each damaged task, what is wrong with which of its arrays."""
+
+_UNAVAILABLE = (InputError, ResourceError, SettingsError)
+_FAULTS_SHOWN = 20
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict:
+    """What `verify` found. It is true if the store is whole now."""
+
+    shards: int
+    recomputed: int
+    """How many blocks were also computed again and compared."""
+    damaged: dict[str, str] = field(default_factory=dict)
+    """Each damaged file, and its fault."""
+    repaired: bool = False
+    not_recomputed: str | None = None
+    """Why the encoders could not be run, if they could not."""
+
+    def __bool__(self) -> bool:
+        return self.repaired or not self.damaged
+
+    def __repr__(self) -> str:
+        lines = [f"{key}: {fault}" for key, fault in self.damaged.items()][:_FAULTS_SHOWN]
+        if self.not_recomputed:
+            lines.append(f"Values were not recomputed. {self.not_recomputed}")
+        found = "The store is whole."
+        if self.damaged:
+            outcome = "All are repaired" if self.repaired else "Mend them with --repair"
+            found = f"Damaged files: {len(self.damaged):,}. {outcome}."
+        checked = f"Checked {self.shards:,} shards and recomputed {self.recomputed:,} blocks."
+        return "\n".join([*lines, f"{checked} {found}"])
+
+
+def verify(
+    path: PathLike,
+    *,
+    repair: bool = False,
+    sample: int = 8,
+    client: ClientLike = None,
+    workers: int | None = None,
+    storage_options: StorageOptions = None,
+    progress: bool = False,
+) -> Verdict:
+    """Read every shard, compare it with its receipt, and recompute `sample` random blocks.
+
+    With `repair`, write the damaged shards again. Features are recomputed from the store alone;
+    a damaged copy of the input needs the original files, unchanged.
+    """
+    if sample < 0:
+        raise SettingsError(f"sample cannot be {sample}. Give a number of blocks, or 0.")
+    store = Store.open(locate(path, storage_options))
+    layout, receipts = store.layout, checking.read_receipts(store)
+    with connect(client, workers) as connected:
+        audit = _Audit(store, connected, storage_options, progress)
+        faults = audit.check_shards(receipts)
+        intact = [index for index in _picks(store, sample) if index not in faults]
+        excuse = None
+        try:
+            faults |= audit.check_values(intact)
+        except _UNAVAILABLE as error:
+            intact, excuse = [], str(error)
+        if repair and faults:
+            audit.repair(faults, receipts)
+    damaged = {
+        task.key(layout.arrays[name]): fault
+        for index in sorted(faults)
+        for task in [layout.task(index)]
+        for name, fault in faults[index].items()
+    } | checking.check_documents(store, repair=repair)
+    return Verdict(layout.shards, len(intact), damaged, repair and bool(damaged), excuse)
+
+
+def _picks(store: Store, count: int) -> list[int]:
+    computed = [
+        index
+        for sweep, span in store.layout.spans()
+        if any(array.origin == "encoder" for array in sweep.arrays)
+        for index in random.sample(span, min(count, len(span)))
+    ]
+    return computed[:count]
+
+
+@dataclass(frozen=True)
+class _Audit:
+    store: Store
+    client: Client
+    storage_options: StorageOptions
+    progress: bool
+
+    def check_shards(self, receipts: NDArray[np.uint64]) -> Faults:
+        layout = self.store.layout
+        calls = ((index, receipts[layout.task(index).rows]) for index in range(layout.tasks))
+        found = self._map("check", _check_shards, calls, layout.tasks)
+        return {index: faults for index, faults in found if faults}
+
+    def check_values(self, indices: list[int]) -> Faults:
+        if indices:
+            self._check_auxiliary_files()
+        calls = ((index,) for index in indices)
+        found = self._map("recompute", _check_values, calls, len(indices))
+        return {index: faults for index, faults in found if faults}
+
+    def repair(self, faults: Faults, receipts: NDArray[np.uint64]) -> None:
+        run, layout = self.store.run, self.store.layout
+        names = {name for found in faults.values() for name in found}
+        try:
+            self._check_auxiliary_files()
+            lost_input = any(layout.arrays[name].origin == "input" for name in names)
+            read = self._stage_input() if lost_input else None
+            calls = ((index, tuple(found), read) for index, found in faults.items())
+            for index, written in self._map("repair", _rewrite, calls, len(faults)):
+                task = layout.task(index)
+                for row, array in enumerate(task.arrays, task.rows.start):
+                    receipts[row] = written.get(array.name, receipts[row])
+        except (InputError, SettingsError) as error:
+            raise DamagedStoreError(f"{self.store.location} cannot be repaired. {error}") from error
+        finally:
+            # Another CPU type may give other bytes.
+            write_array(run.folder / RECEIPTS, receipts)
+            run.work.delete()
+
+    def _check_auxiliary_files(self) -> None:
+        encoders = _plan(self.store).features.values()
+        now = describe_inputs(f for e in encoders for f in e.input_files(self.storage_options))
+        before = {url: file for url, file in self.store.recipe["inputs"].items() if url in now}
+        if change := changed_input(before, now):
+            raise InputError(f"Since the store was written, {change}.")
+
+    def _stage_input(self) -> ReadInput:
+        run = self.store.run
+        run.work.delete()
+        workspace = ClusterWorkspace(
+            run.scratch, self.storage_options, run=run, client=self.client, progress=self.progress
+        )
+        return partial(prepare(workspace, job_type(self.store.recipe["job"])).read, run.scratch)
+
+    def _map(
+        self, stage: str, task: Callable[..., Any], calls: Iterable[tuple[Any, ...]], total: int
+    ) -> Iterator[Any]:
+        handle = Store(self.store.location, self.store.fingerprint)  # without its cached plan
+        finished = run_tasks(self.client, stage, partial(task, handle), calls)
+        for future in track(finished, stage, total=total) if self.progress else finished:
+            yield future.result()
+
+
+def _plan(store: Store) -> Plan:
+    return load_plan(store.run, job_type(store.recipe["job"]).plan_type)
+
+
+def _check_shards(store: Store, index: int, receipts: NDArray[np.uint64]) -> tuple[int, Any]:
+    return index, checking.check_shards(store, store.layout.task(index), receipts)
+
+
+def _check_values(store: Store, index: int) -> tuple[int, dict[str, str]]:
+    return index, checking.check_values(store, _plan(store), store.layout.task(index))
+
+
+def _rewrite(
+    store: Store, index: int, names: tuple[str, ...], read: ReadInput | None
+) -> tuple[int, dict[str, Receipt]]:
+    task: Task = store.layout.task(index)
+    arrays = [array for array in task.arrays if array.name in names]
+    return index, checking.rewrite_shards(store, _plan(store), task, arrays, read or store.read)

@@ -1,0 +1,54 @@
+"""A plan as a Dataset whose blocks are computed on demand, and never written."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from geobatch.io import Location
+from geobatch.query.opening import decode
+from geobatch.store.layout import Array, Sweep
+from geobatch.store.plan import Plan
+
+
+@dataclass(frozen=True)
+class _Blocks:
+    plan: Plan
+    scratch: Location
+    sweep: Sweep
+    array: Array
+
+    def __call__(self, block_id: tuple[int, ...]) -> NDArray[Any]:
+        steps = dict(zip(self.array.dims, block_id, strict=True))
+        region = self.sweep.region_at([steps[dim] for dim in self.sweep.block])
+        read = partial(self.plan.read, self.scratch)
+        [(_, values)] = self.plan.block([self.array], region, read)
+        return np.asarray(values, self.array.numpy_dtype)
+
+    def values(self) -> Any:
+        array = self.array
+        if not all(array.shape):
+            return np.empty(array.shape, array.numpy_dtype)
+        if not self.sweep.block:
+            return self((0,) * len(array.dims))
+        return da.map_blocks(
+            self,
+            name=f"geobatch_{array.name}-{uuid4().hex}",
+            chunks=da.core.normalize_chunks(array.shards, array.shape),
+            meta=np.empty((0,) * len(array.dims), array.numpy_dtype),
+            dtype=array.numpy_dtype,
+        )
+
+
+def lazy_dataset(plan: Plan, scratch: Location) -> xr.Dataset:
+    variables = {
+        array.name: (array.dims, _Blocks(plan, scratch, sweep, array).values(), array.attributes)
+        for sweep in plan.layout.sweeps
+        for array in sweep.arrays
+    }
+    return decode(xr.decode_cf(xr.Dataset(variables, attrs=plan.layout.attributes)))

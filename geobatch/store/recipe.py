@@ -1,0 +1,60 @@
+"""A job as it was given. Equal recipes make equal stores, so its digest names the job."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from geobatch.io import FileInfo
+from geobatch.settings import Settings
+from geobatch.store.metadata import FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Recipe:
+    document: dict[str, Any]
+    state: Mapping[str, NDArray[Any]]
+    """The weights and fitted arrays that the document names by their digests."""
+
+    @classmethod
+    def of(cls, kind: str, job: Settings, inputs: Iterable[FileInfo]) -> Self:
+        state: dict[str, NDArray[Any]] = {}
+        document = {
+            "format_version": FORMAT_VERSION,
+            "job": kind,
+            "settings": job.model_dump(mode="json", context=state),
+            "inputs": describe_inputs(inputs),
+        }
+        return cls(document, state)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.document, sort_keys=True).encode()).hexdigest()[:32]
+
+    def difference(self, stored: Mapping[str, Any]) -> str:
+        """Say in a few words how a stored recipe differs from this one."""
+        if stored["job"] != self.document["job"]:
+            return f"it is a {stored['job']} job"
+        if names := _differing(stored["settings"], self.document["settings"]):
+            return f"it has another value for {', '.join(names)}"
+        return changed_input(stored["inputs"], self.document["inputs"]) or "its recipe differs"
+
+
+def describe_inputs(files: Iterable[FileInfo]) -> dict[str, Any]:
+    return {file.url: {"size": file.size, "version": file.version} for file in files}
+
+
+def changed_input(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
+    """Name the first file that was changed, added or removed, if there is one."""
+    for url in _differing(before, now):
+        change = "is new" if url not in before else "has changed" if url in now else "is gone"
+        return f"the input {url} {change}"
+    return None
+
+
+def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    return sorted(key for key in {*one, *other} if one.get(key) != other.get(key))
