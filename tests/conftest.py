@@ -1,5 +1,28 @@
+import pytest
 from hypothesis import settings
 
-# Seeded, so a failure repeats; no deadline, because the first call compiles a kernel.
-settings.register_profile("geobatch", derandomize=True, deadline=None, max_examples=40)
+from geobatch.cli import main
+from geobatch.store import layout
+
+# Seeded, so that a run of the tests repeats; no deadline, because a first call compiles.
+settings.register_profile("geobatch", derandomize=True, deadline=None, max_examples=50)
 settings.load_profile("geobatch")
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Give a small job many shards of several chunks each."""
+    monkeypatch.setattr(layout, "BLOCK_BYTES", 2**16)
+    monkeypatch.setattr(layout, "CHUNK_BYTES", 2**12)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process, and return its status, output and messages."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return stopped.value.code, *capsys.readouterr()
+
+    return run

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,15 @@ from geobatch.errors import DamagedStoreError, InputError, ResourceError, Settin
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.jobs import job_type
 from geobatch.runtime.cluster import ClientLike, connect
-from geobatch.runtime.driver import ClusterWorkspace, load_plan, prepare
+from geobatch.runtime.driver import ClusterWorkspace, prepare
 from geobatch.runtime.progress import track
 from geobatch.runtime.window import run_tasks
 from geobatch.store import checking
 from geobatch.store.documents import write_array
-from geobatch.store.layout import Task
-from geobatch.store.plan import Plan, ReadInput
+from geobatch.store.plan import ReadInput
 from geobatch.store.reading import Store
 from geobatch.store.recipe import changed_input, describe_inputs
-from geobatch.store.run import RECEIPTS
+from geobatch.store.run import RECEIPTS, StoredPlan
 from geobatch.store.writing import Receipt
 
 Faults = dict[int, dict[str, str]]
@@ -126,7 +125,7 @@ class _Audit:
     def check_values(self, indices: list[int]) -> Faults:
         if indices:
             self._check_auxiliary_files()
-        calls = ((index,) for index in indices)
+        calls = ((index, self._plan) for index in indices)
         found = self._map("recompute", _check_values, calls, len(indices))
         return {index: faults for index, faults in found if faults}
 
@@ -137,7 +136,7 @@ class _Audit:
             self._check_auxiliary_files()
             lost_input = any(layout.arrays[name].origin == "input" for name in names)
             read = self._stage_input() if lost_input else None
-            calls = ((index, tuple(found), read) for index, found in faults.items())
+            calls = ((index, self._plan, tuple(found), read) for index, found in faults.items())
             for index, written in self._map("repair", _rewrite, calls, len(faults)):
                 task = layout.task(index)
                 for row, array in enumerate(task.arrays, task.rows.start):
@@ -149,8 +148,12 @@ class _Audit:
             write_array(run.folder / RECEIPTS, receipts)
             run.work.delete()
 
+    @cached_property
+    def _plan(self) -> StoredPlan:
+        return StoredPlan.of(self.store.run, job_type(self.store.recipe["job"]).plan_type)
+
     def _check_auxiliary_files(self) -> None:
-        encoders = _plan(self.store).features.values()
+        encoders = self._plan.load().features.values()
         now = describe_inputs(f for e in encoders for f in e.input_files(self.storage_options))
         before = {url: file for url, file in self.store.recipe["inputs"].items() if url in now}
         if change := changed_input(before, now):
@@ -173,21 +176,17 @@ class _Audit:
             yield future.result()
 
 
-def _plan(store: Store) -> Plan:
-    return load_plan(store.run, job_type(store.recipe["job"]).plan_type)
-
-
 def _check_shards(store: Store, index: int, receipts: NDArray[np.uint64]) -> tuple[int, Any]:
     return index, checking.check_shards(store, store.layout.task(index), receipts)
 
 
-def _check_values(store: Store, index: int) -> tuple[int, dict[str, str]]:
-    return index, checking.check_values(store, _plan(store), store.layout.task(index))
+def _check_values(store: Store, index: int, plan: StoredPlan) -> tuple[int, dict[str, str]]:
+    return index, checking.check_values(store, plan.load(), store.layout.task(index))
 
 
 def _rewrite(
-    store: Store, index: int, names: tuple[str, ...], read: ReadInput | None
+    store: Store, index: int, plan: StoredPlan, names: tuple[str, ...], read: ReadInput | None
 ) -> tuple[int, dict[str, Receipt]]:
-    task: Task = store.layout.task(index)
+    task = store.layout.task(index)
     arrays = [array for array in task.arrays if array.name in names]
-    return index, checking.rewrite_shards(store, _plan(store), task, arrays, read or store.read)
+    return index, checking.rewrite_shards(store, plan.load(), task, arrays, read or store.read)

@@ -1,26 +1,15 @@
 """The cluster that a job runs on: the user's, or a local one that lasts as long as the job."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import dask.config
-from dask.system import CPU_COUNT
-from distributed import Client, LocalCluster, default_client
-from distributed.comm import inproc
-from distributed.system import MEMORY_LIMIT
+from distributed import Client, default_client
 
 from geobatch.errors import ResourceError, SettingsError
+from geobatch.runtime.local import local_cluster
 
 ClientLike = Client | str | None
 """A client, a scheduler's address, or None for the current client or else a local cluster."""
-
-# Nobody looks at a cluster that lasts for one job, and these slow its start and its tasks.
-_UNWATCHED = {
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-    "distributed.worker.profile.enabled": False,
-}
 
 
 @contextmanager
@@ -36,7 +25,7 @@ def connect(client: ClientLike = None, workers: int | None = None) -> Iterator[C
         with _reach(client) as connected:
             yield connected
     else:
-        with _local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as local:
+        with local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as local:
             yield local
 
 
@@ -47,27 +36,3 @@ def _reach(address: str) -> Client:
         raise ResourceError(
             f"No Dask scheduler answers at {address}. Check the address, and that it is running."
         ) from error
-
-
-def _local_cluster(workers: int | None) -> LocalCluster:
-    # Threads: kernels, codecs and I/O release the GIL, and processes take seconds to start.
-    # A spare thread for every two cores keeps those busy while others wait for the disk.
-    threads = workers or max(min(CPU_COUNT + -(-CPU_COUNT // 2), MEMORY_LIMIT // 2**29), 1)
-    # Dask would name the in-process channel after its route to a public DNS server.
-    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
-    with dask.config.set(_UNWATCHED):
-        return LocalCluster(
-            n_workers=1,
-            threads_per_worker=threads,
-            # So the scheduler has no port through which another user could run code.
-            processes=False,
-            protocol="inproc",
-            # Dask's HTTP servers cannot be turned off, and by default face every interface.
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            # With a limit, the worker would pause for good over memory that a notebook holds.
-            memory_limit=0,
-            # The driver reports a task's error itself.
-            silence_logs=logging.CRITICAL,
-        )

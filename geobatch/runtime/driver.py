@@ -1,9 +1,8 @@
 """Takes a claimed store to its commit. It works from what is stored, so it can run anywhere."""
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, ClassVar, Protocol
 
 from distributed import Client
@@ -17,10 +16,8 @@ from geobatch.store import writing
 from geobatch.store.claim import abandon, begin_writing
 from geobatch.store.plan import Plan
 from geobatch.store.recipe import changed_input, describe_inputs
-from geobatch.store.run import RECIPE, WRITE_STAGE, Run
+from geobatch.store.run import RECIPE, WRITE_STAGE, Run, StoredPlan
 from geobatch.workspace import Item, Workspace
-
-_loading = threading.Lock()
 
 
 class Planner(Protocol):
@@ -101,15 +98,6 @@ def prepare(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
     return plan
 
 
-def load_plan(run: Run, plan_type: type[Plan]) -> Plan:
-    """Return the stored plan, which each worker reads once, weights and all."""
-    with _loading:
-        return _load_plan(run, plan_type)
-
-
-_load_plan = lru_cache(maxsize=4)(Run.load_plan)
-
-
 def _checked_plan(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
     run = workspace.run
     try:
@@ -131,7 +119,7 @@ def _checked_plan(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
 
 def _write(workspace: ClusterWorkspace, job_type: type[Planner], plan: Plan) -> None:
     run, layout = workspace.run, plan.layout
-    task = partial(_write_block, run, job_type.plan_type)
+    task = partial(_write_block, run, StoredPlan.of(run, job_type.plan_type))
     for _ in range(2):
         workspace.complete(WRITE_STAGE, task, range(layout.tasks), layout.nbytes / layout.tasks)
         receipts = writing.gather_receipts(run, layout)
@@ -150,7 +138,7 @@ def _with_receipt(run: Run, stage: str, index: int, work: Callable[[], Any]) -> 
     run.save_receipt(stage, index, work())
 
 
-def _write_block(run: Run, plan_type: type[Plan], index: int) -> dict[str, writing.Receipt]:
-    plan = load_plan(run, plan_type)
+def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, writing.Receipt]:
+    plan = stored.load()
     task = plan.layout.task(index)
     return writing.write_block(run, plan, task.arrays, task.region, partial(plan.read, run.scratch))

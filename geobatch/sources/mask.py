@@ -71,7 +71,7 @@ class MaskSource(Settings):
             )
         polygons = _project(polygons, pyproj.CRS(crs), grid, self.mask_buffer)
         rings = shapely.get_rings(shapely.orient_polygons(polygons))
-        cells = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
+        cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
         ends = np.cumsum(shapely.get_num_coordinates(rings))
         cells = np.insert(cells * (1, -1), ends, np.nan, axis=0)
         if not _may_touch(cells, self.mask_buffer, grid):
@@ -147,17 +147,17 @@ def _metres_per_unit(crs: pyproj.CRS) -> float:
 def _boxes_around(grid: Grid, buffer: float, degrees: pyproj.CRS) -> Any:
     import shapely
 
-    margin = np.array([-1, -1, 1, 1])
-    bounds = grid.bounds + margin * (buffer + grid.resolution)
+    margin = buffer + grid.resolution
+    left, bottom, right, top = np.add(grid.bounds, (-margin, -margin, margin, margin))
     inverse = transformer(grid.crs, degrees.to_wkt())
-    corners = np.array(inverse.transform(bounds[[0, 0, 2, 2]], bounds[[1, 3, 1, 3]]))
-    back = np.array(inverse.transform(*corners, direction="INVERSE"))
-    if not np.allclose(back, [bounds[[0, 0, 2, 2]], bounds[[1, 3, 1, 3]]], rtol=1e-3, atol=1e3):
+    corners = [left, left, right, right], [bottom, top, bottom, top]
+    lon, lat = inverse.transform(*corners)
+    if not np.allclose(inverse.transform(lon, lat, direction="INVERSE"), corners, atol=1000):
         # The corners lie off the map, so the grid may reach every longitude.
-        middle = inverse.transform([bounds[[0, 2]].mean()] * 2, bounds[[1, 3]])[1]
+        middle = inverse.transform([(left + right) / 2] * 2, [bottom, top])[1]
         south, north = np.where(np.isfinite(middle), middle, (-90, 90))
         return [shapely.box(-180, min(south, north), 180, max(south, north))]
-    west, south, east, north = inverse.transform_bounds(*bounds, densify_pts=999)
+    west, south, east, north = inverse.transform_bounds(left, bottom, right, top, densify_pts=999)
     east += 360 * (east < west)
     return [shapely.box(west + turn, south, east + turn, north) for turn in (-360, 0, 360)]
 

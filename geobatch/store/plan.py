@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from geobatch.encoders import AnyEncoder
 from geobatch.io import Location
-from geobatch.settings import Value
+from geobatch.settings import Settings
 from geobatch.store.layout import Array, Layout, Region
 from geobatch.store.quantise import SCALE_ATTRIBUTE
 from geobatch.store.shards import Values
@@ -22,7 +22,7 @@ def feature_dim(feature: str) -> str:
     return f"{feature}_feature"
 
 
-class Plan(Value):
+class Plan(Settings):
     """Everything that a task needs, as JSON. Each job has a subclass."""
 
     layout: Layout

@@ -1,13 +1,15 @@
 """One job's work inside a store: its recipe, plan and receipts."""
 
+import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 from geobatch.errors import StoreError
-from geobatch.io import Location
+from geobatch.io import FileInfo, Location
 from geobatch.store.documents import publish, read_json, with_state, write_json
 from geobatch.store.metadata import Root, job_folder
 from geobatch.store.plan import Plan
@@ -99,3 +101,29 @@ class Run:
 
     def _receipts(self, stage: str) -> Location:
         return self.work / "receipts" / quote(stage.replace(" ", "-"), safe="")
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """Stands for a plan in tasks, so that each worker reads it only once, weights and all."""
+
+    run: Run
+    plan_type: type[Plan]
+    file: FileInfo | None
+    """Tells it from the plan of an earlier store at the same path."""
+
+    @classmethod
+    def of(cls, run: Run, plan_type: type[Plan]) -> "StoredPlan":
+        return cls(run, plan_type, (run.folder / PLAN).stat())
+
+    def load(self) -> Plan:
+        with _loading:
+            return _load(self)
+
+
+_loading = threading.Lock()
+
+
+@lru_cache(maxsize=4)
+def _load(stored: StoredPlan) -> Plan:
+    return stored.run.load_plan(stored.plan_type)

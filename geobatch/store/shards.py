@@ -29,7 +29,8 @@ _CRC32C = {"name": "crc32c"}
 def codecs(array: Array) -> list[dict[str, Any]]:
     """Describe what this module writes, for the array's `zarr.json`."""
     variable = array.dtype in VARIABLE_LENGTH
-    text = {"name": "vlen-utf8" if array.dtype == "string" else "vlen-bytes", "configuration": {}}
+    text_codec = "vlen-utf8" if array.dtype == "string" else "vlen-bytes"
+    text: dict[str, Any] = {"name": text_codec, "configuration": {}}
     compression = {
         "cname": "lz4",
         "clevel": _LEVEL,

@@ -1,0 +1,115 @@
+"""What a job does with a path that already holds something."""
+
+import pytest
+import xarray as xr
+
+import geobatch as gb
+from geobatch.errors import InputError, ResourceError, StoreError
+from tests.processes import shard_times
+
+OLD = gb.GridJob(resolution=60, features="wrap")
+NEW = gb.GridJob(resolution=30, features="cartesian3d")
+
+
+def snapshot(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def store(tmp_path):
+    OLD.run(tmp_path / "out.zarr")
+    return tmp_path / "out.zarr"
+
+
+def test_the_same_job_again_does_nothing(store):
+    before = shard_times(store)
+    OLD.run(store)
+    OLD.run(store, overwrite=True)
+    assert shard_times(store) == before
+
+
+def test_a_different_job_is_refused_and_told_why(store):
+    before = snapshot(store.parent)
+    with pytest.raises(StoreError, match=r"another value for features, resolution.*--overwrite"):
+        NEW.run(store)
+    assert snapshot(store.parent) == before
+
+
+def test_overwrite_replaces_the_whole_store(store):
+    assert list(NEW.run(store, overwrite=True).data_vars) == ["cartesian3d"]
+    assert not (store / "wrap").exists()
+    assert list(store.parent.iterdir()) == [store]
+
+
+def test_a_replacement_that_fails_its_checks_leaves_the_old_store(store, tmp_path_factory):
+    before = snapshot(store.parent)
+    with pytest.raises(ResourceError, match=r"needs about .* but .* is free"):
+        gb.GridJob(resolution="1/3600", features="wrap").run(store, overwrite=True)
+    (mask := tmp_path_factory.mktemp("input") / "mask.geojson").write_text("{")
+    with pytest.raises(InputError):
+        gb.GridJob(resolution=1, features="wrap", mask=mask).run(store, overwrite=True)
+    assert snapshot(store.parent) == before
+
+
+def a_file(path):
+    path.write_text("thesis")
+
+
+def a_folder(path):
+    path.mkdir()
+    (path / "thesis.txt").write_text("thesis")
+
+
+def another_zarr_store(path):
+    xr.Dataset({"a": ("x", [1, 2])}).to_zarr(path, consolidated=False)
+
+
+def a_store_derived_from_ours(path):
+    (OLD.run(path.with_name("ours.zarr")).drop_encoding()).to_zarr(path, consolidated=False)
+
+
+def our_store_with_a_file_added(path):
+    OLD.run(path)
+    (path / "notes.txt").write_text("notes")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [a_file, a_folder, another_zarr_store, a_store_derived_from_ours, our_store_with_a_file_added],
+)
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_nothing_of_the_users_is_destroyed(tmp_path, make, overwrite):
+    make(tmp_path / "out.zarr")
+    before = snapshot(tmp_path)
+    with pytest.raises(StoreError, match=r"[Cc]hoose another output"):
+        NEW.run(tmp_path / "out.zarr", overwrite=overwrite)
+    assert snapshot(tmp_path) == before
+
+
+def test_a_folder_of_the_users_called_partial_is_left_alone(store):
+    a_folder(store.with_name("out.zarr.partial"))
+    before = snapshot(store.parent)
+    with pytest.raises(StoreError, match="partial exists and is not a geobatch store"):
+        NEW.run(store, overwrite=True)
+    assert snapshot(store.parent) == before
+
+
+def test_an_empty_folder_and_a_link_to_one_can_take_a_store(tmp_path):
+    (tmp_path / "disk").mkdir()
+    (link := tmp_path / "link.zarr").symlink_to(tmp_path / "disk")
+    OLD.run(link)
+    assert "cartesian3d" in NEW.run(link, overwrite=True)
+    assert link.is_symlink()
+
+
+def test_a_moved_store_is_whole(store):
+    moved = store.rename(store.with_name("moved.zarr"))
+    assert gb.verify(moved)
+    assert gb.open(moved).geobatch.encoder("wrap") == gb.encoder("wrap")
+
+
+def test_a_later_format_is_refused(store):
+    root = store / "zarr.json"
+    root.write_text(root.read_text().replace('format_version": 1', 'format_version": 2'))
+    with pytest.raises(StoreError, match=r"format version 2.*Upgrade"):
+        gb.open(store)
