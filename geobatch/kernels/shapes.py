@@ -37,7 +37,8 @@ def _most(a: Any, b: Any) -> Any:
 
 @helper
 def _points_before(value: float, origin: float, per_step: float, count: int) -> int:
-    return math.ceil(_least(_most((value - origin) * per_step, 0.0), float(count)))
+    steps: float = _least(_most((value - origin) * per_step, 0.0), float(count))
+    return math.ceil(steps)
 
 
 @helper

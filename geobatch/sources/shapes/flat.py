@@ -39,6 +39,11 @@ class Flat:
     def has_area(self) -> Flags:
         return np.diff(offsets_of(self.kinds != OPEN)[self.first_path]) > 0
 
+    @property
+    def paths(self) -> tuple[Floats, Integers, Integers, Integers]:
+        """The arrays as the kernels take them."""
+        return self.xy, self.first_vertex, self.kinds, self.first_path
+
     def bounds(self) -> Floats:
         """Return west, south, east and north for each shape; NaN if it is empty or not finite."""
         return measure(self.xy, self.shape_offsets)[:, :4]
@@ -122,6 +127,12 @@ class Wkb:
     def __init__(self, column: pa.LargeBinaryArray) -> None:
         self.column = column
         self.flat, self._positions = _from_wkb(column)
+
+    @property
+    def types(self) -> Bytes:
+        """Each shape's WKB type, from `POINT` to `COLLECTION`. No shape may be missing."""
+        data, starts = _buffers(self.column)
+        return data[starts[:-1] + 1]
 
     def moved_to(self, xy: Floats) -> pa.LargeBinaryArray:
         data = _buffers(self.column)[0].copy()

@@ -1,0 +1,106 @@
+"""Reading a tile store back: one tile's entities, as a matrix or as a picture."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from geobatch.coordinates import WGS84, check_lonlat, transformer
+from geobatch.errors import InputError, StoreError, import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ABOUT_TILE = ("tile_id", "tile_crs", "tile_x0", "tile_y0", "tile_lon", "tile_lat")
+
+
+def tile(dataset: xr.Dataset, index: int | str) -> xr.DataArray:
+    """Return a tile's `(entity, feature)` matrix: the one-hot class, and then the MPP values.
+
+    `index` is a position along `tile`, or a `tile_id`. Each entity's class, id and shape come along
+    as coordinates.
+    """
+    return _matrix(_load(dataset, index))
+
+
+def tile_at(dataset: xr.Dataset, *, lon: float, lat: float) -> xr.DataArray:
+    """Return the matrix of the tile that holds a point; of several, the one most centred on it."""
+    return tile(dataset, find_tile(dataset, lon=lon, lat=lat))
+
+
+def find_tile(dataset: xr.Dataset, *, lon: float, lat: float) -> int:
+    """Return the position of the tile that `tile_at` gives."""
+    size = _tile_size(dataset)
+    check_lonlat(lon=np.array([lon], float), lat=np.array([lat], float))
+    # Only nearby tiles: far from its zone, a projection gives coordinates that mean nothing.
+    centres = dataset[["tile_lon", "tile_lat"]].compute()
+    reach = size / 50_000
+    across = np.abs((centres["tile_lon"].values - lon + 180) % 360 - 180) * np.cos(np.radians(lat))
+    near = np.flatnonzero((np.abs(centres["tile_lat"].values - lat) < reach) & (across < 2 * reach))
+    corners = dataset[["tile_crs", "tile_x0", "tile_y0"]].isel(tile=near).compute()
+    holders = []
+    for index, crs, x0, y0 in zip(near, *(v.values for v in corners.values()), strict=True):
+        x, y = np.round(transformer(WGS84, str(crs)).transform(lon, lat), 6)
+        if x0 <= x < x0 + size and y0 <= y < y0 + size:
+            holders.append((np.hypot(x - x0 - size / 2, y - y0 - size / 2), int(index)))
+    if not holders:
+        raise InputError(
+            f"No tile holds longitude {lon:g}, latitude {lat:g}. The point is outside the input, "
+            "or its tile had too few entities."
+        )
+    return min(holders)[1]
+
+
+def plot_tile(dataset: xr.Dataset, index: int | str, *, entity: int | None = None) -> "Figure":
+    """Draw a tile's entities by class and, beside them, the encoding of the one at row `entity`."""
+    import_extra("matplotlib", extra="plot")
+    from geobatch.query.tile_plot import draw_tile
+
+    loaded = _load(dataset, index)
+    if entity is not None and not -loaded.sizes["entity"] <= entity < loaded.sizes["entity"]:
+        raise InputError(f"There is no entity {entity}: the tile has {loaded.sizes['entity']}.")
+    return draw_tile(loaded, _tile_size(dataset), entity)
+
+
+def _tile_size(dataset: xr.Dataset) -> float:
+    if "geobatch:tile_size" not in dataset.attrs or "tile_start" not in dataset:
+        raise StoreError("This Dataset holds no tiles. Open a store that a tile job wrote.")
+    if "tile" not in dataset.dims:
+        raise InputError("This Dataset has no tile dimension. Select with a list: isel(tile=[3]).")
+    return float(dataset.attrs["geobatch:tile_size"])
+
+
+def _load(dataset: xr.Dataset, index: int | str) -> xr.Dataset:
+    _tile_size(dataset)
+    if dataset.sizes.get("entity") != dataset.attrs["geobatch:entities"]:
+        raise InputError(
+            "Entities were selected from this Dataset, so tile_start no longer points at them. "
+            "Select along tile instead."
+        )
+    if isinstance(index, str):
+        if not len(found := np.flatnonzero(dataset["tile_id"].values == index)):
+            raise InputError(f"No tile has the id {index!r}.")
+        index = int(found[0])
+    if not -dataset.sizes["tile"] <= index < dataset.sizes["tile"]:
+        raise InputError(f"There is no tile {index}: there are {dataset.sizes['tile']:,}.")
+    one = dataset.isel(tile=index)
+    one = one.assign(one[["tile_start", "tile_count"]].compute(scheduler="synchronous"))
+    start, count = int(one["tile_start"]), int(one["tile_count"])
+    return one.isel(entity=slice(start, start + count)).compute(scheduler="synchronous")
+
+
+def _matrix(loaded: xr.Dataset) -> xr.DataArray:
+    import shapely
+
+    names, labels, mpp = (loaded[name].values for name in ("class_name", "label", "mpp"))
+    one_hot = labels[:, None] == np.arange(len(names))
+    coordinates: dict[str, Any] = {name: loaded[name].item() for name in _ABOUT_TILE}
+    coordinates |= {
+        "feature": [*map(str, names), *map(str, loaded["reference_point"].values)],
+        "label": ("entity", labels),
+        "class_name": ("entity", names[labels]),
+        "source_id": ("entity", loaded["source_id"].values),
+        "geometry": ("entity", shapely.from_wkb(loaded["geometry"].values)),
+    }
+    values = np.hstack([one_hot.astype(mpp.dtype), mpp])
+    return xr.DataArray(values, coordinates, ("entity", "feature"), name="entities")

@@ -1,0 +1,104 @@
+"""An extract as batches of classed shapes in longitude and latitude."""
+
+import json
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from geobatch.errors import InputError, ResourceError
+from geobatch.io import Location
+from geobatch.sources.osm.rules import Classes
+from geobatch.sources.shapes.repair import repair
+
+FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.gz": "osm.gz", ".osm.bz2": "osm.bz2"}
+OSM_SUFFIXES = tuple(FORMATS)
+
+
+class Extract:
+    """Iterate over it for tables of `label`, `source_id`, `partial` and `geometry`."""
+
+    def __init__(self, file: Location, classes: Classes) -> None:
+        self.file = file
+        self.classes = classes
+        self.findings: dict[str, Any] = {}
+        """Once it is read: its declared `box`, whether it has `coastline`, and `counts`."""
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        with self._scan() as stream, suppress(EOFError, pickle.UnpicklingError):
+            while isinstance(message := pickle.load(stream), list):
+                if message:
+                    yield _table(message)
+            self.findings = message
+        if fault := self.findings.get("fault"):
+            raise InputError(
+                f"{self.file} cannot be read as OpenStreetMap data: {fault}. "
+                "If it is cut short or damaged, download it again."
+            )
+
+    @contextmanager
+    def _scan(self) -> Iterator[IO[bytes]]:
+        [suffix] = (suffix for suffix in FORMATS if self.file.url.lower().endswith(suffix))
+        rules = [value.model_dump()["rules"] for value in self.classes.values()]
+        # -P: a user's own osmium.py or geobatch/ in the working folder must not be imported.
+        command = [sys.executable, "-P", "-m", "geobatch.sources.osm.scan"]
+        with self.file.as_path() as path, tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
+            request = {"path": str(path), "file_format": FORMATS[suffix], "classes": rules}
+            log = Path(folder, "log")
+            with (
+                log.open("wb") as errors,
+                subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
+                ) as child,
+            ):
+                assert child.stdin
+                assert child.stdout
+                try:
+                    with suppress(BrokenPipeError), child.stdin:
+                        child.stdin.write(json.dumps(request | {"folder": folder}).encode())
+                    yield child.stdout
+                finally:
+                    child.kill()
+            if not self.findings:
+                last = log.read_text(errors="replace").strip().rpartition("\n")[2]
+                raise ResourceError(
+                    f"osmium stopped while reading {self.file} ({last or child.returncode}). It "
+                    f"needs 16 bytes for each node in {tempfile.gettempdir()}, which TMPDIR moves."
+                )
+
+
+def _table(rows: list[Any]) -> pa.Table:
+    labels, ids, partial, shapes, inners = map(list, zip(*rows, strict=True))
+    for index in (index for index, rings in enumerate(inners) if rings):
+        shapes[index] = _assemble(shapes[index], inners[index], partial[index]).wkb
+    return pa.table(
+        {
+            "label": pa.array(labels, pa.int16()),
+            "source_id": pa.array(ids, pa.large_string()),
+            "partial": pa.array(partial, pa.bool_()),
+            "geometry": pa.array(shapes, pa.large_binary()),
+        }
+    )
+
+
+def _assemble(outer_rings: bytes, inner_rings: bytes, partial: bool) -> Any:
+    """Return what lies inside an odd number of rings. Mappers' roles are often wrong."""
+    outers, inners = (shapely.get_parts(shapely.from_wkb(x)) for x in (outer_rings, inner_rings))
+    rings = shapely.get_exterior_ring(np.concatenate([outers, inners]))
+    if len(outers) == 1 and (area := shapely.polygons(rings[0], list(rings[1:]) or None)).is_valid:
+        return area
+    if (lines := shapely.multilinestrings(rings)).is_simple:
+        area = shapely.build_area(lines)
+    else:
+        crossed = shapely.make_valid(shapely.multipolygons(shapely.polygons(rings)))
+        area = repair(np.array([crossed]), dimensions=np.array([2]))[0]
+    # An island whose lake is missing must not become a lake.
+    return area & shapely.union_all(repair(outers)) if partial else area

@@ -1,0 +1,41 @@
+"""Making shapes valid without changing what kind of shape they are."""
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from geobatch.sources.shapes.flat import Geometries
+
+
+def repair(shapes: Geometries, dimensions: NDArray[np.integer] | None = None) -> Geometries:
+    """Return valid shapes. Overlapping parts are merged, and what has no area or length goes.
+
+    With `dimensions`, each collection also loses its parts of any other dimension.
+    """
+    shapes = shapes.copy()
+    broken = ~shapely.is_valid(shapes)
+    shapes[broken] = shapely.make_valid(shapes[broken], method="structure", keep_collapsed=False)
+    return shapes if dimensions is None else of_dimension(shapes, dimensions)
+
+
+def of_dimension(shapes: Geometries, dimensions: NDArray[np.integer]) -> Geometries:
+    """Keep only the points (0), lines (1) or polygons (2) of each shape."""
+    shapes = shapes.copy()
+    for index in np.flatnonzero(is_collection(shapes)):
+        parts = simple_parts(shapes[index])
+        kept = parts[shapely.get_dimensions(parts) == dimensions[index]]
+        shapes[index] = shapely.union_all(kept)
+    shapes[shapely.get_dimensions(shapes) != dimensions] = shapely.GeometryCollection()
+    return shapes
+
+
+def is_collection(shapes: Geometries) -> NDArray[np.bool_]:
+    return np.asarray(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION)
+
+
+def simple_parts(shape: shapely.Geometry) -> Geometries:
+    """Return the points, lines and polygons of a shape, however deeply they are nested."""
+    parts = shapely.get_parts(shape)
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts = shapely.get_parts(parts)
+    return np.asarray(parts[~shapely.is_empty(parts)])

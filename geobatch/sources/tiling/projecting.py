@@ -1,0 +1,190 @@
+"""From a layer's own coordinates to valid shapes in the metres of each zone that they reach."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyproj
+import shapely
+
+from geobatch.coordinates import (
+    WGS84,
+    Floats,
+    explain_out_of_range,
+    out_of_range,
+    to_lonlat,
+)
+from geobatch.errors import InputError
+from geobatch.kernels.shapes_checks import surely_valid
+from geobatch.kernels.shapes_wkb import Integers
+from geobatch.sources.shapes.flat import Flags, Wkb, measure, replace, to_shapely, to_wkb
+from geobatch.sources.shapes.repair import is_collection, of_dimension, repair, simple_parts
+from geobatch.sources.tiling.lattice import Lattice
+from geobatch.sources.tiling.zones import STEP_DEGREES, Box, Zone, near, snapped
+
+_STEP_METRES = 2000
+_JUMP = 270
+"""An edge over more degrees of longitude than this goes the short way, across the antimeridian."""
+_BEYOND_EARTH = 1e9
+
+
+class Projection:
+    """A column of plain WKB on its way into zones. It notes what becomes of each row."""
+
+    def __init__(self, column: pa.LargeBinaryArray, crs: str, name: str) -> None:
+        self.crs = crs
+        self.repaired, self.collapsed = np.zeros((2, len(column)), bool)
+        self.source = Wkb(column)
+        self.empty = np.diff(self.source.flat.first_path) == 0
+        system = None if crs == WGS84 else pyproj.CRS(crs)
+        if system is None or system.is_geographic:
+            _check_degrees(self.source.flat.xy, name)
+            self._divide_edges(STEP_DEGREES, degrees=True)
+        else:
+            self._divide_edges(_STEP_METRES / system.axis_info[0].unit_conversion_factor)
+        x, y = self.source.flat.xy.T
+        if crs == WGS84:
+            self.lonlat = np.column_stack([x, np.clip(y, -90, 90)])
+        else:
+            self.lonlat = np.column_stack(to_lonlat(crs, x=x, y=y))
+        measures = measure(self.lonlat, self.source.flat.shape_offsets)
+        self.bounds = measures[:, :4]
+        """In degrees; NaN for a shape that has no place on Earth."""
+        jumps = np.flatnonzero(measures[:, 4] > 180)
+        self.bounds[jumps] = shapely.bounds(self._in_degrees(jumps))
+
+    def into_zones(
+        self, lattice: Lattice, bounds: Box | None, zones: Sequence[Zone]
+    ) -> Iterator[tuple[Zone, Integers, pa.LargeBinaryArray]]:
+        """Yield each zone with the rows that may reach its tiles, and their shapes in it."""
+        wanted = ~np.isnan(self.bounds[:, 0])
+        if bounds:
+            wanted &= near(self.bounds, bounds, lattice.size)
+        if not len(rows := np.flatnonzero(wanted)):
+            return
+        boxes = self.bounds[rows]
+        whole = np.concatenate([boxes[:, :2].min(0), boxes[:, 2:].max(0)])[None]
+        for zone in zones:
+            if lattice.crs == self.crs:
+                yield zone, *self._project(zone, rows)
+            elif zone.reached_by(whole, lattice.size)[0]:
+                reached, held = zone.reached_by(boxes, lattice.size), zone.holds(boxes)
+                if len(small := rows[reached & held]):
+                    yield zone, *self._project(zone, small)
+                if len(large := rows[reached & ~held]):
+                    yield zone, *self._project_parts(zone, large)
+
+    def count(self, placed: Flags) -> Counter[str]:
+        """Say what became of the rows, given which of them ended up in a tile."""
+        nowhere = np.isnan(self.bounds[:, 0]) & ~self.empty
+        rest = ~(placed | self.empty | nowhere)
+        flags = {
+            "repaired: invalid shapes": self.repaired & placed,
+            "dropped: missing or empty shapes": self.empty,
+            "dropped: shapes with coordinates that are not on Earth": nowhere,
+            "dropped: shapes with no length or area": rest & self.collapsed,
+            "dropped: shapes outside the bounds or the CRS": rest & ~self.collapsed,
+        }
+        return +Counter({reason: int(rows.sum()) for reason, rows in flags.items()})
+
+    def _divide_edges(self, step: float, *, degrees: bool = False) -> None:
+        """Add vertices to long edges, which are straight in this CRS and not in others."""
+        flat = self.source.flat
+        steps = measure(flat.xy, flat.first_vertex)[:, 4]
+        paths = np.flatnonzero((steps > step) & (steps < _BEYOND_EARTH))
+        rows = np.unique(np.searchsorted(flat.first_path, paths, "right") - 1)
+        rows = rows[np.abs(flat.bounds()[rows]).max(axis=1) < _BEYOND_EARTH] if len(rows) else rows
+        if not len(rows):
+            return
+        shapes = to_shapely(self.source.column.take(rows))
+        if degrees:
+            wide = np.ptp(shapely.bounds(shapes)[:, ::2], axis=1) > _JUMP
+            shapes[wide] = [_unwrapped(shape, _JUMP) for shape in shapes[wide]]
+        # Dividing the edges of an invalid polygon would keep only some of it.
+        broken = ~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)
+        self.repaired[rows[broken]] = True
+        shapes[broken] = repair(shapes[broken])
+        divided = to_wkb(shapely.segmentize(shapes, step))
+        self.source = Wkb(replace(self.source.column, rows, divided))
+
+    def _in_degrees(self, rows: Integers) -> Any:
+        if not len(rows):
+            return np.empty(0, object)
+        shapes = to_shapely(self.source.moved_to(self.lonlat).take(rows))
+        if self.crs != WGS84:
+            shapes[:] = [_unwrapped(shape, 180) for shape in shapes]
+        return shapes
+
+    def _project(self, zone: Zone, rows: Integers) -> tuple[Integers, pa.LargeBinaryArray]:
+        source, lonlat = self.source, self.lonlat
+        if len(rows) < len(source.flat):
+            chosen = np.zeros(len(source.flat), bool)
+            chosen[rows] = True
+            lonlat = lonlat[np.repeat(chosen, np.diff(source.flat.shape_offsets))]
+            source = Wkb(source.column.take(rows))
+        xy = snapped(source.flat.xy.copy()) if zone.crs == self.crs else zone.project(*lonlat.T)
+        column = source.moved_to(xy)
+        kept = ~np.isnan(measure(xy, source.flat.shape_offsets)[:, 0])
+        sure = np.empty(len(rows), bool)
+        surely_valid((xy, *source.flat.paths[1:]), source.types, sure)
+        doubtful = np.flatnonzero(kept & ~sure)
+        shapes = to_shapely(column.take(doubtful))
+        # Parsing closes an open ring, which only shows in the number of vertices.
+        vertices = np.diff(source.flat.shape_offsets)[doubtful]
+        invalid = ~shapely.is_valid(shapes) | (shapely.get_num_coordinates(shapes) != vertices)
+        broken, mended = doubtful[invalid], repair(shapes[invalid])
+        self.repaired[rows[broken]] = True
+        lost = broken[shapely.is_empty(mended) | shapely.is_missing(mended)]
+        self.collapsed[rows[lost]], kept[lost] = True, False
+        column = replace(column, broken, to_wkb(mended))
+        return (rows, column) if kept.all() else (rows[kept], column.filter(kept))
+
+    def _project_parts(self, zone: Zone, rows: Integers) -> tuple[Integers, pa.LargeBinaryArray]:
+        shapes = self._in_degrees(rows)
+        self.repaired[rows] |= ~shapely.is_valid(shapes)
+        parts = np.array([shape and zone.project_part(shape) for shape in repair(shapes)], object)
+        plain = ~is_collection(shapes)
+        parts[plain] = of_dimension(parts[plain], shapely.get_dimensions(shapes[plain]))
+        kept = ~(shapely.is_empty(parts) | shapely.is_missing(parts))
+        return rows[kept], to_wkb(parts[kept])
+
+
+def _check_degrees(xy: Floats, name: str) -> None:
+    # Rounding leaves some published layers a hair beyond the poles.
+    wrong = out_of_range(lon=xy[:, 0], lat=xy[:, 1] * (1 - 1e-9))
+    if wrong.any() and len(finite := xy[wrong & np.isfinite(xy).all(axis=1)]):
+        cause = explain_out_of_range(lon=finite[0, 0], lat=finite[0, 1])
+        raise InputError(f"The CRS of {name} is in degrees, but {cause} Correct its CRS.")
+
+
+def _unwrapped(shape: Any, jump: float) -> Any:
+    """Let longitudes run on past ±180 where an edge crosses the antimeridian."""
+    if shape is None or not (np.abs(np.diff(shapely.get_coordinates(shape)[:, 0])) > jump).any():
+        return shape
+    parts = [_unwrapped_part(part, jump) for part in simple_parts(shape)]
+    return shapely.union_all(repair(np.array(parts, object))) if len(parts) > 1 else parts[0]
+
+
+def _unwrapped_part(part: Any, jump: float) -> Any:
+    if not isinstance(part, shapely.Polygon):
+        return shapely.transform(part, lambda xy: _continued(xy, jump, np.inf))
+    rings = []
+    for ring in shapely.get_rings(part):
+        # An edge from -180 to 180 is the side of a polygon that goes all the way round.
+        xy = _continued(shapely.get_coordinates(ring), jump, 360 - 1e-6)
+        if abs(xy[-1, 0] - xy[0, 0]) > 180:  # it circles a pole
+            pole = np.copysign(90, xy[:, 1].mean())
+            xy = np.vstack([xy, (xy[-1, 0], pole), (xy[0, 0], pole)])
+        rings.append(shapely.polygons(xy))
+    area, *holes = repair(np.array(rings, object))
+    for turn in (-360, 0, 360) if holes else ():
+        area -= shapely.union_all(shapely.transform(holes, lambda xy, x=turn: xy + (x, 0)))  # noqa: RUF005
+    return area
+
+
+def _continued(xy: Floats, shortest: float, longest: float) -> Floats:
+    steps = np.diff(xy[:, 0], prepend=xy[0, 0])
+    turns = np.sign(steps) * ((shortest < np.abs(steps)) & (np.abs(steps) < longest))
+    return np.column_stack([xy[:, 0] - 360 * turns.cumsum(), xy[:, 1]])
