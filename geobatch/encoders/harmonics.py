@@ -25,10 +25,10 @@ class SphericalHarmonics(SeparableEncoder):
     name = "spherical_harmonics"
 
     degrees: int = Field(
-        10, ge=1, description="Number of degrees, counted from 0. Gives degrees² features."
+        default=10, ge=1, description="Number of degrees, counted from 0. Gives degrees² features."
     )
     variant: Literal["published", "satclip", "satclip_closed_form", "torchspatial"] = Field(
-        "published",
+        default="published",
         description="Whose signs and scales to use. published is orthonormal; satclip is what "
         "the pretrained SatCLIP models take.",
     )

@@ -54,11 +54,11 @@ def _scales(frequencies: Floats) -> list[tuple[Angle, Angle]]:
 
 class _Space2Vec(_Multiscale):
     min_radius: _Radius = Field(
-        0.005, description="Finest scale, in degrees. Its wavelength is 2π times this."
+        default=0.005, description="Finest scale, in degrees. Its wavelength is 2π times this."
     )
-    max_radius: _Radius = Field(360.0, description="Coarsest scale, in degrees.")
+    max_radius: _Radius = Field(default=360.0, description="Coarsest scale, in degrees.")
     variant: Literal["published", "satclip", "torchspatial"] = Field(
-        "published",
+        default="published",
         description="Whose values to give. They agree, but for SatCLIP's space2vec_theory with "
         "an odd number of frequencies.",
     )
@@ -108,13 +108,13 @@ class _Sphere2Vec(_Multiscale):
     _torchspatial_ignores_min_radius: ClassVar[bool] = False
 
     min_radius: _Radius = Field(
-        1e-4,
+        default=1e-4,
         description="Finest scale, in radians (degrees for SatCLIP). Its wavelength is 2π times "
         "this.",
     )
-    max_radius: _Radius = Field(1.0, description="Coarsest scale, in the same unit.")
+    max_radius: _Radius = Field(default=1.0, description="Coarsest scale, in the same unit.")
     variant: Literal["seamless", "published", "satclip", "torchspatial"] = Field(
-        "seamless",
+        default="seamless",
         description="Whose values to give. seamless rounds the published frequencies to whole "
         "numbers, so that nothing jumps at the antimeridian.",
     )
@@ -211,7 +211,7 @@ class DFS(_Sphere2Vec):
 
     frequencies: _Frequencies = 8
     variant: Literal["seamless", "published", "torchspatial"] = Field(
-        "seamless", description=_Sphere2Vec.model_fields["variant"].description
+        default="seamless", description=_Sphere2Vec.model_fields["variant"].description
     )
 
     @property

@@ -28,7 +28,7 @@ class SeparableEncoder(Encoder):
     are float64 if the encoder is, and otherwise float32.
     """
 
-    dtype: FloatDtype = Field("float32", description=DTYPE_HELP)
+    dtype: FloatDtype = Field(default="float32", description=DTYPE_HELP)
 
     @model_validator(mode="after")
     def _check_width(self) -> Self:

@@ -17,10 +17,10 @@ class Direct(Encoder):
     name = "direct"
 
     dtype: Literal["float32", "float64"] = Field(
-        "float32", description="Type of the values. float16 would merge places 12 km apart."
+        default="float32", description="Type of the values. float16 would merge places 12 km apart."
     )
     variant: Literal["published", "satclip"] = Field(
-        "published", description="Whose values to give. SatCLIP subtracts π from both."
+        default="published", description="Whose values to give. SatCLIP subtracts π from both."
     )
 
     @property
@@ -56,7 +56,7 @@ class Cartesian3D(FourierEncoder):
     name = "cartesian3d"
 
     variant: Literal["published", "satclip", "torchspatial"] = Field(
-        "published", description="Whose values to give. All three agree."
+        default="published", description="Whose values to give. All three agree."
     )
 
     def _features(self) -> list[Feature]:
@@ -70,7 +70,7 @@ class Wrap(FourierEncoder):
     name = "wrap"
 
     variant: Literal["published", "satclip", "torchspatial"] = Field(
-        "published",
+        default="published",
         description="Whose values to give. SatCLIP orders them otherwise and does not double "
         "latitude; TorchSpatial's are the published ones.",
     )

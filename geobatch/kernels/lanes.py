@@ -27,7 +27,11 @@ _INT32 = ir.IntType(32)
 Lanes = Any
 """Stands for the compiled type in annotations."""
 
-WRITES_HALF = config.CPU_NAME is None and binding.get_host_cpu_features().get("f16c", True)
+_CPU = {"f16c": False} if config.CPU_NAME else binding.get_host_cpu_features()
+
+AVX512 = bool(_CPU.get("avx512f"))
+
+WRITES_HALF = bool(_CPU.get("f16c", True))
 """Whether `store` can write float16. An x86 without F16C needs a routine that Numba lacks."""
 
 
@@ -43,15 +47,15 @@ def scratch(rows: int, dtype: DTypeLike) -> NDArray[Any]:
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Lanes({dtype})")
+    def __init__(self, dtype: Any, count: int = LANES) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
 
 
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _LanesType) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, LANES))
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
 
 
 register_model(_LanesType)(_LanesModel)
@@ -59,27 +63,32 @@ register_model(_LanesType)(_LanesModel)
 
 def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
     """Declare an instruction. Kernels call it without the first parameter, the typing context."""
-    return intrinsic(definition)  # type: ignore[no-any-return]
+    return intrinsic(prefer_literal=True)(definition)  # type: ignore[no-any-return]
 
 
 def _integers(values: Any) -> Any:
-    return ir.Constant(ir.VectorType(_INT32, LANES), list(values))
+    numbers = list(values)
+    return ir.Constant(ir.VectorType(_INT32, len(numbers)), numbers)
 
 
-def _spread(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), ir.Undefined)
+def _spread(builder: Any, scalar: Any, count: int = LANES) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, count), ir.Undefined)
     first = builder.insert_element(empty, scalar, _INT32(0))
-    return builder.shuffle_vector(first, empty, _integers([0] * LANES))
+    return builder.shuffle_vector(first, empty, _integers([0] * count))
 
 
-def _convert(context: Any, builder: Any, value: Any, kind: Any, dtype: Any) -> Any:
-    """Turn a number, or lanes of either precision, into lanes of `dtype`."""
+def _convert(context: Any, builder: Any, value: Any, kind: Any, target: _LanesType) -> Any:
+    """Turn a number, or lanes of either precision, into lanes of the `target` type."""
     if not isinstance(kind, _LanesType):
-        return _spread(builder, context.cast(builder, value, kind, dtype))
-    if kind.dtype == dtype:
+        return _spread(builder, context.cast(builder, value, kind, target.dtype), target.count)
+    if kind == target:
         return value
-    resize = builder.fpext if dtype.bitwidth > kind.dtype.bitwidth else builder.fptrunc
-    return resize(value, context.get_value_type(_LanesType(dtype)))
+    resize = builder.fpext if target.dtype.bitwidth > kind.dtype.bitwidth else builder.fptrunc
+    return resize(value, context.get_value_type(target))
+
+
+def _count(kind: Any) -> int:
+    return kind.count if isinstance(kind, _LanesType) else LANES
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -88,7 +97,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _suffix(vector: Any) -> str:
-    return f"v{LANES}{vector.element.intrinsic_name}"
+    return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
 def _elementwise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
@@ -99,9 +108,9 @@ def _elementwise(function: Any, arity: int, emit: Callable[..., Any]) -> Any:
         return lanes.pop() if [type(kind) for kind in lanes] == [_LanesType] else None
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        dtype = signature.return_type.dtype
+        target = signature.return_type
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_convert(context, builder, *pair, dtype) for pair in pairs))
+        return emit(builder, *(_convert(context, builder, *pair, target) for pair in pairs))
 
     typers = {
         1: lambda a: result(a),
@@ -154,9 +163,9 @@ def like(_: Any, model: Any, value: Any) -> Any:
     """Return `value`, a number or lanes, as lanes with the type of `model`, an array or lanes."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _convert(context, builder, values[1], value, model.dtype)
+        return _convert(context, builder, values[1], value, signature.return_type)
 
-    return _LanesType(model.dtype)(model, value), lower
+    return _LanesType(model.dtype, _count(model))(model, value), lower
 
 
 @_intrinsic
@@ -165,9 +174,7 @@ def polynomial(_: Any, x: Any, single: Any, double: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         numbers = cgutils.unpack_tuple(builder, values[1 if x.dtype == types.float32 else 2])
-        *lower_terms, total = (
-            _convert(context, builder, n, types.float64, x.dtype) for n in numbers
-        )
+        *lower_terms, total = (_convert(context, builder, n, types.float64, x) for n in numbers)
         for term in reversed(lower_terms):
             total = _llvm("fmuladd")(builder, total, values[0], term)
         return total
@@ -175,7 +182,7 @@ def polynomial(_: Any, x: Any, single: Any, double: Any) -> Any:
     return x(x, single, double), lower
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, values: Any, count: int = LANES) -> Any:
     """Point at the lanes that start at an index (second argument) of an array (first)."""
     kind, index = signature.args[:2]
     if kind.layout != "C":
@@ -187,7 +194,8 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     indices += [context.get_constant(types.intp, 0)] * (kind.ndim - len(indices))
     array = context.make_array(kind)(context, builder, values[0])
     pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
-    return builder.bitcast(pointer, context.get_value_type(_LanesType(kind.dtype)).as_pointer())
+    lanes = _LanesType(kind.dtype, count)
+    return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
 
 
 def _first(builder: Any, count: Any) -> Any:
@@ -211,6 +219,49 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def load_wide(_: Any, array: Any, index: Any, size: Any) -> Any:
+    """Read a constant `size` in bytes as one set of lanes, which takes several registers."""
+    lanes = _LanesType(array.dtype, size.literal_value * 8 // array.dtype.bitwidth)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values, lanes.count), align=1)
+
+    return lanes(array, index, size), lower
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring a cache line into the second-level cache. Any index is safe."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *map(_INT32, (0, 2, 1)))
+
+    return types.void(array, index), lower
+
+
+@_intrinsic
+def nonzero_bits(_: Any, lanes: Any) -> Any:
+    """Return an integer with a bit set for each lane that is not zero."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", values[0], values[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(lanes.count)), ir.IntType(64))
+
+    return types.uint64(lanes), lower
+
+
+@_intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """Return the position of the lowest bit that is set. There must be one."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), lower
+
+
+@_intrinsic
 def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
     """Read `count` consecutive elements, or sixteen if that is fewer. Other lanes are zero."""
 
@@ -230,19 +281,19 @@ def _stored(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Convert a value (third argument) to the elements of an array (first)."""
     array, _, kind = signature.args[:3]
     if array.dtype != types.uint16:
-        return _convert(context, builder, values[2], kind, array.dtype)
-    single = _convert(context, builder, values[2], kind, types.float32)
+        return _convert(context, builder, values[2], kind, _LanesType(array.dtype, _count(kind)))
+    single = _convert(context, builder, values[2], kind, _LanesType(types.float32))
     half = builder.fptrunc(single, ir.VectorType(ir.HalfType(), LANES))
     return builder.bitcast(half, ir.VectorType(ir.IntType(16), LANES))
 
 
 @_intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write sixteen consecutive elements. A uint16 array receives the bits of float16."""
+    """Write consecutive elements. A uint16 array receives the bits of float16."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vector = _stored(context, builder, signature, values)
-        builder.store(vector, _address(context, builder, signature, values), align=1)
+        builder.store(vector, _address(context, builder, signature, values, _count(value)), align=1)
 
     return types.void(array, index, value), lower
 

@@ -1,0 +1,112 @@
+"""The learned encoders, on one core but for the whole raster. See peers/learned.py for set-up.
+
+Random weights of the published shape stand in for SatCLIP's. GeoCLIP's are the real ones.
+"""
+
+import sys
+from importlib.metadata import version
+
+import numpy as np
+
+import geobatch as gb
+from benchmarks.harness import (
+    GEOBATCH,
+    Result,
+    benchmark,
+    check_same,
+    race,
+    race_processes,
+    random_points,
+)
+
+# TorchGeo's harmonics are exact. Those that the models were trained on, which geobatch follows,
+# depart from them towards the poles.
+AGREED_LATITUDE = 45
+
+
+def _peers():
+    from benchmarks.peers import learned
+
+    learned.torch.set_num_threads(1)
+    return learned
+
+
+def _peer_name(package):
+    return f"{package} {version(package)}, PyTorch {version('torch')}"
+
+
+def _satclip(context, degrees):
+    model, path = _peers().satclip(degrees), context.scratch / "satclip.ckpt"
+    _peers().save_checkpoint(model, path)
+    return model, gb.encoder("satclip", weights=path)
+
+
+def _result(context, work, package, count, ours, theirs):
+    ours_s, theirs_s = race(context, ours, theirs)
+    note = f"{count / ours_s / 1e3:.3g} against {count / theirs_s / 1e3:.3g} k points/s"
+    return Result(work, _peer_name(package), ours_s, theirs_s, note)
+
+
+def _against_torchgeo(context, work, model, ours, lon, lat):
+    def theirs():
+        return _peers().run(model, lon, lat)
+
+    agreed = np.abs(lat.ravel()) < AGREED_LATITUDE
+    check_same(ours()[agreed], theirs()[agreed], tolerance=1e-4)
+    return _result(context, work, "torchgeo", lon.size, ours, theirs)
+
+
+@benchmark
+def satclip_on_a_grid(context):
+    model, encoder = _satclip(context, 40)
+    xs, ys = np.linspace(-179, 179, 256), np.linspace(89, -89, int(128 * context.scale))
+
+    def ours():
+        return encoder.encode_grid(lon=xs, lat=ys).reshape(encoder.width, -1).T
+
+    yield _against_torchgeo(context, "SatCLIP on a grid, L=40", model, ours, *np.meshgrid(xs, ys))
+
+
+@benchmark
+def satclip_at_points(context):
+    lon, lat = random_points(int(30_000 * context.scale))
+    for degrees in (10, 40):
+        model, encoder = _satclip(context, degrees)
+
+        def ours(encoder=encoder):
+            return encoder.encode(lon=lon, lat=lat)
+
+        yield _against_torchgeo(context, f"SatCLIP at points, L={degrees}", model, ours, lon, lat)
+
+
+@benchmark
+def geoclip(context):
+    lon, lat = random_points(int(4096 * context.scale))
+    model, encoder = _peers().geoclip(), gb.encoder("geoclip")
+
+    def ours():
+        return encoder.encode(lon=lon, lat=lat)
+
+    def theirs():
+        return _peers().run(model, lat, lon)
+
+    np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=1e-4)
+    yield _result(context, "GeoCLIP at points", "geoclip", len(lon), ours, theirs)
+
+
+@benchmark
+def satclip_raster(context):
+    import xarray
+
+    _, encoder = _satclip(context, 40)
+    resolution = 180 / round(720 * context.scale**0.5)
+    ours, theirs = context.scratch / "ours.zarr", context.scratch / "theirs.zarr"
+    feature = f"satclip:weights={encoder.weights}"
+    our_command = [*GEOBATCH, "grid", "--resolution", resolution, "-e", feature, "-o", ours]
+    peer = [sys.executable, "-m", "benchmarks.peers.learned", encoder.weights, resolution, theirs]
+    ours_s, theirs_s = race_processes(context, (our_command, ours), (peer, theirs))
+    band = {"lat": slice(AGREED_LATITUDE, -AGREED_LATITUDE, 23), "lon": slice(0, 20)}
+    stores = (xarray.open_zarr(path, consolidated=False, chunks=None) for path in (ours, theirs))
+    check_same(*(store.satclip.sel(band).values for store in stores), tolerance=1e-4)
+    work = f"Whole: {resolution:.3g}° raster of SatCLIP, L=40"
+    yield Result(work, f"Dask blocks, {_peer_name('torchgeo')}, `to_zarr`", ours_s, theirs_s)

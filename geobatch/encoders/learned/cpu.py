@@ -1,0 +1,83 @@
+"""The forward pass on one CPU core."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.coordinates import Floats
+from geobatch.encoders.base import Encoder
+from geobatch.encoders.learned.first_layer import FoldedLayer, InterpolatedLayer
+from geobatch.encoders.learned.layers import Layer, output_width
+from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, prepare, run
+from geobatch.encoders.separable import SeparableEncoder
+from geobatch.kernels import layers as kernels
+from geobatch.kernels.lanes import scratch, storable
+from geobatch.kernels.separable import RUN
+
+_BATCH = 384  # points: the output of a wide layer stays in the second-level cache
+
+
+class CpuPass:
+    """Holds nothing that a call changes, so threads can share it."""
+
+    def __init__(
+        self, position: Encoder, layers: Sequence[Layer], dtype: np.dtype[Any], *, normalize: bool
+    ) -> None:
+        self._position, self._dtype, self._normalize = position, dtype, normalize
+        self._width = output_width(layers, position.width)
+        self._steps = prepare(layers, position.width, dtype)
+        self._folded = None
+        if isinstance(position, SeparableEncoder) and isinstance(
+            first := self._steps[0], DenseStep
+        ):
+            self._folded = FoldedLayer(position, first)
+
+    def fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
+        buffers = Buffers(self._dtype)
+        if self._interpolated:
+            batches = self._interpolated.at_points(lon, lat, _BATCH, buffers)
+        else:
+            batches = (
+                (np.arange(start, start + len(batch)), batch)
+                for start, batch in self._first_layer(lon, lat, buffers)
+            )
+        for places, batch in batches:
+            kernels.write_rows(storable(out), places, self._finish(batch, buffers))
+
+    def fill_grid(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
+        buffers = Buffers(self._dtype)
+        if self._folded:
+            batches = self._folded.on_grid(lon, lat, _BATCH, buffers)
+        else:
+            batches = self._first_layer(np.tile(lon, len(lat)), lat.repeat(len(lon)), buffers)
+        cells, staged = storable(out).reshape(len(out), -1), scratch(RUN, self._dtype)
+        for start, batch in batches:
+            kernels.write_columns(cells, start, self._finish(batch, buffers), staged)
+
+    @cached_property
+    def _interpolated(self) -> InterpolatedLayer | None:
+        return InterpolatedLayer.if_faster(self._folded) if self._folded else None
+
+    def _first_layer(
+        self, lon: Floats, lat: Floats, buffers: Buffers
+    ) -> Iterator[tuple[int, Batch]]:
+        for start in range(0, len(lon), _BATCH):
+            part = slice(start, start + _BATCH)
+            yield (
+                start,
+                self._steps[0](self._position.encode(lon=lon[part], lat=lat[part]), buffers),
+            )
+
+    def _finish(self, batch: Batch, buffers: Buffers) -> Batch:
+        batch = run(self._steps[1:], batch, buffers)
+        if self._normalize:
+            scale_to_unit_length(batch[:, : self._width])
+        return batch
+
+
+def scale_to_unit_length(rows: NDArray[Any]) -> None:
+    """Normalise in place as PyTorch does, which leaves a zero vector zero."""
+    rows /= np.maximum(np.sqrt(np.square(rows).sum(axis=1, keepdims=True)), 1e-12)

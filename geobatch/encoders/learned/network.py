@@ -1,0 +1,169 @@
+"""A position encoder followed by layers: the form that every loader produces."""
+
+import json
+from abc import abstractmethod
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
+
+from geobatch.coordinates import Floats
+from geobatch.encoders.base import Encoder
+from geobatch.encoders.learned.base import LearnedEncoder, numbered_features
+from geobatch.encoders.learned.cpu import CpuPass
+from geobatch.encoders.learned.layers import Layer, output_width
+from geobatch.encoders.learned.pytorch import TorchPass
+from geobatch.encoders.learned.weights import WeightsPath, open_weights
+from geobatch.encoders.recipes import AnyEncoder
+from geobatch.encoders.state import digest
+from geobatch.io import FileInfo, PathLike, StorageOptions, locate
+from geobatch.kernels.lanes import WRITES_HALF
+
+_METADATA_KEY = "geobatch.network.1"
+_SAVED = {"position", "layers", "names", "resolves_km", "normalize"}
+
+
+class NetworkEncoder(LearnedEncoder):
+    """An encoder that runs as a `Network`, which it reads when it is first needed."""
+
+    device: str = Field(
+        default="cpu",
+        pattern=r"^(cpu|torch:cpu|cuda(:[0-9]{1,2})?)$",
+        description="cpu needs no PyTorch. cuda, cuda:1 and torch:cpu run the layers in PyTorch.",
+    )
+
+    @abstractmethod
+    def _definition(self, storage_options: StorageOptions) -> "Network":
+        """Read the network. This encoder's dtype and device then replace its own."""
+
+    def _read(self, storage_options: StorageOptions) -> "Network":
+        network = self._definition(storage_options)
+        if network is self:
+            return network
+        chosen = {"normalize": self.normalize} if "normalize" in self.model_fields_set else {}
+        return network.replace(dtype=self.dtype, device=self.device, **chosen)
+
+    @property
+    def feature_names(self) -> list[str]:
+        network: Network = self.loaded()
+        return list(network.names or numbered_features(network._outputs()))
+
+    @property
+    def feature_lengths_km(self) -> Floats | None:
+        network: Network = self.loaded()
+        finest = network.resolves_km or network._position().finest_km
+        return None if finest is None else np.full(self.width, finest)
+
+    def save(self, path: PathLike, storage_options: StorageOptions = None) -> None:
+        """Write one safetensors file, with the layers as JSON in its header."""
+        from safetensors.numpy import save
+
+        arrays: dict[str, NDArray[Any]] = {}
+        network = self.loaded(storage_options)
+        layout = network.model_dump_json(include=_SAVED, context=arrays)
+        locate(path, storage_options).write(save(arrays, {_METADATA_KEY: layout}))
+
+    def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
+        self.loaded()._pass.fill(out, lon, lat)
+
+    def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
+        self.loaded()._pass.fill_grid(out, lon, lat)
+
+    @property
+    def _working_dtype(self) -> np.dtype[Any]:
+        return self.output_dtype if WRITES_HALF else super()._working_dtype
+
+
+class Network(NetworkEncoder):
+    """Any position encoder followed by layers: linear, SIREN, MLP, residual or summed."""
+
+    name = "network"
+
+    weights: WeightsPath | None = Field(
+        default=None, description="A file that `save` wrote, in place of position and layers."
+    )
+    position: AnyEncoder | None = Field(
+        default=None, description="The encoder that feeds the layers."
+    )
+    layers: tuple[Layer, ...] = Field(
+        default=(), description="Dense, Fourier and Sum layers, in order."
+    )
+    names: tuple[str, ...] | None = Field(
+        default=None, description="Of the outputs. Default: e0, e1, ..."
+    )
+    resolves_km: float | None = Field(
+        default=None, gt=0, description="The finest length, where it is not the position encoder's."
+    )
+
+    @model_validator(mode="after")
+    def _check_layers(self) -> Self:
+        if self.weights and not (self.position or self.layers or self.names or self.resolves_km):
+            return self
+        if self.weights or not (self.position and self.layers):
+            raise ValueError("give either weights, the path of a file, or position and layers.")
+        self.position.require_fitted()
+        if set(self.position.inputs) != {"lon", "lat"} or self.position.output_dtype.kind != "f":
+            raise ValueError(
+                f"{self.position.label()} cannot feed layers. "
+                "Choose a position encoder that turns lon and lat into floats."
+            )
+        outputs = self._outputs()
+        if self.names is not None and not len(self.names) == len(set(self.names)) == outputs:
+            raise ValueError(f"names must be {outputs} different names, one for each output.")
+        return self
+
+    @property
+    def width(self) -> int:
+        network: Network = self.loaded()
+        return network._outputs()
+
+    def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
+        network: Network = self.loaded(storage_options)
+        return network._position().input_files(storage_options)
+
+    def _definition(self, storage_options: StorageOptions) -> "Network":
+        if self.weights:
+            return _read_saved(self.weights, storage_options)
+        position = self._position().loaded(storage_options)
+        return self if position is self.position else self.replace(position=position)
+
+    def _position(self) -> Encoder:
+        assert self.position is not None
+        return self.position
+
+    def _outputs(self) -> int:
+        return output_width(self.layers, self._position().width)
+
+    @cached_property
+    def _pass(self) -> CpuPass | TorchPass:
+        dtype, position = np.promote_types(self.output_dtype, np.float32), self._position()
+        if dtype == np.float64 and position.dtype == "float32":
+            position = position.replace(dtype="float64")
+        if self.device == "cpu":
+            return CpuPass(position, self.layers, dtype, normalize=self.normalize)
+        return TorchPass(position, self.layers, dtype, normalize=self.normalize, device=self.device)
+
+
+def _read_saved(weights: str, storage_options: StorageOptions) -> Network:
+    from safetensors import safe_open
+
+    with (
+        open_weights(weights, storage_options, holds="a saved network") as path,
+        safe_open(path, "numpy") as file,
+    ):
+
+        def resolve(value: dict[str, Any]) -> Any:
+            if list(value) != ["$array"]:
+                return value
+            array = file.get_tensor(value["$array"])
+            if digest(array) != value["$array"]:
+                raise ValueError("some of its weights have been altered.")
+            return array
+
+        layout = (file.metadata() or {}).get(_METADATA_KEY)
+        if layout is None:
+            raise ValueError("it does not describe its layers, as a file from `save` does.")
+        fields = json.loads(layout, object_hook=resolve)
+        return Network(**{name: fields[name] for name in _SAVED})

@@ -1,0 +1,189 @@
+"""The layers of a network, on a batch that has a row for each point.
+
+BLAS would repack the weights at every call, start threads of its own and round a point according
+to its place in the batch. Here weights are packed once into `panels[panel, input, output]`, and
+every sum runs in the order of its inputs. A batch's rows may be longer than their values.
+"""
+
+from numpy import uint64, uintp
+
+from geobatch.kernels.jit import helper, kernel
+from geobatch.kernels.lanes import (
+    AVX512,
+    LANES,
+    Lanes,
+    greater,
+    like,
+    load,
+    load_wide,
+    lowest_bit,
+    multiply_add,
+    nonzero_bits,
+    prefetch,
+    store,
+    store_some,
+)
+from geobatch.kernels.separable import RUN, Array, write_staged
+from geobatch.kernels.trigonometry import sin_cos
+
+# The width of a panel, such that the sums in progress fit in the vector registers.
+DENSE_BYTES = 256 if AVX512 else 64
+SPARSE_BYTES = 512 if AVX512 else 256
+
+BLOCK = 64
+"""Inputs that `multiply_sparse` takes at a time. Their weights fit in the first-level cache."""
+
+IDENTITY, RELU, SINE = range(3)
+
+
+@helper
+def _zeros(model: Array) -> Lanes:
+    return like(load_wide(model, 0, DENSE_BYTES), 0.0)
+
+
+@kernel
+def multiply(out: Array, batch: Array, panels: Array) -> None:
+    """Write `batch @ weights`. Six points share each load of weights."""
+    last = len(batch) - 1
+    for panel in range(len(panels)):
+        column = panel * panels.shape[2]
+        for first in range(0, len(batch), 6):
+            # Past the end, the last point is simply computed again.
+            a, b, c = uintp(first), uintp(min(first + 1, last)), uintp(min(first + 2, last))
+            d, e = uintp(min(first + 3, last)), uintp(min(first + 4, last))
+            f = uintp(min(first + 5, last))
+            sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = _zeros(panels)
+            for k in range(uintp(panels.shape[1])):
+                weights = load_wide(panels, (panel, k), DENSE_BYTES)
+                sum_a = multiply_add(batch[a, k], weights, sum_a)
+                sum_b = multiply_add(batch[b, k], weights, sum_b)
+                sum_c = multiply_add(batch[c, k], weights, sum_c)
+                sum_d = multiply_add(batch[d, k], weights, sum_d)
+                sum_e = multiply_add(batch[e, k], weights, sum_e)
+                sum_f = multiply_add(batch[f, k], weights, sum_f)
+            store(out, (a, column), sum_a)
+            store(out, (b, column), sum_b)
+            store(out, (c, column), sum_c)
+            store(out, (d, column), sum_d)
+            store(out, (e, column), sum_e)
+            store(out, (f, column), sum_f)
+
+
+@kernel
+def multiply_sparse(out: Array, batch: Array, panels: Array, active: Array) -> None:
+    """Give the same bits as `multiply`, but skip the zeros that a ReLU left in `batch`.
+
+    `active[block, point]` is scratch space for the bits that mark each block's other inputs.
+    """
+    inputs = panels.shape[1]
+    for point in range(len(batch)):
+        for block in range(len(active)):
+            bits = uint64(0)
+            for lane in range(0, BLOCK, LANES):
+                bits |= nonzero_bits(load(batch, (point, block * BLOCK + lane))) << uint64(lane)
+            padding = uint64(max((block + 1) * BLOCK - inputs, 0))
+            active[block, point] = bits << padding >> padding
+    line = 64 // panels.itemsize
+    for panel in range(len(panels)):
+        column = panel * panels.shape[2]
+        for block in range(len(active)):
+            start = uintp(block * BLOCK)
+            for point in range(len(batch)):
+                # The weights exceed the caches, so fetch the next block while this one is used.
+                for ahead in range(3):
+                    prefetch(
+                        panels, (panel, block * BLOCK + BLOCK, (3 * point + ahead) % 512 * line)
+                    )
+                total = load_wide(out, (point, column), SPARSE_BYTES)
+                if block == 0:
+                    total = like(total, 0.0)
+                bits = active[block, point]
+                while bits:
+                    k = start + lowest_bit(bits)
+                    bits &= bits - uint64(1)
+                    weights = load_wide(panels, (panel, k), SPARSE_BYTES)
+                    total = multiply_add(batch[point, k], weights, total)
+                store(out, (point, column), total)
+
+
+@kernel
+def activate(batch: Array, bias: Array, function: int) -> None:
+    """Add the bias and apply the activation, in place. `SINE` takes turns."""
+    for point in range(len(batch)):
+        for column in range(0, len(bias), LANES):
+            value = load(batch, (point, column)) + load(bias, column)
+            if function == RELU:
+                value = greater(value, 0.0)
+            elif function == SINE:
+                value, _ = sin_cos(value, value)
+            store(batch, (point, column), value)
+
+
+@kernel
+def fill_fourier(out: Array, batch: Array, cycles: Array, count: int) -> None:
+    """Write `count` cosines, then the sines, of the turns `batch @ cycles`, which are float64."""
+    for point in range(len(batch)):
+        for column in range(0, count, LANES):
+            turns = like(cycles, 0.0)
+            for k in range(len(cycles)):
+                turns = multiply_add(batch[point, k], load(cycles, (k, column)), turns)
+            sine, cosine = sin_cos(turns, out)
+            store_some(out, (point, column), cosine, count - column)
+            store_some(out, (point, count + column), sine, count - column)
+
+
+@kernel
+def fold(out: Array, panels: Array, factors: Array, features: Array, starts: Array) -> None:
+    """Write `out[row]`: panels whose inputs are the longitude terms, for each row of latitude.
+
+    Entries `starts[term]` to `starts[term + 1]` of `factors[row]` multiply that term, and of
+    `features` name the inputs of `panels` that the products belong to.
+    """
+    for panel in range(len(panels)):
+        for term in range(len(starts) - 1):
+            for row in range(len(factors)):
+                total = _zeros(panels)
+                for k in range(uintp(starts[term]), uintp(starts[term + 1])):
+                    weights = load_wide(panels, (panel, features[k]), DENSE_BYTES)
+                    total = multiply_add(factors[row, k], weights, total)
+                store(out, (row, panel, term), total)
+
+
+@kernel
+def interpolate(out: Array, table: Array, corners: Array, shares: Array) -> None:
+    """Write weighted sums over squares of the vectors `table[y, x]`.
+
+    A point's square starts at `corners[axis, point]`, and is weighted by `shares[axis, point]`.
+    """
+    size = shares.shape[2]
+    for point in range(len(out)):
+        top, left = corners[0, point], corners[1, point]
+        for column in range(0, table.shape[2], DENSE_BYTES // table.itemsize):
+            total = _zeros(table)
+            for y in range(size):
+                row = _zeros(table)
+                for x in range(size):
+                    vector = load_wide(table, (top + y, left + x, column), DENSE_BYTES)
+                    row = multiply_add(shares[1, point, x], vector, row)
+                total = multiply_add(shares[0, point, y], row, total)
+            store(out, (point, column), total)
+
+
+@kernel
+def write_rows(out: Array, places: Array, batch: Array) -> None:
+    """Copy a batch to those rows of `out[point, feature]`."""
+    width = out.shape[1]
+    for point in range(len(batch)):
+        for column in range(0, width, LANES):
+            store_some(out, (places[point], column), load(batch, (point, column)), width - column)
+
+
+@kernel
+def write_columns(out: Array, start: int, batch: Array, staged: Array) -> None:
+    """Copy a batch to the columns of `out[feature, point]` from `start` on."""
+    for feature in range(0, len(out), LANES):
+        for first in range(0, len(batch), RUN):
+            count = min(RUN, len(batch) - first)
+            for row in range(count):
+                store(staged, row, load(batch, (first + row, feature)))
+            write_staged(out, False, feature, start + first, staged, count)
