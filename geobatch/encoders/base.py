@@ -1,15 +1,16 @@
 """The contract that every encoder keeps."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
 from geobatch.coordinates import Floats, as_floats, check_lonlat, wrap_longitudes
-from geobatch.errors import InputError
+from geobatch.encoders.fitting import Block, FitData, InMemory
+from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.settings import Settings
 
@@ -17,6 +18,8 @@ MAX_WIDTH = 2**20
 """Features per encoder: room for harmonics up to degree 1023."""
 
 FloatDtype = Literal["float32", "float16", "float64"]
+ExactDtype = Literal["float32", "float64"]
+"""For counts and looked-up attributes, which float16 would destroy."""
 DTYPE_HELP = "Type of the values."
 
 registry: dict[str, type["Encoder"]] = {}
@@ -34,6 +37,9 @@ class Encoder(Settings):
 
     revision: ClassVar[int] = 1
     """Raised whenever the values change, so that no store mixes old and new ones."""
+
+    instead_of_fitting: ClassVar[str] = "give its state as parameters"
+    """Ends the error of an encoder that `needs_fit`."""
 
     dtype: str = Field("float32", description=DTYPE_HELP)
 
@@ -53,6 +59,16 @@ class Encoder(Settings):
 
     def __hash__(self) -> int:
         return hash((type(self), self.model_dump_json()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Cached tables and open files are made again where they are needed.
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return super().__getstate__() | {"__dict__": fields}
+
+    def replace(self, **changes: Any) -> Self:
+        """Return an encoder like this one, with some parameters changed."""
+        given = {name: getattr(self, name) for name in self.model_fields_set}
+        return type(self)(**given | changes)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -101,22 +117,58 @@ class Encoder(Settings):
         """Return the encoder as a store keeps it, with the weights that it names read in."""
         return self
 
+    @property
+    def needs_fit(self) -> bool:
+        """Whether it must see data before it can name its features or encode."""
+        return False
+
+    def require_fitted(self) -> None:
+        if self.needs_fit:
+            raise SettingsError(
+                f"{self.label()} has to learn from data first. Use it in a table job, use the "
+                f"encoder that its fit(lon=..., lat=...) returns, or {self.instead_of_fitting}."
+            )
+
+    def fit(self, **inputs: ArrayLike) -> "Encoder":
+        """Return a new encoder that has learned what it lacks. What it has already, it keeps."""
+        count, columns, _ = self._columns(inputs)
+        if not {"lon", "lat"} <= set(columns):
+            return self
+        return self.fitted(InMemory(count, Block.of(lon=columns["lon"], lat=columns["lat"])))
+
+    def fitted(self, data: FitData) -> "Encoder":
+        """Like `fit`, for a table of any size. A table job calls it on every encoder."""
+        return self
+
     def encode(self, **inputs: ArrayLike) -> NDArray[Any]:
         """Return a `(points, width)` array. A point with a missing input gets a missing row."""
-        columns = self._columns(inputs)
-        missing = np.logical_or.reduce([self._missing(*column) for column in columns.items()])
-        if not missing.any():
-            return self._encode_present(len(missing), columns)
+        self.require_fitted()
+        count, columns, missing = self._columns(inputs)
+        if missing is None:
+            return self._encode_present(count, columns)
         present = np.flatnonzero(~missing)
-        out = np.full((len(missing), self.width), self.missing_value, self.output_dtype)
+        out = np.full((count, self.width), self.missing_value, self.output_dtype)
         out[present] = self._encode_present(
             len(present), {name: column[present] for name, column in columns.items()}
         )
         return out
 
+    def encode_rows(self, first_row: int, /, **inputs: ArrayLike) -> NDArray[Any]:
+        """Encode consecutive rows of the very table that it was last fitted to.
+
+        This differs from `encode` only where a row must not see itself.
+        """
+        return self.encode(**inputs)
+
+    def fit_encode(self, **inputs: ArrayLike) -> NDArray[Any]:
+        """Fit to a whole table and encode it, as a table job does."""
+        fitted = self.fit(**inputs)
+        return fitted.encode_rows(0, **{name: inputs[name] for name in fitted.inputs})
+
     def encode_grid(self, *, lon: ArrayLike, lat: ArrayLike) -> NDArray[Any]:
         """Return a `(width, len(lat), len(lon))` array for every pair of the two axes."""
         self._check_names({"lon", "lat"})
+        self.require_fitted()
         xs, ys = self._column("lon", lon), self._column("lat", lat)
         check_lonlat(lon=xs, lat=np.zeros_like(xs))
         check_lonlat(lon=np.zeros_like(ys), lat=ys)
@@ -161,22 +213,36 @@ class Encoder(Settings):
                 f"but was given {', '.join(sorted(given)) or 'nothing'}."
             )
 
-    def _columns(self, inputs: dict[str, ArrayLike]) -> dict[str, NDArray[Any]]:
+    def _columns(
+        self, inputs: Mapping[str, ArrayLike]
+    ) -> tuple[int, dict[str, NDArray[Any]], NDArray[np.bool_] | None]:
+        """Return the number of points, the checked inputs, and flags if any point is missing."""
         self._check_names(set(inputs))
         columns = {name: self._column(name, values) for name, values in inputs.items()}
-        if len({len(column) for column in columns.values()}) > 1:
+        count, *others = {len(column) for column in columns.values()}
+        if others:
             lengths = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
             raise InputError(f"Every input must have one value for each point, but {lengths}.")
-        if "lon" in columns:
-            check_lonlat(lon=columns["lon"], lat=columns["lat"])
-            columns["lon"] = wrap_longitudes(columns["lon"])
-        return columns
+        doubtful = set(columns)
+        if {"lon", "lat"} <= doubtful:
+            if _within(columns["lon"], 180) and _within(columns["lat"], 90):
+                doubtful -= {"lon", "lat"}
+            else:
+                check_lonlat(lon=columns["lon"], lat=columns["lat"])
+                columns["lon"] = wrap_longitudes(columns["lon"])
+        missing = np.logical_or.reduce([self._missing(name, columns[name]) for name in doubtful])
+        return count, columns, missing if missing.any() else None
 
     def _encode_present(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
         out = np.empty((count, self.width), self._working_dtype)
         if count:
             self._fill(out, **{name: read_only(column) for name, column in columns.items()})
         return out.astype(self.output_dtype, copy=False)
+
+
+def _within(values: Floats, limit: float) -> bool:
+    """Tell, without a temporary array, that no value is NaN or beyond the limit."""
+    return bool(-limit <= values.min(initial=0) and values.max(initial=0) <= limit)
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
