@@ -142,7 +142,7 @@ def _open_parquet(file: Location, columns: list[str]) -> Iterator[_Opened]:
         name, encoding, crs = _geometry_column(reader, file)
         check_columns(columns, reader.schema_arrow.names, file)
         batches = reader.iter_batches(_BATCH_ROWS, columns=[name, *columns], use_threads=False)
-        yield crs, ((_decode(batch[name], encoding), batch) for batch in batches)
+        yield crs, ((geoarrow_to_wkb(batch[name], encoding), batch) for batch in batches)
 
 
 def _geometry_column(reader: Any, file: Location) -> tuple[str, str, Any]:
@@ -162,7 +162,7 @@ def _geometry_column(reader: Any, file: Location) -> tuple[str, str, Any]:
     raise InputError(f"{file} has no geometry column. Save it as GeoParquet.")
 
 
-def _decode(column: pa.Array, encoding: str) -> pa.Array:
+def geoarrow_to_wkb(column: pa.Array, encoding: str) -> pa.Array:
     """Return WKB as it is, and GeoArrow's nested lists of points as WKB."""
     if encoding == "WKB":
         return column
@@ -182,9 +182,9 @@ def _open_gdal(file: Location, columns: list[str], layer: str | None) -> Iterato
     import pyogrio
 
     try:
-        with _gdal_path(file) as path:
+        with gdal_path(file) as path:
             layers = [name for name, shape in pyogrio.list_layers(path) if shape]
-            chosen = _choose_layer(layers, layer, file)
+            chosen = choose_layer(layers, layer, file)
             with pyogrio.open_arrow(
                 path, layer=chosen, columns=columns, batch_size=_BATCH_ROWS, use_pyarrow=True
             ) as (meta, reader):
@@ -198,7 +198,7 @@ def _open_gdal(file: Location, columns: list[str], layer: str | None) -> Iterato
         raise _unreadable(file, error) from None
 
 
-def _choose_layer(layers: list[str], wanted: str | None, file: Location) -> str:
+def choose_layer(layers: list[str], wanted: str | None, file: Location) -> str:
     if not layers:
         raise InputError(f"{file} has no layer with shapes.")
     if wanted in layers:
@@ -211,7 +211,7 @@ def _choose_layer(layers: list[str], wanted: str | None, file: Location) -> str:
 
 
 @contextmanager
-def _gdal_path(file: Location) -> Iterator[str]:
+def gdal_path(file: Location) -> Iterator[str]:
     sidecars = with_sidecars(file)[1:]
     with file.as_path() as path:
         if file.url.lower().endswith(".zip"):
