@@ -1,6 +1,7 @@
 """Every path and URL. The one package that knows local from remote."""
 
 import os
+import posixpath
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,10 +11,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from geobatch.errors import InputError
+from geobatch.io.credentials import Credentials, public_url
 from geobatch.io.local import LocalLocation
 from geobatch.io.location import FileInfo, Location
 
 __all__ = [
+    "Credentials",
     "FileInfo",
     "InputPath",
     "Location",
@@ -42,12 +45,15 @@ def paths_relative_to(folder: PathLike) -> Iterator[None]:
 
 
 def absolute(path: PathLike) -> str:
-    """Return a URL as it is, and a path in a form that does not depend on the working folder."""
+    """Return a URL without its secrets, or a path that does not depend on the working folder."""
     text = os.fspath(path).removeprefix("file://")
     if "://" in text:
-        return text
+        return public_url(text)
+    if "://" in (base := _base_folder.get()) and not text.startswith(("/", "~")):
+        scheme, _, place = base.partition("://")
+        return f"{scheme}://{posixpath.normpath(f'{place}/{text}')}"
     # Not `resolve`: a link's own name, such as points.csv, tells the format of what it points at.
-    joined = Path(_base_folder.get(), Path(text).expanduser())
+    joined = Path(base, Path(text).expanduser())
     return Path(os.path.abspath(joined)).as_posix()  # noqa: PTH100
 
 
@@ -62,9 +68,11 @@ InputPath = Annotated[str, BeforeValidator(_absolute_if_path)]
 def locate(path: PathLike, storage_options: StorageOptions = None) -> Location:
     """Return the location of a path or URL."""
     text = absolute(path)
-    if "://" in text:
-        raise InputError(f"{text.partition('://')[0]}:// is not supported. Give a local path.")
-    return LocalLocation(text)
+    if "://" not in text:
+        return LocalLocation(text)
+    from geobatch.io.remote import locate_url
+
+    return locate_url(text, Credentials(storage_options))
 
 
 def find_files(location: Location) -> list[FileInfo]:

@@ -1,0 +1,137 @@
+"""One obstore client for each bucket or web site, made from the options and the environment."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from obstore.exceptions import BaseError
+from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
+
+from geobatch.errors import ResourceError, SettingsError, import_extra
+from geobatch.io.credentials import WEB_SCHEMES, Credentials
+
+BUCKET_SCHEMES: dict[str, Any] = {
+    **dict.fromkeys(("s3", "s3a"), S3Store),
+    **dict.fromkeys(("gs", "gcs"), GCSStore),
+    **dict.fromkeys(("az", "azure", "abfs", "abfss"), AzureStore),
+}
+
+# s3fs's names, which users of xarray and pandas already have in their code.
+_S3FS_NAMES = {
+    "key": "access_key_id",
+    "secret": "secret_access_key",
+    "endpoint_url": "endpoint",
+    "region_name": "region",
+    "anon": "skip_signature",
+    "requester_pays": "request_payer",
+}
+_AWS_SOURCES = re.compile(
+    "access_key_id|skip_signature|credential_provider|web_identity|container_credentials", re.I
+)
+
+
+@dataclass
+class Connection:
+    store: Any
+    answered: bool = False
+    """Whether it has ever worked. Until then, silence most likely means a wrong address."""
+
+
+def connection(root: str, options: Credentials) -> Connection:
+    if _first_process() != os.getpid():  # obstore's threads are gone, so it would hang
+        raise ResourceError(
+            f"{root} cannot be read in a forked process once its parent has used a URL. "
+            'Start processes with "spawn", as in DataLoader(multiprocessing_context="spawn").'
+        )
+    names = (name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_")))
+    return _connect(root, options, Credentials({name: os.environ[name] for name in names}))
+
+
+@cache
+def _first_process() -> int:
+    return os.getpid()
+
+
+@lru_cache(maxsize=64)
+def _connect(root: str, options: Credentials, environment: Credentials) -> Connection:
+    scheme, _, place = root.partition("://")
+    config = dict(options)
+    addresses = [root, *config.values(), *environment.values()]
+    addresses += config.get("client_kwargs", {}).values()
+    client = {
+        "allow_http": any(str(address).startswith("http://") for address in addresses),
+        # obstore's own limit of 30 s for a whole request is too short for a shard on a slow link.
+        "timeout": "12h",
+        "read_timeout": "3min",
+    } | config.pop("client_options", {})
+    # geobatch retries by itself, because obstore gives up on a write or a body that is cut off.
+    common: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
+    try:
+        if scheme in WEB_SCHEMES:
+            return Connection(_web_store(root, config, common))
+        kind = BUCKET_SCHEMES[scheme]
+        if kind is S3Store:
+            config = _s3_config(root, config, environment)
+        url = f"gs://{place}" if kind is GCSStore else root
+        return Connection(kind.from_url(url, **common, **config))
+    except (BaseError, TypeError, ValueError) as error:
+        cause = environment.conceal(options.conceal(str(error).partition("\n")[0]))
+    # Outside the handler, so that no traceback chains the error that was not concealed.
+    raise SettingsError(f"{root} cannot be reached with these storage options: {cause}")
+
+
+def _web_store(root: str, config: Mapping[str, Any], common: dict[str, Any]) -> HTTPStore:
+    """Leave out the options that are meant for a bucket in the same job."""
+    headers = dict(config.get("headers", {}))
+    if login := config.get("authorization_token"):
+        headers["Authorization"] = login
+    if headers:
+        common["client_options"]["default_headers"] = headers
+    url = re.sub("://[^/]*@", "://", root, count=1)
+    if url != root and "query" not in config:
+        raise ValueError("its query string is never stored. Give the whole URL again.")
+    return HTTPStore(f"{url}?{config['query']}" if "query" in config else url, **common)
+
+
+def _s3_config(root: str, given: dict[str, Any], environment: Credentials) -> dict[str, Any]:
+    given |= given.pop("client_kwargs", {})
+    config = {_S3FS_NAMES.get(key, key): value for key, value in given.items() if value is not None}
+    config.pop("headers", None)
+    profile = config.pop("profile", None)
+    sources = (key for key, value in {**environment, **config}.items() if value)
+    if not profile and any(map(_AWS_SOURCES.search, sources)):
+        return config
+    files = (
+        environment.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
+        environment.get("AWS_CONFIG_FILE", "~/.aws/config"),
+    )
+    if profile or any(Path(file).expanduser().is_file() for file in files):
+        return _profile_config(profile) | config
+    # obstore does not know this variable of the AWS tools.
+    if environment.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
+        raise SettingsError(no_credentials(root))
+    return config
+
+
+def _profile_config(profile: str | None) -> dict[str, Any]:
+    """obstore does not read ~/.aws, where `aws configure` and `aws sso login` keep a profile."""
+    boto3 = import_extra("boto3", extra="aws")
+    from botocore.exceptions import BotoCoreError
+    from obstore.auth.boto3 import Boto3CredentialProvider
+
+    try:
+        provider = Boto3CredentialProvider(boto3.Session(profile_name=profile))
+    except BotoCoreError as error:
+        raise ValueError(error) from None
+    return {"credential_provider": provider}
+
+
+def no_credentials(url: str) -> str:
+    return (
+        f"No credentials were found for {url}. Give them in the environment or in "
+        "storage_options; for a public bucket, set skip_signature (as in AWS_SKIP_SIGNATURE=true)."
+    )

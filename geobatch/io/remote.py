@@ -1,0 +1,241 @@
+"""Objects in a bucket on S3, GCS or Azure, and files on a web server."""
+
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+from urllib.parse import quote, unquote
+
+from geobatch.errors import InputError, SettingsError, StoreError
+from geobatch.io.clients import BUCKET_SCHEMES
+from geobatch.io.credentials import WEB_SCHEMES, Credentials
+from geobatch.io.local import LocalLocation
+from geobatch.io.location import Bytes, FileInfo, Location
+from geobatch.io.requests import (
+    Answer,
+    PastTheEndError,
+    StorageError,
+    UnsupportedRangeError,
+    request,
+)
+from geobatch.io.streams import RangeReader, downloaded
+
+_PAGE = 1000
+
+
+def locate_url(url: str, credentials: Credentials) -> Location:
+    scheme, _, place = url.partition("://")
+    if scheme not in (*BUCKET_SCHEMES, *WEB_SCHEMES):
+        raise InputError(
+            f"{scheme}:// is not supported. Give a path, or a URL that starts with s3://, gs://, "
+            "az:// or https://."
+        )
+    options, url = credentials.of(url), url.rstrip("/")
+    if not place.partition("/")[0]:
+        raise SettingsError(f"{scheme}://{place} names no bucket or host.")
+    if scheme in WEB_SCHEMES:
+        return WebLocation(url, url, options)
+    return BucketLocation(url, f"{scheme}://{place.partition('/')[0]}", options)
+
+
+@dataclass(frozen=True)
+class _RemoteLocation(Location):
+    url: str
+    root: str = field(repr=False, compare=False)
+    """The start of `url` that one client serves."""
+    options: Credentials = field(repr=False)
+
+    @property
+    def key(self) -> str:
+        return self.url[len(self.root) + 1 :]
+
+    def read(self, start: int = 0, stop: int | None = None) -> bytes:
+        if stop is not None and min(start, stop) < 0:
+            start, stop, _ = slice(start, stop).indices(self.size())
+        if stop is not None and stop <= start:
+            return b""
+        span: Any = {"suffix": -start} if start < 0 else {"offset": start}
+        options = {"range": span if stop is None else (start, stop)} if start or stop else {}
+        try:
+            return self._send(lambda store: bytes(store.get(self.key, options=options).bytes()))
+        except PastTheEndError:
+            return b""
+        except UnsupportedRangeError:
+            return self._read_otherwise(start, stop)
+
+    def size(self) -> int:
+        return self._describe(self._meta()).size
+
+    def stat(self) -> FileInfo | None:
+        try:
+            return self._describe(self._meta())
+        except FileNotFoundError:
+            return None
+
+    def open(self) -> BinaryIO:
+        return io.BufferedReader(RangeReader(self.read, self.size()))
+
+    def as_path(self) -> AbstractContextManager[Path]:
+        return downloaded(self._describe(self._meta()), self.name, self._download)
+
+    def _read_otherwise(self, start: int, stop: int | None) -> bytes:
+        raise NotImplementedError
+
+    def _meta(self) -> Any:
+        return self._send(lambda store: store.head(self.key))
+
+    def _download(self, path: Path) -> None:
+        def save(store: Any) -> None:
+            with path.open("wb") as file:
+                file.writelines(store.get(self.key).stream())
+
+        self._send(save)
+
+    def _describe(self, meta: Any, url: str | None = None) -> FileInfo:
+        # Azure quotes an ETag in a header, but not in a listing.
+        version = (meta["e_tag"] or "").strip('"') or meta["last_modified"].isoformat()
+        return FileInfo(url=url or self.url, size=meta["size"], version=version)
+
+    def _send(self, send: Callable[[Any], Answer]) -> Answer:
+        return request(self.root, self.options, self.url, send)
+
+
+class BucketLocation(_RemoteLocation):
+    def at(self, url: str) -> Self:
+        return replace(self, url=url)
+
+    def stat(self) -> FileInfo | None:
+        return super().stat() if self.key else None
+
+    def children(self) -> list[str]:
+        found = self._send(lambda store: store.list_with_delimiter(self.key or None))
+        keys = {*found["common_prefixes"], *(meta["path"] for meta in found["objects"])}
+        return [key.rpartition("/")[2] for key in keys - {self.key}]
+
+    def walk(self) -> Iterator[FileInfo]:
+        for meta in self._objects():
+            if meta["size"]:  # web consoles mark a folder with an empty object
+                yield self._describe(meta, f"{self.root}/{meta['path']}")
+
+    def glob(self) -> Iterator[FileInfo]:
+        from fsspec.utils import glob_translate
+
+        if wildcard := re.search(r"/[^/]*[*?\[]", self.url[len(self.root) :]):
+            pattern = re.compile(glob_translate(self.key))
+            for file in self.at(self.url[: len(self.root) + wildcard.start()]).walk():
+                if pattern.match(self.at(file.url).key):
+                    yield file
+
+    def write(self, data: Bytes, *, exclusive: bool = False) -> None:
+        self._put(data, "create" if exclusive else "overwrite")
+
+    def update(self, change: Callable[[bytes], bytes]) -> None:
+        def get(store: Any) -> tuple[Any, bytes]:
+            result = store.get(self.key)
+            return result.meta, bytes(result.bytes())
+
+        while True:
+            meta, before = self._send(get)
+            with suppress(FileExistsError):
+                version = {name: meta[name] for name in ("e_tag", "version") if meta[name]}
+                return self._put(change(before), version)
+
+    def delete(self) -> None:
+        keys = (meta["path"] for meta in self._objects())
+        while page := list(islice(keys, _PAGE)):
+            self._delete(page)
+        if self.key:
+            self._delete([self.key])
+
+    def _put(self, data: Bytes, mode: Any) -> None:
+        attempts = 0
+
+        def put(store: Any) -> None:
+            nonlocal attempts
+            attempts += 1
+            # In one piece: the parts of an interrupted upload would stay, unseen and billed.
+            store.put(self.key, memoryview(data).cast("B"), mode=mode, use_multipart=False)
+
+        try:
+            self._send(put)
+        except FileExistsError:
+            # An attempt whose answer was lost may itself be what now stands in the way.
+            if attempts == 1 or self.read() != data:
+                raise
+
+    def _delete(self, keys: list[str]) -> None:
+        try:
+            self._send(lambda store: store.delete(keys))
+        except FileNotFoundError:  # GCS and Azure stop at the first key that has gone already
+            for key in keys if len(keys) > 1 else ():
+                self._delete([key])
+
+    def _objects(self) -> Iterator[Any]:
+        """List page by page, and after a fault go on from the last key."""
+        pages, last = None, None
+
+        def next_page(store: Any) -> Any:
+            nonlocal pages
+            listing = pages or store.list(self.key or None, offset=last, chunk_size=_PAGE)
+            pages = None  # a listing that has failed would seem to have ended
+            page, pages = next(listing, None), listing
+            return page
+
+        while page := self._send(next_page):
+            last = page[-1]["path"]
+            yield from page
+
+    def _read_otherwise(self, start: int, stop: int | None) -> bytes:
+        if start >= 0:
+            raise StorageError(f"{self.root} does not serve byte ranges. Check the endpoint.")
+        return self.read(max(self.size() + start, 0))  # Azure cannot count from the end
+
+
+class WebLocation(_RemoteLocation):
+    """Read-only, and with no way to list a folder."""
+
+    def __truediv__(self, key: str) -> Self:
+        return super().__truediv__(quote(key))
+
+    @property
+    def key(self) -> str:
+        return unquote(super().key)
+
+    def require_writable(self) -> None:
+        raise StoreError(
+            f"{self.root} is on a web server, which geobatch only reads. "
+            "Give a path, or a URL that starts with s3://, gs:// or az://."
+        )
+
+    def at(self, url: str) -> Self:
+        return replace(self, url=url, root=self.root if url.startswith(f"{self.root}/") else url)
+
+    def children(self) -> list[str]:
+        return []
+
+    def walk(self) -> Iterator[FileInfo]:
+        return iter(())
+
+    def glob(self) -> Iterator[FileInfo]:
+        return iter(())
+
+    def write(self, data: Bytes, *, exclusive: bool = False) -> None:
+        self.require_writable()
+
+    def delete(self) -> None:
+        self.require_writable()
+
+    def _meta(self) -> Any:
+        # Not HEAD, which a URL that was signed for GET refuses.
+        try:
+            return self._send(lambda store: store.get(self.key, options={"range": (0, 1)}).meta)
+        except (PastTheEndError, UnsupportedRangeError):
+            return self._send(lambda store: store.get(self.key).meta)
+
+    def _read_otherwise(self, start: int, stop: int | None) -> bytes:
+        with self.as_path() as path:
+            return LocalLocation(str(path)).read(start, stop)

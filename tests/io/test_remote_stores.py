@@ -1,0 +1,53 @@
+"""Stores in a bucket and on a web server are the very stores that a disk holds."""
+
+import pickle
+
+import pytest
+import xarray as xr
+
+import geobatch as gb
+from geobatch.errors import DamagedStoreError, StoreError
+from geobatch.io import locate
+from tests.servers import http_server, s3, s3_server  # noqa: F401
+
+JOB = gb.GridJob(resolution=3, features=["wrap", "cartesian3d"])
+
+
+def test_a_store_in_a_bucket_is_the_same_as_on_disk(s3, tmp_path, small_blocks):
+    local, remote = JOB.run(tmp_path / "out.zarr"), JOB.run(f"{s3.url}/out.zarr/")
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(remote)), local)
+    files = filter(lambda path: path.is_file(), (folder := tmp_path / "out.zarr").rglob("*"))
+    assert s3.contents("out.zarr") == {str(f.relative_to(folder)): f.read_bytes() for f in files}
+
+
+def test_a_lost_object_is_noticed_and_repaired(s3):
+    whole = JOB.run(url := f"{s3.url}/out.zarr").compute()
+    locate(f"{url}/wrap/c/0/0/0").delete()
+    with pytest.raises(DamagedStoreError, match=f"wrap/c/0/0/0 of {url}"):
+        gb.open(url).compute()
+    assert gb.verify(url, repair=True).damaged == {"wrap/c/0/0/0": "missing"}
+    xr.testing.assert_identical(gb.open(url), whole)
+
+
+def test_only_a_store_of_ours_is_replaced_in_a_bucket(s3):
+    locate(f"{s3.url}/thesis/text").write(b"thesis")
+    with pytest.raises(StoreError, match="not a geobatch store"):
+        JOB.run(f"{s3.url}/thesis", overwrite=True)
+    JOB.run(url := f"{s3.url}/out.zarr")
+    other = gb.GridJob(resolution=30, features="direct")
+    with pytest.raises(StoreError, match="different job"):
+        other.run(url)
+    assert list(other.run(url, overwrite=True).data_vars) == ["direct"]
+    assert "wrap" not in locate(url).children()
+    assert s3.contents("thesis") == {"text": b"thesis"}
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_store_is_read_from_a_web_server(http_server, tmp_path, ranges):
+    http_server.ranges = ranges
+    local, url = JOB.run(tmp_path / "my store.zarr"), f"{http_server.url}/my%20store.zarr"
+    xr.testing.assert_identical(gb.open(url).isel(lat=3, lon=4), local.isel(lat=3, lon=4))
+    xr.testing.assert_identical(gb.open(url), local)
+    assert gb.verify(url)
+    with pytest.raises(StoreError, match="only reads"):
+        JOB.run(f"{http_server.url}/new.zarr")
