@@ -1,0 +1,93 @@
+"""A table store as Arrow, with each kept column under its own name and in its own type."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from geobatch.coordinates import WGS84
+from geobatch.sources.tables import arrays, stored
+from geobatch.sources.tables.names import distinct
+from geobatch.store.layout import Array
+from geobatch.store.quantise import SCALE_ATTRIBUTE
+from geobatch.store.reading import Store
+
+Block = Mapping[str, NDArray[Any]]
+
+
+def table_rows(store: Store, variables: Collection[str] | None = None) -> Iterator[pa.Table]:
+    """Yield all rows in order, a block at a time: the table's columns, then the features.
+
+    `variables` chooses among the features and the kept columns, by their names in the store.
+    """
+    sweep = store.layout.sweeps[-1]
+    helpers = {name for array in sweep.arrays for name in _helpers(array)}
+    wanted = [
+        array
+        for array in sweep.arrays
+        if array.name not in helpers
+        and (variables is None or array.name in (*variables, "lon", "lat", "valid"))
+    ]
+    columns = [array for array in wanted if not array.feature]
+    features = [array for array in wanted if array.feature]
+    made = [f"{a.name}_{name}" for a in features for name in store.window(a.dims[1], {})]
+    taken = {*made, *(array.name for array in columns if "original_name" not in array.attributes)}
+    own = [_exported_name(array, taken) for array in columns]
+    names, metadata = distinct([*own, *made]), _geoparquet(columns, own)
+
+    needed = [name for array in wanted for name in (array.name, *_helpers(array))]
+    for number in range(sweep.tasks):
+        block = store.read(needed, sweep.region(number))
+        values = [_column(array, block) for array in columns]
+        values += [column for array in features for column in _feature(array, block)]
+        yield pa.Table.from_arrays(values, names, metadata=metadata)
+
+
+def _helpers(array: Array) -> list[str]:
+    """Name the arrays that only serve to decode this one."""
+    return [
+        array.attributes[k] for k in (SCALE_ATTRIBUTE, "missing_flags") if k in array.attributes
+    ]
+
+
+def _exported_name(array: Array, taken: Collection[str]) -> str:
+    original: str = array.attributes.get("original_name", array.name)
+    return array.name if original in taken else original
+
+
+def _column(array: Array, block: Block) -> pa.Array:
+    values = block[array.name]
+    kind = "binary" if values.dtype == object else str(pa.from_numpy_dtype(values.dtype))
+    missing = block.get(array.attributes.get("missing_flags", ""))
+    return stored.from_stored(values, {"arrow_type": kind} | array.attributes, missing=missing)
+
+
+def _feature(array: Array, block: Block) -> list[pa.Array]:
+    values = block[array.name]
+    if scales := array.attributes.get(SCALE_ATTRIBUTE):
+        values = values * block[scales][:, None]
+    elif values.dtype == np.float16:  # which few readers of Parquet know
+        values = values.astype(np.float32)
+    return [arrays.from_numpy(column) for column in np.ascontiguousarray(values.T)]
+
+
+def _geoparquet(columns: Sequence[Array], names: Sequence[str]) -> dict[str, str]:
+    shapes = {
+        name: {"encoding": "WKB", "geometry_types": [], **_crs(array.attributes["geometry_crs"])}
+        for name, array in zip(names, columns, strict=True)
+        if "geometry_crs" in array.attributes
+    }
+    geo = {"version": "1.1.0", "primary_column": next(iter(shapes), None), "columns": shapes}
+    return {"geo": json.dumps(geo)} if shapes else {}
+
+
+def _crs(crs: Any) -> dict[str, Any]:
+    """GeoParquet reads no `crs` as WGS84, and null as unknown."""
+    if crs == WGS84:
+        return {}
+    import pyproj
+
+    return {"crs": crs and pyproj.CRS.from_user_input(crs).to_json_dict()}

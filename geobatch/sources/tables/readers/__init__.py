@@ -1,0 +1,87 @@
+"""One reader for each format, imported when a file needs it."""
+
+import re
+import zipfile
+from importlib import import_module
+from pathlib import PurePosixPath
+from urllib.parse import unquote
+
+from geobatch.errors import InputError
+from geobatch.io import FileInfo, Location, find_files
+from geobatch.sources.tables.readers.base import Reader
+
+_SUFFIXES = {
+    "delimited": (".csv", ".tsv", ".tab", ".psv"),
+    "parquet": (".parquet", ".parq", ".pq", ".geoparquet"),
+    "sheet": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    "vector": (".geojson", ".geojsonl", ".geojsons", ".gpkg", ".shp", ".gpx", ".fgb", ".kml"),
+}
+_KNOWN = {suffix for suffixes in _SUFFIXES.values() for suffix in suffixes}
+
+
+def reader_type(name: str) -> type[Reader]:
+    found: type[Reader] = getattr(import_module(f"{__name__}.{name}"), f"{name.title()}Reader")
+    return found
+
+
+def suffix_of(name: str) -> str:
+    return PurePosixPath(name.lower().removesuffix(".gz")).suffix
+
+
+def format_of(file: Location) -> str:
+    suffix = suffix_of(file.name)
+    for name, suffixes in _SUFFIXES.items():
+        if suffix in suffixes:
+            return name
+    if suffix == ".zip":
+        with file.open() as raw, zipfile.ZipFile(raw) as archive:
+            inside = {suffix_of(name) for name in archive.namelist()}
+        return "vector" if inside & set(_SUFFIXES["vector"]) else "delimited"
+    if suffix in (".json", ".frame"):
+        return "vector" if suffix == ".json" else "frame"
+    return "parquet" if file.read(0, 4) == b"PAR1" else "delimited"
+
+
+def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:
+    """Return the files of a table in row order, and the others that were found beside them."""
+    found = sorted(find_files(location), key=lambda file: (_natural(file.url), file.url))
+    suffixes = [suffix_of(file.url) for file in found]
+    kinds = [name for name, own in _SUFFIXES.items() if set(own) & set(suffixes)]
+    if len(kinds) > 1:
+        mixed = sorted(_KNOWN.intersection(suffixes))
+        raise InputError(
+            f"{location} holds files of several formats ({', '.join(mixed)}). "
+            f"Choose with a pattern, such as '*{mixed[0]}'."
+        )
+    files: tuple[list[FileInfo], list[FileInfo]] = [], []
+    for file, suffix in zip(found, suffixes, strict=True):
+        # Hive and Athena give their files no suffix.
+        if not kinds or suffix in _KNOWN or suffix in ("", ".zip"):
+            files[0].append(file)
+        elif ".shp" not in suffixes:
+            files[1].append(file)
+    return files
+
+
+def with_companions(root: Location, file: FileInfo) -> list[FileInfo]:
+    if suffix_of(file.url) != ".shp":
+        return [file]
+    from geobatch.sources.shapes.layers import with_sidecars
+
+    return with_sidecars(root.at(file.url))
+
+
+def _natural(url: str) -> list[str | int]:
+    """Sort part.2 before part.10."""
+    return [int(word) if odd % 2 else word for odd, word in enumerate(re.split(r"([0-9]+)", url))]
+
+
+def partition_values(url: str, root: str) -> dict[str, str]:
+    """Return the columns that Hive-style folders below `root` stand for, as in year=2019/."""
+    fixed = re.split(r"[*?]", root)[0]
+    folders = url[len(fixed) if fixed == root else fixed.rfind("/") :].split("/")[:-1]
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
+    return {
+        unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }

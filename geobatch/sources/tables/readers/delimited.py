@@ -1,0 +1,261 @@
+"""CSV and its relatives. A scan finds the rows and checks their shape, and Arrow parses them."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from geobatch.io import Location
+from geobatch.kernels.text import rewrite_records, split_records
+from geobatch.sources.tables.names import distinct, placeholder
+from geobatch.sources.tables.options import Quoting, TableOptions
+from geobatch.sources.tables.readers import base, text
+from geobatch.sources.tables.readers.base import Batch, FileError, Reader, RowError
+from geobatch.sources.tables.readers.header import SEARCHED_ROWS, find_header, names_coordinates
+
+MAX_ROW_BYTES = 64 * 2**20
+_ENCODING_SAMPLE = 16 * 2**20
+_HEAD = 2**20
+_DIALECT_ROWS = 200
+_OVERRUN = 2**16
+_ENDLESS = 2**62
+_BOM = "\ufeff".encode()
+_LINE_END = re.compile(rb"\r\n?|\n")
+
+
+@dataclass(kw_only=True)
+class DelimitedReader(Reader):
+    """Cuts and positions are offsets in the stream that `text.open_text` gives."""
+
+    typed: ClassVar[bool] = False
+
+    container: text.Container
+    member: str | None
+    encoding: str
+    delimiter: str = ","
+    quoting: Quoting = "double"
+    padded: bool = False
+    """Whether spaces follow each delimiter."""
+    short_rows: bool = False
+
+    @classmethod
+    def open(cls, file: Location, options: TableOptions) -> Self:
+        container = text.container_of(file)
+        with text.open_text(file, container, options.layer) as stream:
+            sample = stream.read(_ENCODING_SAMPLE)
+        if not sample:
+            raise FileError("It is empty.")
+        if not (encoding := options.encoding or text.detect_encoding(sample)):
+            raise FileError("It is not text. If it is, give `encoding`.")
+        reader = cls(
+            names=[],
+            container=container,
+            member=options.layer,
+            encoding=encoding.removesuffix("-sig"),
+            short_rows=options.short_rows,
+        )
+        start = reader._read_head(file, options)
+        reader.cuts = [start, _ENDLESS]
+        if container == "plain" and reader.encoding in text.DIRECT_ENCODINGS:
+            size = info.size if (info := file.stat()) else 0
+            reader.cuts[1:1] = range(start + base.BATCH_BYTES, size, base.BATCH_BYTES)
+        reader.decimal_marks = options.decimal or ("." if reader.delimiter == "," else ".,")
+        reader.notes = {"read as": f"{reader.encoding}, with {reader.delimiter!r} between fields"}
+        return reader
+
+    def _read_head(self, file: Location, options: TableOptions) -> int:
+        """Settle the dialect and the names, and return where the rows start."""
+        with self._stream(file) as stream:
+            head = stream.read(_HEAD)
+        skipped = len(_BOM) * head.startswith(_BOM)
+        head = head[skipped:] + b"\n" * (len(head) < _HEAD)
+        if options.delimiter and options.quoting:
+            self.delimiter, self.quoting = options.delimiter, options.quoting
+        else:
+            delimiter, quoting = text.detect_dialect(self._sample(head, options), options.delimiter)
+            self.delimiter, self.quoting = delimiter, options.quoting or quoting
+
+        edges = self._split(head)[0][: SEARCHED_ROWS + 1].tolist()
+        if len(edges) < 2:
+            raise FileError(f"Its first row does not end within {_HEAD:,} bytes.")
+        records = [head[start:stop] for start, stop in itertools.pairwise(edges)]
+        first, is_header = find_header(map(self._cells, records), options)
+        cells = self._cells(records[first])
+        self.padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+        cells = self._cells(records[first])
+        if not is_header:
+            self.names = list(map(placeholder, range(len(cells))))
+            return int(skipped + edges[first])
+        # Some programs end the header with a delimiter, some the rows, and some both.
+        while not cells[-1].strip():
+            cells.pop()
+        rows = (self._cells(record) for record in records[first + 1 :][:_DIALECT_ROWS])
+        rows = (row for row in rows if "".join(row).strip())
+        header_width = len(self._cells(records[first]))
+        widths = [len(row) - bool(row[-1] and len(row) > header_width) for row in rows]
+        width = min(min(widths, default=0), header_width + 1)
+        self.names = distinct(cells + [""] * (width - len(cells)))
+        return int(skipped + edges[first + 1])
+
+    def _sample(self, head: bytes, options: TableOptions) -> str:
+        """Return the table's first lines, without any title above them."""
+        lines = [self._decode(line) for line in head.splitlines()[:SEARCHED_ROWS] if line.strip()]
+        headers = (
+            number
+            for number, line in enumerate(lines)
+            if names_coordinates(re.split(r'[,;\t|"]', line, maxsplit=base.MAX_COLUMNS), options)
+        )
+        return "".join(f"{line}\n" for line in lines[next(headers, 0) :][:_DIALECT_ROWS])
+
+    def _stream(self, file: Location) -> AbstractContextManager[Any]:
+        return text.open_text(file, self.container, self.member, self.encoding)
+
+    @property
+    def _stream_encoding(self) -> str:
+        return self.encoding if self.encoding in text.DIRECT_ENCODINGS else "utf-8"
+
+    def _decode(self, data: bytes) -> str:
+        return data.decode(self._stream_encoding, "replace")
+
+    def _cells(self, record: bytes) -> list[str]:
+        rows = csv.reader(
+            io.StringIO(self._decode(record), newline=""),
+            delimiter=self.delimiter,
+            quoting=csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL,
+            escapechar="\\" if self.quoting == "backslash" else None,
+            skipinitialspace=self.padded,
+        )
+        try:
+            return next(rows, [])
+        except csv.Error:  # a field of more than 128 KiB, so neither a header nor a guide to width
+            return []
+
+    @property
+    def _dialect(self) -> tuple[int, bool, bool, bool]:
+        return ord(self.delimiter), self.quoting != "none", self.quoting == "backslash", self.padded
+
+    def _split(self, data: bytes) -> tuple[NDArray[np.int64], NDArray[np.int32], int]:
+        return split_records(np.frombuffer(data, np.uint8), self._dialect)
+
+    def align(self, file: Location, cut: int) -> int:
+        line_end = _LINE_END.search(file.read(cut - 1, cut + _OVERRUN))
+        return cut - 1 + line_end.end() if line_end else cut
+
+    def place(self, file: Location, position: int) -> str:
+        line, last = 1, b""
+        with self._stream(file) as stream:
+            while data := stream.read(min(position, base.BATCH_BYTES)):
+                line += data.count(b"\n") + data.count(b"\r") - (last + data).count(b"\r\n")
+                position, last = position - len(data), data[-1:]
+        return f"line {line}"
+
+    def batches(
+        self, file: Location, names: Sequence[str], start: int, stop: int
+    ) -> Iterator[Batch]:
+        """Yield the rows that begin before `stop`."""
+        with self._stream(file) as stream:
+            stream.seek(start) if self.encoding in text.DIRECT_ENCODINGS else stream.read(start)
+            rest, ended = b"", False
+            while start < stop and not ended:
+                fresh = stream.read(max(min(stop - start, base.BATCH_BYTES) + _OVERRUN, len(rest)))
+                ended = not fresh
+                data = rest + (fresh or b"\n")
+                edges, fields, misquoted = self._split(data)
+                count = min(int(np.searchsorted(edges, stop - start)), len(fields))
+                if 0 <= misquoted < count:
+                    raise RowError(start + int(edges[misquoted]), _misquoted("is out of place"))
+                if count:
+                    yield self._parse(data, start, edges[: count + 1], fields[:count], names)
+                start, rest = start + int(edges[count]), data[edges[count] :]
+                if start < stop and ended and rest:
+                    raise RowError(start, _misquoted("is never closed"))
+                if start < stop and len(rest) > MAX_ROW_BYTES:
+                    raise RowError(
+                        start,
+                        f"The row is longer than the limit of {MAX_ROW_BYTES // 2**20} MiB. "
+                        "Check for a quote that is never closed.",
+                    )
+
+    def _parse(
+        self,
+        data: bytes,
+        start: int,
+        edges: NDArray[np.int64],
+        fields: NDArray[np.int32],
+        names: Sequence[str],
+    ) -> Batch:
+        width = len(self.names)
+        # In a table of nothing but coordinates, a bare delimiter is a point that is missing.
+        used = (fields > 0) | (width <= 2) & (fields == -width) & (width > 1)
+        starts, counts = edges[:-1][used], np.abs(fields[used])
+        wrong = counts > width if self.short_rows else counts != width
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise RowError(start + int(starts[first]), self._ragged(int(counts[first])))
+        body = np.frombuffer(data, np.uint8)[: edges[-1]]
+        if self.padded or not used.all() or (counts != width).any():
+            body = rewrite_records(body, starts, edges[1:][used], width - counts, self._dialect)
+        try:
+            columns = self._columns(body, names) if len(starts) else {}
+        except (pa.ArrowInvalid, UnicodeDecodeError):
+            try:
+                data[: edges[-1]].decode(self._stream_encoding)
+            except UnicodeDecodeError as error:
+                raise RowError(
+                    start + error.start,
+                    f"The byte {data[error.start]:#x} is not {self.encoding}. "
+                    "Give the file's `encoding`, such as 'cp1252'.",
+                ) from None
+            raise
+        assert all(len(column) == len(starts) for column in columns.values())
+        blank_rows = int(np.count_nonzero(fields[~used] < -1))
+        end = start + int(edges[-1])
+        return Batch(len(starts), columns, lambda row: start + int(starts[row]), end, blank_rows)
+
+    def _columns(self, body: NDArray[np.uint8], names: Sequence[str]) -> dict[str, pa.Array]:
+        if self._stream_encoding != "utf-8":
+            body = np.frombuffer(str(body.data, self.encoding).encode(), np.uint8)
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(body)),
+            pyarrow.csv.ReadOptions(
+                column_names=self.names, block_size=len(body) + 1, use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter,
+                quote_char=self.quoting != "none" and '"',
+                escape_char=self.quoting == "backslash" and "\\",
+                newlines_in_values=True,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=names,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+        return {name: base.whole(table[name]) for name in names}
+
+    def _ragged(self, count: int) -> str:
+        fault = (
+            f"The row has {count} field{'s' * (count > 1)}, but the table has {len(self.names)}."
+        )
+        if count < len(self.names):
+            return f"{fault} Mend or remove it, or set `short_rows` if its last cells are empty."
+        causes = "a decimal comma, or a comma" if self.delimiter == "," else repr(self.delimiter)
+        return f"{fault} Look for {causes} in a value that is not in quotes."
+
+
+def _misquoted(fault: str) -> str:
+    return (
+        f"A quote {fault}. Mend it, or set `quoting`: to 'none' if quotes are plain text in this "
+        "file, or to 'backslash' if it writes them as \\\"."
+    )

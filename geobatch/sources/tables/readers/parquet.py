@@ -1,0 +1,91 @@
+"""Parquet and GeoParquet, streamed so that the size of a row group does not matter."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from geobatch.coordinates import WGS84
+from geobatch.io import Location
+from geobatch.sources.tables.options import TableOptions
+from geobatch.sources.tables.readers import base
+from geobatch.sources.tables.readers.base import Batch, Reader
+
+_TRIAL_ROWS = 256
+
+
+@dataclass(kw_only=True)
+class ParquetReader(Reader):
+    """Cuts are numbers of row groups."""
+
+    @classmethod
+    def open(cls, file: Location, options: TableOptions) -> Self:
+        with file.open() as raw:
+            parquet = pq.ParquetFile(raw)
+        metadata = parquet.metadata
+        declared = json.loads((metadata.metadata or {}).get(b"geo", "{}"))
+        shapes = _logical_shapes(parquet.schema, metadata.metadata or {}) | {
+            name: {"crs": column.get("crs", WGS84), "encoding": column.get("encoding")}
+            for name, column in declared.get("columns", {}).items()
+        }
+        names = parquet.schema_arrow.names
+        shapes = {name: shape for name, shape in shapes.items() if name in names}
+        primary = declared.get("primary_column")
+        return cls(
+            names=names,
+            cuts=_cuts(metadata),
+            geometry=primary if primary in shapes else next(iter(shapes), None),
+            shapes=shapes,
+        )
+
+    def batches(
+        self, file: Location, names: Sequence[str], start: int, stop: int
+    ) -> Iterator[Batch]:
+        if start == stop:
+            return
+        with file.open() as raw:
+            parquet = pq.ParquetFile(
+                raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+            )
+            row = sum(parquet.metadata.row_group(group).num_rows for group in range(start))
+
+            def read(rows: int) -> Any:
+                return parquet.iter_batches(rows, range(start, stop), names, use_threads=False)
+
+            # The footer cannot tell how large dictionary-encoded text is once it is decoded.
+            trial = next(read(_TRIAL_ROWS), None)
+            if trial is None:
+                return
+            rows = base.BATCH_BYTES * len(trial) // max(trial.nbytes, 1)
+            for batch in read(max(min(rows, base.BATCH_ROWS), 1)):
+                table = pa.Table.from_batches([batch]).select(names)
+                yield from base.slices(table, position=row.__add__, end=stop)
+                row += len(batch)
+
+
+def _cuts(metadata: pq.FileMetaData) -> list[int]:
+    cuts, rows, size = [0], 0, 0
+    for number in range(metadata.num_row_groups - 1):
+        group = metadata.row_group(number)
+        rows, size = rows + group.num_rows, size + group.total_byte_size
+        if rows >= base.BATCH_ROWS or size >= base.BATCH_BYTES:
+            cuts.append(number + 1)
+            rows = size = 0
+    # The first piece is read before the others start, so it is left empty if there are others.
+    return [0] * (len(cuts) > 1) + [*cuts, metadata.num_row_groups]
+
+
+def _logical_shapes(schema: pq.ParquetSchema, extras: dict[bytes, bytes]) -> dict[str, Any]:
+    """Find the columns of Parquet's own GEOMETRY and GEOGRAPHY types."""
+    shapes = {}
+    for column in schema:
+        kind = json.loads(column.logical_type.to_json())
+        if kind["Type"] in ("Geometry", "Geography"):
+            crs = kind.get("crs") or WGS84
+            if isinstance(crs, str) and crs.startswith("projjson:"):
+                crs = extras.get(crs.removeprefix("projjson:").encode(), b"").decode()
+            shapes[column.path] = {"crs": crs.replace("srid:", "EPSG:") if crs == str(crs) else crs}
+    return shapes

@@ -1,0 +1,113 @@
+"""A table that has been read and checked, and lies in parts in a scratch folder."""
+
+import bisect
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from geobatch.io import Location
+from geobatch.settings import Value
+from geobatch.sources.tables import arrays, facts, stored
+from geobatch.sources.tables.parts import read_part
+from geobatch.sources.tables.stored import Column
+
+DERIVED_SPEED = "speed"
+"""The key of a column that has files of its own, one beside each part."""
+
+
+class Origin(Value):
+    """Where in the parts a column's values are, and how to convert them."""
+
+    key: str
+    type: str
+    cells: int | None = None
+    """The column's `Facts`, if its text still has to be parsed."""
+    gaps: bool = False
+    """Whether the column only flags the values that are missing."""
+
+
+class StagedTable(Value):
+    parts: dict[str, int]
+    """The rows in each, in order."""
+    columns: tuple[Column, ...]
+    origins: dict[str, Origin]
+    inputs: dict[str, tuple[str, ...]]
+    """The columns that make up each encoder input."""
+    summary: dict[str, Any]
+
+    @cached_property
+    def edges(self) -> list[int]:
+        """The first row of each part, and then the number of rows."""
+        return [0, *itertools.accumulate(self.parts.values())]
+
+    @property
+    def rows(self) -> int:
+        return self.edges[-1]
+
+    def read(self, folder: Location, names: Sequence[str], start: int, stop: int) -> dict[str, Any]:
+        """Return columns as the store holds them: Arrow arrays of text or bytes, else NumPy."""
+        columns = {column.name: column for column in self.columns}
+        values = self.read_arrow(folder, names, start, stop)
+        return {name: stored.to_stored(values.pop(name), columns[name]) for name in names}
+
+    def read_arrow(
+        self, folder: Location, names: Sequence[str], start: int, stop: int
+    ) -> dict[str, pa.Array]:
+        """Return columns in their own types."""
+        keys = {self.origins[name].key for name in names}
+        tables = list(self._tables(folder, keys, start, stop))
+        return {name: _convert(tables, self.origins[name]) for name in names}
+
+    def encoder_inputs(self, needs: Sequence[str], columns: Mapping[str, Any]) -> dict[str, Any]:
+        """Put stored columns together as the keywords of `Encoder.encode`."""
+        return {need: _as_input([columns[name] for name in self.inputs[need]]) for need in needs}
+
+    def _tables(
+        self, folder: Location, keys: set[str], start: int, stop: int
+    ) -> Iterator[pa.Table]:
+        for number in range(bisect.bisect(self.edges, start) - 1, len(self.parts)):
+            first, last = self.edges[number : number + 2]
+            if first >= stop:
+                return
+            name, window = self._names[number], (max(start - first, 0), min(stop, last) - first)
+            table = read_part(folder / name, keys, *window)
+            if DERIVED_SPEED in keys:
+                speeds = read_part(folder / f"{name}.{DERIVED_SPEED}", keys, *window)
+                table = table.append_column(DERIVED_SPEED, speeds[0])
+            yield table
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return list(self.parts)
+
+
+def _convert(tables: Sequence[pa.Table], origin: Origin) -> pa.Array:
+    kind = stored.read_type(origin.type)
+    chunks = []
+    for table in tables:
+        if origin.key not in table.schema.names:  # this file lacks the column
+            chunks.append(pa.nulls(len(table), kind))
+            continue
+        for chunk in table[origin.key].chunks:
+            if chunk.null_count == len(chunk):
+                chunk = pa.nulls(len(chunk), kind)
+            elif origin.cells is not None and arrays.is_text(chunk.type):
+                chunk = facts.parse(chunk, kind, facts.Facts(origin.cells))
+            chunks.append(chunk.cast(kind))
+    values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+    return values.is_null() if origin.gaps else values
+
+
+def _as_input(columns: list[Any]) -> NDArray[Any] | pa.Array:
+    if len(columns) > 1:
+        return np.column_stack(columns)
+    [column] = columns
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        return column
+    wkb = column if isinstance(column, pa.Array) else pa.array(column, pa.large_binary())
+    return arrays.empty_as_null(wkb)
