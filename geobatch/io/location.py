@@ -4,9 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, Self
 
 from geobatch.settings import Value
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
 
 Bytes = bytes | bytearray | memoryview
 
@@ -78,6 +81,10 @@ class Location(ABC):
     @abstractmethod
     def delete(self) -> None:
         """Remove the file, or the folder and all that is in it. Nothing there is no error."""
+
+    @abstractmethod
+    def zarr_store(self) -> "Store":
+        """Return this folder as a read-only Zarr store."""
 
     def update(self, change: Callable[[bytes], bytes]) -> None:
         """Rewrite the file. In a bucket, `change` runs again if another writer came in between."""

@@ -2,12 +2,13 @@
 
 import io
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, Self
 from urllib.parse import quote, unquote
 
 from geobatch.errors import InputError, SettingsError, StoreError
@@ -23,6 +24,9 @@ from geobatch.io.requests import (
     request,
 )
 from geobatch.io.streams import RangeReader, downloaded
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
 
 _PAGE = 1000
 
@@ -82,8 +86,14 @@ class _RemoteLocation(Location):
     def as_path(self) -> AbstractContextManager[Path]:
         return downloaded(self._describe(self._meta()), self.name, self._download)
 
+    def zarr_store(self) -> "Store":
+        from geobatch.io.zarr_store import LocationStore
+
+        return LocationStore(self)
+
+    @abstractmethod
     def _read_otherwise(self, start: int, stop: int | None) -> bytes:
-        raise NotImplementedError
+        """Read a range that the server will not serve as such."""
 
     def _meta(self) -> Any:
         return self._send(lambda store: store.head(self.key))

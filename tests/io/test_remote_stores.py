@@ -51,3 +51,11 @@ def test_a_store_is_read_from_a_web_server(http_server, tmp_path, ranges):
     assert gb.verify(url)
     with pytest.raises(StoreError, match="only reads"):
         JOB.run(f"{http_server.url}/new.zarr")
+
+
+@pytest.mark.parametrize("consolidated", [True, False])
+def test_xarray_reads_any_zarr_store_through_a_location(s3, tmp_path, small_blocks, consolidated):
+    JOB.run(tmp_path / "out.zarr")
+    store = locate(s3.upload(tmp_path / "out.zarr")).zarr_store()
+    remote = xr.open_zarr(store, consolidated=consolidated, chunks=None).isel(lat=slice(3, 5))
+    xr.testing.assert_equal(remote, xr.open_zarr(tmp_path / "out.zarr").isel(lat=slice(3, 5)))
