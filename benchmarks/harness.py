@@ -81,7 +81,9 @@ def race_processes(context, *contenders):
 def run(command, **environment):
     """Run a command to its end, and show its output only if it fails."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
+    # Bytecode is cached, as in any ordinary install.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | environment
+    done = subprocess.run(words, capture_output=True, text=True, env=environment)
     if done.returncode:
         raise RuntimeError(f"{' '.join(words)} failed:\n{done.stderr}")
     return done.stdout

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from geobatch.errors import GeobatchError as GeobatchError
     from geobatch.jobs.grid import GridJob as GridJob
     from geobatch.jobs.table import TableJob as TableJob
+    from geobatch.jobs.tiles import TileJob as TileJob
     from geobatch.jobs.verify import verify as verify
     from geobatch.pipeline import load_pipeline as load_pipeline
     from geobatch.query import open as open
@@ -22,12 +23,13 @@ _HOMES = {
     "GeobatchError": "errors",
     "GridJob": "jobs.grid",
     "TableJob": "jobs.table",
+    "TileJob": "jobs.tiles",
     "encoder": "encoders",
     "load_pipeline": "pipeline",
     "open": "query",
     "verify": "jobs.verify",
 }
-_SUBPACKAGES = ("encoders", "errors")
+_SUBPACKAGES = ("encoders", "errors", "interop")
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@ from hypothesis import settings
 
 from geobatch.cli import main
 from geobatch.store import layout
+from tests.servers import http_server, s3, s3_server  # noqa: F401
 
 # Seeded, so that a run of the tests repeats; no deadline, because a first call compiles.
 settings.register_profile("geobatch", derandomize=True, deadline=None, max_examples=50)

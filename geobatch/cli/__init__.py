@@ -1,5 +1,7 @@
 """The `geobatch` command. Results go to standard output, all else to standard error."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -14,6 +16,7 @@ _COMMANDS = {
     "run": ("jobs:run", "Run a pipeline file."),
     "grid": ("jobs:grid", "Encode every cell of a global or regional grid."),
     "table": ("jobs:table", "Encode every row of a geotagged table."),
+    "tiles": ("jobs:tiles", "Encode the shapes of a map, tile by tile."),
     "info": ("stores:info", "Describe a store."),
     "verify": ("stores:verify", "Check a store for damage, and repair it."),
     "encoders": ("encoders:encoders", "List the encoders, or one's parameters."),
@@ -37,6 +40,10 @@ def _app() -> App:
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    if arguments is None:
+        # Searching the libraries' objects for cycles, at import and exit, slows a short job.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         sys.exit(_app()(arguments))
     except KeyboardInterrupt as interrupt:

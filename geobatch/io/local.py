@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -13,12 +14,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
 
+import numpy as np
+
 from geobatch.errors import ResourceError
 from geobatch.io.location import Bytes, FileInfo, Location
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
+_PAGE = 4096
+_UNCACHED_BYTES = 2**20
 _UNFINISHED_WRITE = re.compile(r"\.geobatch-[0-9a-f]{32}")
 
 
@@ -79,7 +84,8 @@ class LocalLocation(Location):
             _make_folder(path.parent)
             try:
                 with temporary.open("xb") as file:
-                    file.write(data)
+                    written = _write_uncached(file.fileno(), data)
+                    file.write(memoryview(data)[written:])
                     file.flush()
                     os.fsync(file.fileno())
                 (_move_unless_taken if exclusive else os.replace)(temporary, path)
@@ -126,6 +132,33 @@ class LocalLocation(Location):
         for folder, _, names in os.walk(self.url):
             for name in filter(_UNFINISHED_WRITE.fullmatch, names):
                 Path(folder, name).unlink(missing_ok=True)
+
+
+def aligned_buffer(size: int) -> memoryview:
+    """Return fresh memory that starts on a page, so that `write` can hand it to the disk as is."""
+    memory = np.empty(size + _PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _PAGE :][:size].data
+
+
+def _write_uncached(descriptor: int, data: Bytes) -> int:
+    """Write the whole pages of a large file past the page cache, and return how many bytes.
+
+    They must reach the disk at once anyway, and the copy would cost as much as the encoding.
+    """
+    if sys.platform != "linux" or len(data) < _UNCACHED_BYTES:
+        return 0
+    import fcntl
+
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags | os.O_DIRECT)
+        return os.write(descriptor, memoryview(data)[: len(data) // _PAGE * _PAGE])
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # the file system cannot, or the data is not aligned
+            raise
+        return 0
+    finally:
+        fcntl.fcntl(descriptor, fcntl.F_SETFL, flags)
 
 
 def _move_unless_taken(source: Path, target: Path) -> None:

@@ -69,6 +69,7 @@ class GridJob(FeatureJob, MaskSource, GridSource):
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
         for name, encoder in self.features.items():
+            encoder.require_fitted()
             if set(encoder.inputs) != {"lon", "lat"}:
                 raise ValueError(
                     f"feature {name!r} takes {', '.join(encoder.inputs)}, but a grid has only lon "

@@ -64,12 +64,12 @@ class MaskSource(Settings):
 
             layer = read_layer(self.mask, storage_options=storage_options)
             shapes, crs = layer.shapes, layer.crs
-        polygons = _polygons(shapes)
+        polygons = valid_polygons(shapes)
         if not len(polygons):
             raise InputError(
                 "The mask has no polygons. Give a layer of areas, not points or lines."
             )
-        polygons = _project(polygons, pyproj.CRS(crs), grid, self.mask_buffer)
+        polygons = project_polygons(polygons, pyproj.CRS(crs), grid, self.mask_buffer)
         rings = shapely.get_rings(shapely.orient_polygons(polygons))
         cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
         ends = np.cumsum(shapely.get_num_coordinates(rings))
@@ -107,7 +107,7 @@ def _may_touch(rings: Floats, buffer: float, grid: Grid) -> bool:
     return bool(across and low[1] <= grid.height and high[1] >= 0)
 
 
-def _polygons(shapes: Any) -> NDArray[np.object_]:
+def valid_polygons(shapes: Any) -> NDArray[np.object_]:
     """Return the valid single polygons that make up any shapes."""
     import shapely
 
@@ -121,7 +121,8 @@ def _polygons(shapes: Any) -> NDArray[np.object_]:
     return polygons
 
 
-def _project(polygons: Any, source: pyproj.CRS, grid: Grid, buffer: float) -> Any:
+def project_polygons(polygons: Any, source: pyproj.CRS, grid: Grid, buffer: float) -> Any:
+    """Bring polygons into the grid's CRS, or at least their parts within `buffer` of it."""
     import shapely
 
     if source.is_geographic and (np.abs(shapely.total_bounds(polygons)) > (361, 91) * 2).any():
@@ -131,7 +132,7 @@ def _project(polygons: Any, source: pyproj.CRS, grid: Grid, buffer: float) -> An
     if source.is_geographic:
         # Far from its own area a projection folds over, or has no values at all.
         boxes = _boxes_around(grid, buffer, source)
-        polygons = _polygons(shapely.intersection(polygons[:, None], boxes).ravel())
+        polygons = valid_polygons(shapely.intersection(polygons[:, None], boxes).ravel())
     unit = _METRES_PER_DEGREE if source.is_geographic else _metres_per_unit(source)
     polygons = shapely.segmentize(polygons, _STEP_METRES / unit)
     forward = transformer(source.to_wkt(), grid.crs).transform

@@ -12,6 +12,8 @@ from geobatch.store.shards import codecs
 
 FORMAT_VERSION = 1
 ZARR_JSON = "zarr.json"
+RECIPE = "recipe.json"
+PLAN = "plan.json"
 OWN_FOLDER = "_geobatch"
 GROUP = {"zarr_format": 3, "node_type": "group"}
 
@@ -41,7 +43,8 @@ class Root:
                 f"version {FORMAT_VERSION}. Upgrade geobatch."
             )
         # xarray copies attributes into whatever a user derives from a store, but not the folder.
-        if root.finished and not job_folder(store, root.fingerprint).children():
+        folder = job_folder(store, root.fingerprint)
+        if root.finished and not ((folder / PLAN).stat() or (folder / RECIPE).stat()):
             return None
         return root
 

@@ -15,6 +15,8 @@ from numcodecs import VLenBytes, VLenUTF8, blosc
 from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError
+from geobatch.io.local import aligned_buffer
+from geobatch.io.location import Bytes
 from geobatch.store.layout import VARIABLE_LENGTH, Array
 
 Values = Any
@@ -22,6 +24,8 @@ Values = Any
 
 ABSENT = 2**64 - 1
 _LEVEL = 1
+_WORTHWHILE = 0.9
+_CHUNKS_BETWEEN_TRIALS = 15
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
 
@@ -50,24 +54,77 @@ def codecs(array: Array) -> list[dict[str, Any]]:
     return [{"name": "sharding_indexed", "configuration": sharding}]
 
 
-def encode_shard(array: Array, values: Values) -> bytes:
+def shape_of(values: Values) -> tuple[int, ...]:
+    return tuple(values.shape) if hasattr(values, "shape") else (len(values),)
+
+
+def encode_shard(array: Array, values: Values) -> memoryview:
     """Encode one block. Chunks with nothing but the fill value are left out, the index never."""
-    if not array.sharded:
-        return b"".join(_with_checksum(_compress(array, values)))
+    shape = shape_of(values)
+    if array.sharded and _is_blank(array, values):
+        shape = (0,) * len(shape)
     index = np.full((*chunk_counts(array), 2), ABSENT, "<u8")
-    pieces: list[bytes] = []
-    offset = 0
-    shape = getattr(values, "shape", None) or (len(values),)
-    if not any(getattr(values, "strides", (1,))) and _is_all_fill(array, values.flat[:1]):
-        shape = (0,) * len(shape)  # a blank block has no chunk to look at
+    shard = _Buffer(_size_bound(array, shape))
+    compress = _Compressor(array)
     for position, window in _chunk_windows(array, shape):
-        chunk = values[window if len(window) > 1 else window[0]]
-        if not _is_all_fill(array, chunk):
-            data, checksum = _with_checksum(_compress(array, chunk))
-            pieces += data, checksum
-            index[position] = offset, len(data) + len(checksum)
-            offset += len(data) + len(checksum)
-    return b"".join([*pieces, *_with_checksum(index.tobytes())])
+        chunk = values[window[0] if len(window) == 1 else (*window, ...)]
+        if not (array.sharded and _is_all_fill(array, chunk)):
+            index[position] = shard.append_checked(compress(chunk))
+    if array.sharded:
+        shard.append_checked(index.tobytes())
+    return shard.view
+
+
+class _Buffer:
+    """Bytes that start on a page, as a disk wants them."""
+
+    def __init__(self, capacity: int) -> None:
+        self._memory, self._size = aligned_buffer(capacity), 0
+
+    @property
+    def view(self) -> memoryview:
+        return self._memory[: self._size]
+
+    def append_checked(self, data: bytes) -> tuple[int, int]:
+        """Add the data and its checksum, and return the offset and size of both together."""
+        start, end = self._size, self._size + len(data) + 4
+        if end > len(self._memory):
+            held, self._memory = self.view, aligned_buffer(2 * end)
+            self._memory[:start] = held
+        self._memory[start : end - 4] = data
+        self._memory[end - 4 : end] = _checksum(data)
+        self._size = end
+        return start, end - start
+
+
+class _Compressor:
+    """Compresses a shard's chunks in turn, but stores them plain while that gains too little.
+
+    Features of scattered points shrink by 3%, which would cost more than computing them.
+    """
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._rest = array, 0
+
+    def __call__(self, chunk: Values) -> bytes:
+        if self._array.dtype in VARIABLE_LENGTH:
+            raw, shuffle = _pack_text(self._array, chunk), blosc.NOSHUFFLE
+        else:
+            raw, shuffle = _pad(self._array, chunk), blosc.SHUFFLE
+        level = 0 if self._rest else _LEVEL
+        data: bytes = blosc.compress(raw, b"lz4", level, shuffle, blosc.AUTOBLOCKS)
+        if self._rest:
+            self._rest -= 1
+        elif len(data) > _WORTHWHILE * memoryview(raw).nbytes:
+            self._rest = _CHUNKS_BETWEEN_TRIALS
+        return data
+
+
+def _size_bound(array: Array, shape: tuple[int, ...]) -> int:
+    """Exact for numbers, and a first guess for text."""
+    chunks = math.prod(-(-size // extent) for size, extent in zip(shape, array.chunks, strict=True))
+    chunk_bytes = array.item_bytes(dict(zip(array.dims, array.chunks, strict=True)))
+    return chunks * (chunk_bytes + blosc.MAX_OVERHEAD + 4) + index_bytes(array)
 
 
 def decode_shard(array: Array, data: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -120,6 +177,11 @@ def _chunk_windows(
     return zip(positions, itertools.product(*windows), strict=True)
 
 
+def _is_blank(array: Array, values: Values) -> bool:
+    """Tell a view of one missing value, without looking at every cell."""
+    return not any(getattr(values, "strides", (1,))) and _is_all_fill(array, values.flat[:1])
+
+
 def _is_all_fill(array: Array, chunk: Values) -> bool:
     if array.dtype in VARIABLE_LENGTH:
         return False
@@ -127,15 +189,6 @@ def _is_all_fill(array: Array, chunk: Values) -> bool:
     if chunk.dtype.kind == "f":
         return math.isnan(first) and bool(np.isnan(chunk).all())
     return bool(first == array.fill and (chunk == first).all())
-
-
-def _compress(array: Array, chunk: Values) -> bytes:
-    if array.dtype in VARIABLE_LENGTH:
-        raw, shuffle = _pack_text(array, chunk), blosc.NOSHUFFLE
-    else:
-        raw, shuffle = _pad(array, chunk), blosc.SHUFFLE
-    data: bytes = blosc.compress(raw, b"lz4", _LEVEL, shuffle, blosc.AUTOBLOCKS)
-    return data
 
 
 def _pad(array: Array, chunk: Values) -> NDArray[Any]:
@@ -169,12 +222,12 @@ def _text_codec(array: Array) -> Any:
     return VLenUTF8() if array.dtype == "string" else VLenBytes()
 
 
-def _with_checksum(data: bytes) -> tuple[bytes, bytes]:
-    return data, google_crc32c.value(data).to_bytes(4, "little")
+def _checksum(data: bytes) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
-def _checked(data: bytes) -> bytes:
-    content = data[:-4]
-    if not content or _with_checksum(content)[1] != data[-4:]:
+def _checked(data: Bytes) -> bytes:
+    content = bytes(data[:-4])
+    if not content or _checksum(content) != data[-4:]:
         raise DamagedStoreError("its checksum is wrong")
     return content

@@ -73,7 +73,7 @@ def test_a_damaged_shard_never_reads_as_data(store, damage):
 
 
 def test_coordinates_and_metadata_are_mended_and_added_attributes_kept(store):
-    expected = gb.open(store).load()
+    expected = xr.open_zarr(store).load()
     for key in ("lat/c/0", "wrap_feature/c/0", "spatial_ref/c", "cartesian3d/zarr.json"):
         (store / key).unlink()
     document = json.loads((store / "wrap/zarr.json").read_text())
