@@ -60,10 +60,18 @@ class Encoder(Settings):
     def __hash__(self) -> int:
         return hash((type(self), self.model_dump_json()))
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __copy__(self) -> Self:
         # Cached tables and open files are made again where they are needed.
-        fields = {name: getattr(self, name) for name in type(self).model_fields}
-        return super().__getstate__() | {"__dict__": fields}
+        copied = super().__copy__()
+        for cached in vars(copied).keys() - type(self).model_fields:
+            del vars(copied)[cached]
+        return copied
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return self.__copy__()  # every field is immutable
+
+    def __getstate__(self) -> dict[str, Any]:
+        return Settings.__getstate__(self.__copy__())
 
     def replace(self, **changes: Any) -> Self:
         """Return an encoder like this one, with some parameters changed."""
@@ -104,6 +112,11 @@ class Encoder(Settings):
     def output_dtype(self) -> np.dtype[Any]:
         """The type that `encode` returns."""
         return np.dtype(self.dtype)
+
+    @property
+    def discrete(self) -> bool:
+        """Whether values are ids, codes or looked-up facts, which must never be interpolated."""
+        return self.output_dtype.kind != "f"
 
     @property
     def missing_value(self) -> float:

@@ -21,6 +21,7 @@ MAX_DIMENSIONS = 64
 _BATCH_CELLS = 2**16
 _EXACT_INTEGERS = 2.0**53
 _EQUATOR_RADIUS = 6378137.0
+_NEAR_POLE = np.pi / 2 - 1e-10
 _FLATTENING = 1 / 298.257223563
 
 
@@ -70,7 +71,7 @@ class SparseCode(IndexEncoder):
                 f"{self.label()}: {self._explain_radius(radii[beyond][0], limit)} Or give the "
                 'encoder on_invalid="mask" to leave such points without bits.'
             )
-        cells, radii = centres.astype(np.int64), np.where(beyond, 0, radii).astype(np.int64)
+        cells, radii = centres.astype(np.int64, "C"), np.where(beyond, 0, radii).astype(np.int64)
         sizes = (2 * radii + 1) ** cells.shape[1]
         batch_starts = np.flatnonzero(np.diff(sizes.cumsum() // _BATCH_CELLS, prepend=-1))
         for start, stop in pairwise([*batch_starts, len(out)]):
@@ -93,37 +94,25 @@ class CoordinateSDR(SparseCode):
     radius: int | None = Field(
         None, ge=0, description="How many cells the box reaches. Default: the input `radius`."
     )
-    axes: tuple[str, ...] | None = Field(
-        None,
-        min_length=1,
-        max_length=MAX_DIMENSIONS,
-        description="An input, such as a table's column, for each dimension. Default: the one "
-        "input `coordinates`, with a row for each point.",
-    )
     scale: float | None = Field(
         None,
         gt=0,
         description="The size of a cell. Without it, coordinates must be whole numbers.",
     )
 
-    @model_validator(mode="after")
-    def _check_axes(self) -> Self:
-        if len(set(self.inputs)) < len(self.inputs):
-            raise ValueError(f"the inputs {', '.join(self.inputs)} must have different names.")
-        return self
-
     @property
     def inputs(self) -> tuple[str, ...]:
-        return *(self.axes or ["coordinates"]), *(["radius"] if self.radius is None else [])
+        return ("coordinates", "radius") if self.radius is None else ("coordinates",)
 
     def _column(self, name: str, values: ArrayLike) -> NDArray[Any]:
-        if self.axes or name != "coordinates":
+        if name != "coordinates":
             return super()._column(name, values)
         column = as_floats(name, values)
+        column = column[:, None] if column.ndim == 1 else column
         if column.ndim != 2 or not 0 < column.shape[1] <= MAX_DIMENSIONS:
             raise InputError(
                 f"coordinates must have a row for each point, of 1 to {MAX_DIMENSIONS} numbers, "
-                f"but its shape is {column.shape}. For a table, name its columns in axes."
+                f"but its shape is {column.shape}."
             )
         return column
 
@@ -131,7 +120,7 @@ class CoordinateSDR(SparseCode):
         return np.asarray(np.isnan(column).any(axis=tuple(range(1, column.ndim))))
 
     def _boxes(self, **inputs: Floats) -> tuple[Floats, Floats]:
-        centres = np.column_stack([inputs[name] for name in self.axes or ["coordinates"]])
+        centres = inputs["coordinates"]
         radii = inputs["radius"] if self.radius is None else np.array([self.radius], float)
         if self.scale:
             centres = np.trunc(centres / self.scale)
@@ -204,9 +193,6 @@ class GeospatialSDR(SparseCode):
             f"a speed of {speed:.4g} m/s gives a radius of {radius:g} cells, and the limit is "
             f"{limit} ({fastest:.4g} m/s). If the speed is real, raise scale or lower timestep."
         )
-
-
-_NEAR_POLE = np.pi / 2 - 1e-10
 
 
 def _earth_centred(lon: Floats, lat: Floats, altitude: Floats) -> Floats:

@@ -82,10 +82,10 @@ def test_codes_follow_the_definition(data, dimensions, w):
     assert codes.tolist() == [slow_code(*box, w, 200) for box in boxes]
 
 
-def test_axes_scale_and_constants_give_the_same_codes():
+def test_scale_and_constants_give_the_same_codes():
     expected = CoordinateSDR().encode(coordinates=[[3, -2], [0, 0]], radius=[4, 4])
-    encoder = CoordinateSDR(axes=["x", "y"], radius=4, scale=10)
-    np.testing.assert_array_equal(encoder.encode(x=[39.9, -9], y=[-29.9, 9]), expected)
+    encoder = CoordinateSDR(radius=4, scale=10)
+    np.testing.assert_array_equal(encoder.encode(coordinates=[[39.9, -29.9], [-9, 9]]), expected)
     np.testing.assert_array_equal(
         GeospatialSDR(speed=9).encode(lon=[4], lat=[52]),
         GeospatialSDR().encode(lon=[4], lat=[52], speed=[9]),
@@ -136,7 +136,7 @@ def test_a_pole_has_a_code_only_in_three_dimensions():
         ([[1]], [-1], "whole number from 0"),
         ([[2**53 + 1]], [1], r"beyond ±2\*\*53"),
         ([[np.inf]], [1], "beyond"),
-        ([1, 2], [1], "a row for each point"),
+        ([[[1]]], [1], "a row for each point"),
         ([[1, 2, 3]], [81], "over 80"),
     ],
 )

@@ -1,0 +1,94 @@
+"""What the encoders that look a place up in other data have in common."""
+
+from abc import abstractmethod
+from functools import cached_property
+from typing import Annotated, Any, Generic, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from geobatch.coordinates import WGS84, Floats, transformer
+from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, ExactDtype
+from geobatch.errors import SettingsError
+from geobatch.io import StorageOptions
+from geobatch.settings import Value
+
+Content = TypeVar("Content", bound=Value)
+Item = TypeVar("Item")
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _without_repeats(items: tuple[Item, ...]) -> tuple[Item, ...]:
+    if len(set(items)) < len(items):
+        raise ValueError(f"{items!r:.80} has a repeat. Give each once.")
+    return items
+
+
+# A field for a list without repeats. A lone value stands for a list of one.
+Distinct = Annotated[tuple[Item, ...], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
+
+
+class ContextEncoder(Encoder, Generic[Content]):
+    """Reads its file on first use. `loaded` keeps what it found, so a store needs no rereading."""
+
+    dtype: ExactDtype = Field("float32", description=DTYPE_HELP)
+    content: Content | None = Field(
+        None, repr=False, description="What was found in the file. Loading sets it."
+    )
+
+    @abstractmethod
+    def _read(self, storage_options: StorageOptions) -> Content: ...
+
+    @property
+    def tolerance(self) -> float:
+        return 0.0
+
+    def loaded(self, storage_options: StorageOptions = None) -> Self:
+        if self.content is not None or self.needs_fit:
+            return self
+        return self.replace(content=self._read(storage_options))
+
+    def replace(self, **changes: Any) -> Self:
+        # What was read with other settings would be stale.
+        stale = getattr(self, "path", None) and set(changes) - {"dtype"}
+        return super().replace(**{"content": None} | changes if stale else changes)
+
+    @cached_property
+    def _content(self) -> Content:
+        self.require_fitted()
+        return self.content or self._read(None)
+
+    def _check_width(self, width: int, remedy: str) -> None:
+        if not 0 < width <= MAX_WIDTH:
+            raise SettingsError(
+                f"{self.label()} would give {width:,} features, and must give 1 to "
+                f"{MAX_WIDTH:,}. {remedy}"
+            )
+
+
+def from_lonlat(crs: str, *, lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
+    """Transform places into a map's CRS. One that has no position there becomes infinite."""
+    return (lon, lat) if crs == WGS84 else transformer(WGS84, crs).transform(lon, lat)
+
+
+def whole_turn(crs: str) -> float:
+    """Return a whole turn of longitude in the unit of a CRS, or 0 if it is projected."""
+    if crs == WGS84:
+        return 360.0
+    from pyproj import CRS
+
+    parsed = CRS(crs)
+    radians = parsed.axis_info[0].unit_conversion_factor
+    return round(2 * np.pi / radians, 9) if parsed.is_geographic else 0.0
+
+
+def fill_one_hot(out: NDArray[Any], codes: NDArray[Any], missing: NDArray[np.bool_]) -> None:
+    """Set the column that each code names. A code of -1 sets none, and a missing row is NaN."""
+    out[:] = 0
+    rows = np.flatnonzero(codes >= 0)
+    out[rows, codes[rows]] = 1
+    out[missing] = np.nan

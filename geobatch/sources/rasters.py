@@ -1,0 +1,175 @@
+"""Maps in GeoTIFF or Zarr, read a window at a time."""
+
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from contextvars import copy_context
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.coordinates import WGS84, Floats
+from geobatch.errors import InputError, import_extra, suggest
+from geobatch.io import Location
+
+Affine = tuple[float, float, float, float, float, float]
+"""x = a × column + b × row + c and y = d × column + e × row + f, from the first cell's corner."""
+
+_X_NAMES, _Y_NAMES = ("x", "lon", "longitude"), ("y", "lat", "latitude")
+
+
+class Raster(ABC):
+    """Safe to read from several threads."""
+
+    shape: tuple[int, int]
+    band_names: list[str]
+    affine: Affine
+    crs: Any
+    """As the file declares it, or None."""
+
+    @abstractmethod
+    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
+        """Return `(bands, rows, columns)` values, scaled as the file says, and NaN for nodata."""
+
+
+def open_raster(location: Location, variable: str | None = None) -> Raster:
+    if location.stat() is None:
+        return _Zarr(location, variable)
+    if variable:
+        raise InputError(f"{location} is no Zarr store, so it has no variables. Choose bands.")
+    return _GeoTiff(location)
+
+
+class _GeoTiff(Raster):
+    def __init__(self, location: Location) -> None:
+        self._rasterio = import_extra("rasterio", extra="raster")
+        self._location, self._lock = location, threading.Lock()
+        # rasterio finds its opener through a context variable, whichever thread reads.
+        self._context = copy_context()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # raised below
+            self._file = file = self._call(
+                self._rasterio.open, location.url, driver="GTiff", opener=self._open
+            )
+        if file.transform.is_identity or file.transform.is_degenerate:
+            raise InputError(f"{location} is not georeferenced. Save it with a transform.")
+        if any(dtype.startswith("complex") for dtype in file.dtypes):
+            raise InputError(f"{location} holds complex numbers. Save their parts as bands.")
+        self.shape, self.affine = file.shape, file.transform[:6]
+        self._scaling = np.array([file.scales, file.offsets])
+        self.crs = file.crs.to_wkt() if file.crs else None
+        self.band_names = _distinct_or_numbered(file.descriptions)
+
+    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
+        window = (rows.start, rows.stop), (columns.start, columns.stop)
+        stored = self._call(self._file.read, [b + 1 for b in bands], window=window, masked=True)
+        values = stored.astype(np.promote_types(stored.dtype, np.float32)).filled(np.nan)
+        scales, offsets = self._scaling[:, bands, None, None]
+        scaled = (scales != 1).any() or offsets.any()
+        return np.asarray(values * scales + offsets if scaled else values)
+
+    def _open(self, url: str, mode: str = "rb") -> Any:
+        return self._location.at(url).open()
+
+    def _call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            with self._lock:
+                return self._context.run(function, *arguments, **keywords)
+        except self._rasterio.errors.RasterioError as error:
+            raise InputError(
+                f"{self._location} cannot be read as a GeoTIFF. Download it again, or convert it "
+                "with gdal_translate."
+            ) from error
+
+
+class _Zarr(Raster):
+    def __init__(self, location: Location, variable: str | None) -> None:
+        import xarray as xr
+
+        try:
+            with warnings.catch_warnings(
+                action="ignore", category=RuntimeWarning
+            ):  # unconsolidated
+                dataset = xr.open_zarr(location.zarr_store(), chunks=None, decode_timedelta=False)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{location} is no GeoTIFF, nor a Zarr store that xarray opens."
+            ) from error
+        maps = {str(name): axes for name in dataset if (axes := _map_axes(dataset[name]))}
+        if not maps:
+            raise InputError(
+                f"{location} has no variable with coordinates x and y, or lon and lat."
+            )
+        if variable is None and len(maps) > 1:
+            raise InputError(f"{location} has several maps: {', '.join(maps)}. Choose a variable.")
+        if (variable := variable or next(iter(maps))) not in maps:
+            raise InputError(f"{location} has no map {variable!r}. {suggest(variable, maps)}")
+        y, x = maps[variable]
+        array = dataset[variable]
+        array = array.squeeze(
+            [dim for dim in array.dims if array.sizes[dim] == 1 and dim not in (y, x)]
+        )
+        others = [dim for dim in array.dims if dim not in (y, x)]
+        if len(others) > 1 or array.dtype.kind not in "biuf":
+            raise InputError(
+                f"{variable} in {location} is {array.dtype} over {array.dims}. A map is numbers, "
+                "with at most one more dimension for bands."
+            )
+        self._variable, self._axes, self._bands = array.variable, (y, x), others
+        self.shape = array.sizes[y], array.sizes[x]
+        (left, width), (top, height) = (
+            _spacing(array[axis].values, axis, location) for axis in (x, y)
+        )
+        self.affine = width, 0.0, left, 0.0, height, top
+        self.crs = _declared_crs(dataset, array) or (WGS84 if x.lower() != "x" else None)
+        labels = array[others[0]].values if others else []
+        self.band_names = _distinct_or_numbered([f"{variable}_{v}" for v in labels] or [variable])
+
+    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
+        window = dict(zip(self._axes, (rows, columns), strict=True)) | dict.fromkeys(
+            self._bands, bands
+        )
+        stored = self._variable.isel(window).load().transpose(..., *self._axes).values
+        values = stored.reshape(len(bands), *stored.shape[-2:])
+        return np.asarray(values, np.promote_types(values.dtype, np.float32))
+
+
+def _distinct_or_numbered(names: Any) -> list[str]:
+    if all(names) and len(set(names)) == len(names):
+        return list(names)
+    return [f"band_{number}" for number in range(1, len(names) + 1)]
+
+
+def _map_axes(array: Any) -> tuple[str, str] | None:
+    dims = {str(dim).lower(): str(dim) for dim in array.dims if dim in array.coords}
+    pairs = zip(_Y_NAMES, _X_NAMES, strict=True)
+    return next(((dims[y], dims[x]) for y, x in pairs if y in dims and x in dims), None)
+
+
+def _spacing(centres: Floats, axis: str, location: Location) -> tuple[float, float]:
+    """Return the edge of the first cell, and the step."""
+    even, step = np.linspace(float(centres[0]), float(centres[-1]), len(centres), retstep=True)
+    if not (step and np.abs(centres - even).max() <= abs(step) / 20):  # float32 labels wobble
+        raise InputError(f"{axis} in {location} is not evenly spaced. Resample the map to a grid.")
+    return float(even[0] - step / 2), float(step)
+
+
+def _declared_crs(dataset: Any, array: Any) -> Any:
+    """Look where the CF conventions, Zarr's proj convention and GDAL put it."""
+    mapping = array.attrs.get("grid_mapping", "spatial_ref")
+    places: list[Any] = [
+        array.attrs,
+        dataset[mapping].attrs if mapping in dataset.variables else {},
+        dataset.attrs,
+    ]
+    for attributes in places:
+        for key in ("crs_wkt", "spatial_ref", "proj:code", "proj:wkt2", "proj:projjson"):
+            if attributes.get(key):
+                return attributes[key]
+        if "_CRS" in attributes:
+            return attributes["_CRS"].get("wkt")
+        if "grid_mapping_name" in attributes:
+            from pyproj import CRS
+
+            return CRS.from_cf(attributes).to_wkt()
+    return None

@@ -1,0 +1,114 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+import geobatch as gb
+from geobatch.errors import InputError, SettingsError
+from geobatch.interop import EncoderTransformer, one_hot
+
+
+@pytest.fixture
+def homes():
+    random = np.random.default_rng(0)
+    lon, lat = random.uniform(-60, 60, (2, 400))
+    columns = {"kind": random.choice(["flat", "house"], 400), "Latitude": lat, "Longitude": lon}
+    return pd.DataFrame(columns, index=range(100, 500))
+
+
+def test_a_frame_goes_by_name_and_an_array_by_position(homes):
+    expected = gb.encoder("wrap").encode(lon=homes.Longitude, lat=homes.Latitude)
+    renamed = homes.set_axis(["kind", "a", "b"], axis=1)
+    for table, columns in [
+        (homes, None),
+        (homes[["Longitude", "Latitude"]].to_numpy(), None),
+        (homes[["Longitude", "Latitude"]].to_numpy().tolist(), None),
+        (homes.to_numpy(), {"lon": 2, "lat": 1}),
+        (renamed, {"lon": "b", "lat": "a"}),
+    ]:
+        transformer = EncoderTransformer("wrap", columns=columns).fit(table)
+        np.testing.assert_array_equal(transformer.transform(table), expected)
+    for unclear in (renamed[["a", "b"]], homes.to_numpy()):
+        with pytest.raises(InputError, match="holds lon"):
+            EncoderTransformer().fit(unclear)
+    with pytest.raises(ValueError, match="same order"):
+        EncoderTransformer().fit(homes).transform(homes.iloc[:, ::-1])
+
+
+def test_other_inputs_take_the_columns_that_are_left():
+    cells = pd.DataFrame({"a": [1, 2], "radius": [3, 4], "b": [5, 6]})
+    expected = gb.encoder("coordinate_sdr").encode(coordinates=[[1, 5], [2, 6]], radius=[3, 4])
+    assert (EncoderTransformer("coordinate_sdr").fit_transform(cells) == expected).all()
+    expected = gb.encoder("sinusoidal").encode(value=[1, 2])
+    assert (EncoderTransformer("sinusoidal").fit_transform(cells[["a"]]) == expected).all()
+
+
+def test_pandas_output_in_a_column_transformer(homes):
+    homes = homes.astype({"Latitude": "Float64"})
+    homes.loc[100, "Latitude"] = pd.NA
+    cells = EncoderTransformer(gb.encoder("buckets", bins=2), one_hot="dense")
+    steps = [
+        (name, step, ["Latitude", "Longitude"])
+        for name, step in (("w", EncoderTransformer()), ("b", cells))
+    ]
+    frame = ColumnTransformer(steps).set_output(transform="pandas").fit_transform(homes)
+    assert list(frame.columns[3:6]) == ["w__cos_2lat", "b__lon_bucket_0", "b__lon_bucket_1"]
+    assert frame.index.equals(homes.index)
+    np.testing.assert_array_equal(frame.loc[100], [np.nan] * 4 + [0] * 4)
+
+
+def test_grid_search_reaches_the_encoders_parameters(homes):
+    target = (homes.Longitude > 30) ^ (homes.Latitude > 0)
+    model = make_pipeline(EncoderTransformer("bucket_cross", one_hot="sparse"), Ridge(0.1))
+    search = GridSearchCV(model, {"encodertransformer__encoder__bins": [1, 4, 50]}, cv=3)
+    best = search.fit(homes, target).best_estimator_[0]
+    assert best.get_params()["encoder__bins"] == 4
+    assert search.best_score_ > 0.8
+
+
+def test_clones_are_unfitted_and_pickles_are_fitted(homes):
+    fitted = EncoderTransformer(gb.encoder("rbf", count=5)).fit(homes)
+    restored = pickle.loads(pickle.dumps(fitted))
+    np.testing.assert_array_equal(restored.transform(homes), fitted.transform(homes))
+    assert clone(fitted).get_params() == fitted.get_params()
+    with pytest.raises(NotFittedError):
+        clone(fitted).transform(homes)
+
+
+def test_a_training_row_does_not_count_itself(homes):
+    encoder = gb.encoder("radial_counts", radii=1)
+    transformer = EncoderTransformer(encoder, columns={"category": "kind"})
+    assert not transformer.fit_transform(homes).any()
+    assert list(transformer.get_feature_names_out()) == ["flat_within_1m", "house_within_1m"]
+    np.testing.assert_array_equal(transformer.transform(homes)[:, 1], homes.kind == "house")
+
+
+@pytest.mark.parametrize("sparse", [True, False])
+def test_one_hot_gives_each_vocabulary_its_own_columns(sparse):
+    def expand(encoder, ids):
+        matrix = one_hot(encoder, ids, sparse=sparse)
+        return (matrix.toarray() if sparse else matrix).tolist()
+
+    buckets = gb.encoder("buckets", lon_boundaries=[0, 1], lat_boundaries=[0])
+    assert expand(buckets, [[2, 0], [-1, -1]]) == [[0, 0, 1, 1, 0], [0] * 5]
+    [bits] = expand(gb.encoder("coordinate_sdr", w=3, n=19), [[0, 18, -1]])
+    assert bits == [1] + [0] * 17 + [1]
+    with pytest.raises(InputError, match="never gives the id 2"):
+        expand(buckets, [[0, 2]])
+    with pytest.raises(SettingsError, match="not ids"):
+        expand(gb.encoder("wrap"), [[0] * 4])
+
+
+def test_a_huge_vocabulary_expands_only_sparsely():
+    cross = gb.encoder("bucket_cross", bounds=(0, 0, 1, 1), hash_buckets=10**12)
+    ids = cross.encode(lon=[0.5], lat=[0.5])
+    assert one_hot(cross, ids).indices.tolist() == ids[0].tolist()
+    with pytest.raises(InputError, match="Keep them sparse"):
+        one_hot(cross, ids, sparse=False)
