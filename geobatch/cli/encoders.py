@@ -22,7 +22,7 @@ def encoders(name: str | None = None, /, *, as_json: AsJson = False) -> None:
         show(_columns(summaries), summaries, as_json=as_json)
         return
     fields = encoder_class(name).model_fields
-    parameters = {key: _parameter(field) for key, field in fields.items()}
+    parameters = {key: _parameter(field) for key, field in fields.items() if field.repr}
     lines = {key: _spell(**parameter) for key, parameter in parameters.items()}
     document = {"name": name, "description": _about(name), "parameters": parameters}
     show(f"{_about(name)}\n\n{_columns(lines)}", document, as_json=as_json)
