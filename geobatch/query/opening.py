@@ -1,24 +1,29 @@
 """A store as a plain xarray Dataset."""
 
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any, Self
 
 import xarray as xr
+from xarray.core.indexing import LazilyIndexedArray
 
 from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.query.stored import StoredArray
+from geobatch.store.documents import read_json
+from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.quantise import SCALE_ATTRIBUTE
 from geobatch.store.reading import Store
-from geobatch.store.strict import StrictStore
 
 _ORIGIN = "geobatch"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Origin:
     """The store behind a Dataset, and how to tell that the Dataset still shows it unchanged."""
 
     store: Store
-    dask_names: dict[str, str]
-    """Dask names an array after its whole history, so any slice or sum has another name."""
+    opened: xr.Dataset
+    """The Dataset as it was opened, out of the user's reach."""
 
     @staticmethod
     def of(dataset: xr.Dataset) -> "Origin | None":
@@ -26,8 +31,21 @@ class Origin:
         return origin if isinstance(origin, Origin) else None
 
     def shows(self, dataset: xr.Dataset, name: str) -> bool:
-        data = dataset.variables[name]._data
-        return name in self.dask_names and getattr(data, "name", None) == self.dask_names[name]
+        """Tell whether a variable holds the whole stored array of that name."""
+        stored = self.opened.variables.get(name)
+        return stored is not None and same_history(dataset.variables[name], stored)
+
+    def __repr__(self) -> str:
+        return f"Origin({self.store.location})"
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+def same_history(one: xr.Variable, other: xr.Variable) -> bool:
+    """Dask names an array after its whole history, so any slice, sum or edit has another name."""
+    lazy = bool(one.chunks and other.chunks)
+    return lazy and one.dims == other.dims and one.data.name == other.data.name
 
 
 def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Dataset:
@@ -36,14 +54,23 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
     Reading a shard that is lost or altered raises an error, where Zarr alone gives missing values.
     """
     store = Store.open(locate(path, storage_options))
-    chunks = {dim: extent for sweep in store.layout.sweeps for dim, extent in sweep.block.items()}
-    dataset = xr.open_zarr(StrictStore.of(store), consolidated=True, zarr_format=3, chunks=None)
-    token = f"{store.location}:{store.fingerprint}"
-    dataset = decode(dataset.chunk(dict.fromkeys(dataset.dims, -1) | chunks, token=token))
-    names = {
-        str(name): value.data.name for name, value in dataset.variables.items() if value.chunks
+    arrays = [StoredArray(store, name) for name in store.layout.arrays]
+    scales = {array.scales for array in arrays}
+    variables = {
+        array.name: xr.Variable(array.dims, LazilyIndexedArray(array), deepcopy(array.attributes))
+        for array in arrays
+        if array.name not in scales
     }
-    dataset.encoding[_ORIGIN] = Origin(store, names)
+    attributes = read_json(store.location / ZARR_JSON)["attributes"]
+    opened = xr.decode_cf(xr.Dataset(variables, attrs=attributes))
+    for variable in opened.variables.values():
+        if not variable.dims:  # or every selection would read the grid mapping again
+            variable.load()
+    chunks = {dim: extent for sweep in store.layout.sweeps for dim, extent in sweep.block.items()}
+    token = f"{store.location}:{store.fingerprint}"
+    opened = opened.chunk({dim: chunks.get(str(dim), -1) for dim in opened.dims}, token=token)
+    dataset = opened.copy(deep=True)  # an assignment changes a Dask array in place
+    dataset.encoding[_ORIGIN] = Origin(store, opened)
     return dataset
 
 
@@ -52,6 +79,6 @@ def decode(dataset: xr.Dataset) -> xr.Dataset:
     for name, levels in list(dataset.data_vars.variables.items()):
         attributes = dict(levels.attrs)
         if scales := attributes.pop(SCALE_ATTRIBUTE, None):
-            dataset[name] = (levels.dims, (levels * dataset.variables[scales]).data, attributes)
-            del dataset[scales]
+            vectors = (levels.dims, (levels * dataset.variables[scales]).data, attributes)
+            dataset = dataset.assign({name: vectors}).drop_vars(scales)
     return dataset

@@ -1,7 +1,9 @@
 """Reading a finished store directly, where a lost shard is an error and never missing values."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +13,11 @@ from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
-from geobatch.errors import DamagedStoreError, SettingsError, StoreError, suggest
+from geobatch.errors import SettingsError, StoreError, suggest
 from geobatch.io import Location
+from geobatch.io.local import LocalLocation
 from geobatch.store import shards
+from geobatch.store.chunks import Shard, shard_file, visit_chunks
 from geobatch.store.claim import beside
 from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Array, Layout, Region
@@ -21,11 +25,8 @@ from geobatch.store.metadata import Root
 from geobatch.store.report import Report
 from geobatch.store.run import PLAN, RECEIPTS, RECIPE, Run
 
-
-def damaged_shard(store: object, key: str, fault: object) -> DamagedStoreError:
-    return DamagedStoreError(
-        f"The shard {key} of {store} is damaged: {fault}. Mend it with `geobatch verify --repair`."
-    )
+_FEW_POINTS = 4
+_POINTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Store:
     @cached_property
     def plan(self) -> dict[str, Any]:
         """The stored plan, without its state arrays."""
-        return dict(read_json(self.run.folder / PLAN))
+        return dict(read_json(self._plan_file))
 
     @cached_property
     def layout(self) -> Layout:
@@ -69,6 +70,18 @@ class Store:
         stored_bytes = int(read_array(self.run.folder / RECEIPTS)[:, 0].sum())
         summary = self.plan["summary"]
         return Report(self.recipe["job"], self.layout, summary, stored_bytes=stored_bytes)
+
+    def check_unreplaced(self) -> None:
+        """Raise if another job has overwritten the store. A remote one is not asked: that would
+        add a request to every read."""
+        if isinstance(self.location, LocalLocation) and not self._plan_file.stat():
+            raise StoreError(
+                f"{self.location} was replaced or removed after it was opened. Open it again."
+            )
+
+    @cached_property
+    def _plan_file(self) -> Location:
+        return self.run.folder / PLAN
 
     def encoder(self, feature: str) -> Encoder:
         features = self.plan["features"]
@@ -82,54 +95,100 @@ class Store:
         """Return one task's block of the named arrays."""
         values = {}
         for array in map(self.layout.arrays.__getitem__, names):
-            with self._shard(array, array.shard_of(region)) as file:
+            with shard_file(self.location, array, array.shard_of(region)) as file:
                 values[array.name] = shards.decode_shard(array, file.read(), array.shape_of(region))
         return values
 
-    def take(self, name: str, **indices: NDArray[np.intp]) -> NDArray[Any]:
+    def window(self, name: str, region: Region) -> NDArray[Any]:
+        """Return any ascending slices of an array, reading only the chunks that they touch."""
+        array = self.layout.arrays[name]
+        ranges = [
+            range(size)[region.get(dim, slice(None))]
+            for dim, size in zip(array.dims, array.shape, strict=True)
+        ]
+        out = np.empty(tuple(map(len, ranges)), array.numpy_dtype)
+        counts = shards.chunk_counts(array)
+        steps = [math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
+        wanted = defaultdict(list)
+        for pieces in itertools.product(*map(_pieces, ranges, array.chunks, counts, steps)):
+            shard, number, source, target = zip(*pieces, strict=True) if pieces else [()] * 4
+            wanted[shard].append((sum(number), (source, target)))
+
+        def copy(slices: Any, chunk: NDArray[Any] | None) -> None:
+            out[slices[1]] = array.fill if chunk is None else chunk[slices[0]]
+
+        visit_chunks(self.location, array, wanted, copy)
+        return out
+
+    def take(self, name: str, /, **indices: NDArray[np.intp]) -> NDArray[Any]:
         """Return the values at points, given as an index along each dimension that is cut.
 
         The result is `(point, *other dimensions)`. Each needed chunk is read once.
         """
         array = self.layout.arrays[name]
-        axes = [array.dims.index(dim) for dim in indices]
-        points = np.zeros((len(array.dims), len(next(iter(indices.values())))), np.intp)
-        points[axes] = list(indices.values())
+        axes = [axis for axis, dim in enumerate(array.dims) if dim in indices]
         others = [axis for axis in range(len(array.dims)) if axis not in axes]
-        shape = (points.shape[1], *(array.shape[axis] for axis in others))
-        out = np.full(shape, array.fill, array.numpy_dtype)
-        shard, within = np.divmod(points, np.array(array.shards)[:, None])
-        chunk, cell = np.divmod(within, np.array(array.chunks)[:, None])
-        for in_shard in _groups(shard):
-            with self._shard(array, shard[:, in_shard[0]].tolist()) as file:
-                index = _read_index(array, file)
-                for group in _groups(chunk[:, in_shard]):
-                    rows = in_shard[group]
-                    start, size = index[tuple(chunk[:, rows[0]])].tolist()
-                    if start != shards.ABSENT:
-                        values = shards.decode_chunk(array, file.read(start, start + size))
-                        out[rows] = values.transpose(axes + others)[tuple(cell[:, rows][axes])]
+        order, cells, wanted = _sort_into_chunks(array, indices)
+        out = np.empty((len(order), *(array.shape[axis] for axis in others)), array.numpy_dtype)
+        layout, shape = axes + others, (-1, *out.shape[1:])
+
+        def copy(span: tuple[int, int], chunk: NDArray[Any] | None) -> None:
+            start, stop = span
+            if chunk is None:
+                out[order[start:stop]] = array.fill
+                return
+            table = chunk.transpose(layout).reshape(shape)
+            if stop - start <= _FEW_POINTS:  # plain indexing is several times quicker to set up
+                for point in range(start, stop):
+                    out[order[point]] = table[cells[point]]
+                return
+            if stop - start > len(table):
+                table = np.ascontiguousarray(table)
+            for first in range(start, stop, _POINTS_AT_ONCE):
+                part = slice(first, min(first + _POINTS_AT_ONCE, stop))
+                out[order[part]] = table[cells[part]]
+
+        visit_chunks(self.location, array, wanted, copy)
         return out
 
-    @contextmanager
-    def _shard(self, array: Array, shard: Sequence[int]) -> Iterator[Location]:
-        key = array.key(shard)
-        try:
-            yield self.location / key
-        except FileNotFoundError:
-            raise damaged_shard(self.location, key, "it is missing") from None
-        except DamagedStoreError as fault:
-            raise damaged_shard(self.location, key, fault) from None
+
+def _pieces(wanted: range, extent: int, count: int, step: int) -> Iterator[tuple[Any, ...]]:
+    """Cut an axis into chunks: each one's shard, share of its number, source and target."""
+    done = 0
+    while done < len(wanted):
+        chunk, first = divmod(wanted[done], extent)
+        size = min(len(range(first, extent, wanted.step)), len(wanted) - done)
+        source = slice(first, first + size * wanted.step, wanted.step)
+        yield chunk // count, chunk % count * step, source, slice(done, done + size)
+        done += size
 
 
-def _read_index(array: Array, file: Location) -> NDArray[np.uint64]:
-    if array.sharded:
-        return shards.decode_index(array, file.read(-shards.index_bytes(array)))
-    return np.array([0, 2**62], np.uint64).reshape(*shards.chunk_counts(array), 2)  # all of it
-
-
-def _groups(keys: NDArray[np.intp]) -> list[NDArray[np.intp]]:
-    """Split the column numbers of `keys` into groups of equal columns."""
-    order = np.lexsort(keys[::-1])
-    changes = np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1
-    return np.split(order, changes) if order.size else []
+def _sort_into_chunks(
+    array: Array, indices: Mapping[str, NDArray[np.intp]]
+) -> tuple[NDArray[np.intp], NDArray[np.intp], dict[Shard, list[tuple[int, tuple[int, int]]]]]:
+    """Return the points in storage order, their cells within chunks, and each chunk's points."""
+    counts = shards.chunk_counts(array)
+    grid = [-(-size // extent) for size, extent in zip(array.shape, array.shards, strict=True)]
+    shard: Any = 0
+    number: Any = 0
+    cell: Any = 0
+    for axis, dim in enumerate(array.dims):
+        if dim in indices:
+            index, extent = np.asarray(indices[dim], np.intp), array.chunks[axis]
+            if index.view(np.uintp).max(initial=0) >= max(array.shape[axis], 1):
+                raise IndexError(f"An index along {dim} is not within 0 to {array.shape[axis]}.")
+            chunk, within = np.divmod(index, extent)
+            outer, inner = np.divmod(chunk, counts[axis])
+            shard, number = shard * grid[axis] + outer, number * counts[axis] + inner
+            cell = cell * extent + within
+    per_shard = math.prod(counts)
+    keys = shard * per_shard + number
+    order = keys.argsort()
+    keys = keys[order]
+    starts = [0, *((keys[1:] != keys[:-1]).nonzero()[0] + 1).tolist()] if len(keys) else []
+    found = defaultdict(list)
+    spans = itertools.pairwise([*starts, len(keys)])
+    for key, span in zip(keys[starts].tolist(), spans, strict=True):
+        found[key // per_shard].append((key % per_shard, span))
+    wanted = {tuple(map(int, np.unravel_index(key, grid))): uses for key, uses in found.items()}
+    return order, cell[order], wanted

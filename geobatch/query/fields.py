@@ -1,0 +1,249 @@
+"""One variable of the Dataset in hand, read from the store only while it is provably that."""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from dask.base import compute
+from dask.delayed import delayed
+from numpy.typing import NDArray
+
+from geobatch.encoders import Encoder
+from geobatch.query.opening import Origin, same_history
+from geobatch.query.raster import Indices
+from geobatch.query.stored import StoredArray
+from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
+
+DISCRETE_ATTRIBUTE = "geobatch:discrete"
+_TASKS_AT_ONCE = 1024
+_GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
+
+
+class Field(ABC):
+    """Values over `places`, the dimensions of cells, rows or tiles. In every result those come
+    first, and the other dimensions after them."""
+
+    def __init__(self, name: str, variable: xr.Variable, places: tuple[str, ...]) -> None:
+        self.name, self.variable, self.places = name, variable, places
+        self.others = tuple(str(dim) for dim in variable.dims if dim not in places)
+        self.other_shape = tuple(variable.sizes[dim] for dim in self.others)
+        self.width = int(np.prod(self.other_shape))
+        self.axes = variable.get_axis_num([*places, *self.others])
+        kind = variable.dtype.kind
+        self.discrete = kind != "f" or bool(variable.attrs.get(DISCRETE_ATTRIBUTE))
+        self.missing = -1 if kind == "i" else np.nan
+        self.dtype = variable.dtype if kind in "if" else np.result_type(variable.dtype, np.float32)
+        """A type that holds both its values and `missing`."""
+
+    @abstractmethod
+    def take(self, *indices: Indices) -> NDArray[Any]:
+        """Return the values at points, given as an index along each of `places`."""
+
+    @abstractmethod
+    def lazy(self, region: Region) -> Any:
+        """Return a Dask value for a region that lies within one block."""
+
+    @abstractmethod
+    def block_starts(self, dim: str) -> Indices:
+        """Return where, along one of `places`, each block starts that is read in one piece."""
+
+    @property
+    def plain_attributes(self) -> dict[str, Any]:
+        """Its attributes, less those that place a raster."""
+        attributes = self.variable.attrs.items()
+        return {key: value for key, value in attributes if not str(key).startswith(_GEOREFERENCE)}
+
+    def blank(self, vectors: NDArray[Any]) -> NDArray[np.bool_]:
+        """Flag the points that have no value at all."""
+        table = vectors.reshape(len(vectors), self.width)
+        lacks: Any = np.isnan if table.dtype.kind == "f" else lambda values: values == -1
+        flags: NDArray[np.bool_] = lacks(table[:, 0])
+        if flags.any():
+            flags[flags] = lacks(table[flags]).all(axis=1)
+        return flags
+
+    def spans(self, dim: str) -> list[slice]:
+        edges = [*self.block_starts(dim).tolist(), self.variable.sizes[dim]]
+        return [slice(start, stop) for start, stop in itertools.pairwise(edges) if start < stop]
+
+    def blocks(self) -> Iterator[Region]:
+        for spans in itertools.product(*map(self.spans, self.places)):
+            yield dict(zip(self.places, spans, strict=True))
+
+    def block_numbers(self, *indices: Indices) -> Indices:
+        numbers = np.zeros(len(indices[0]), np.intp)
+        for dim, index in zip(self.places, indices, strict=True):
+            starts = self.block_starts(dim)
+            numbers = numbers * len(starts) + np.searchsorted(starts, index, "right") - 1
+        return numbers
+
+    def map(self, calls: Iterable[tuple[Region, Callable[[NDArray[Any]], Any]]]) -> Iterator[Any]:
+        """Apply each function to the values of its region: on the cluster, if there is one."""
+        waiting = iter(calls)
+        while batch := list(itertools.islice(waiting, _TASKS_AT_ONCE)):
+            tasks = [delayed(function)(self.lazy(region)) for region, function in batch]
+            yield from compute(*tasks)  # type: ignore[no-untyped-call]
+
+
+class StoredField(Field):
+    """A stored array, or a selection from it."""
+
+    def __init__(
+        self,
+        name: str,
+        variable: xr.Variable,
+        places: tuple[str, ...],
+        origin: Origin,
+        selection: Mapping[str, Indices],
+    ) -> None:
+        super().__init__(name, variable, places)
+        self.origin, self.selection = origin, selection
+        self.array = StoredArray(origin.store, name)
+        self.layout = origin.store.layout.arrays[name]
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return self.origin.store.encoder(self.name)
+
+    def in_store(self, dim: str, index: Indices) -> Indices:
+        return self.selection[dim][index] if dim in self.selection else index
+
+    def selected(self, vectors: NDArray[Any]) -> NDArray[Any]:
+        """Keep the features that the Dataset has, of vectors as the store has them."""
+        for axis, dim in enumerate(self.others, 1):
+            if dim in self.selection:
+                vectors = vectors.take(self.selection[dim], axis)
+        return vectors
+
+    def take(self, *indices: Indices) -> NDArray[Any]:
+        pairs = zip(self.places, indices, strict=True)
+        return self.selected(self.array.take({dim: self.in_store(dim, at) for dim, at in pairs}))
+
+    def lazy(self, region: Region) -> Any:
+        window, picks = {}, []
+        for axis, dim in enumerate(self.array.dims):
+            part = region.get(dim, slice(None))
+            if dim not in self.selection:
+                window[dim] = part
+                continue
+            index = self.selection[dim][part]
+            indexer = as_indexer(index)
+            if isinstance(indexer, slice) and (indexer.step or 1) > 0:
+                window[dim] = indexer
+            else:
+                window[dim] = slice(int(index.min()), int(index.max()) + 1)
+                picks.append((axis, index - index.min()))
+        return delayed(partial(_read, self.array, window, picks, self.axes))()
+
+    def block_starts(self, dim: str) -> Indices:
+        extent = self.layout.shards[self.layout.dims.index(dim)]
+        if dim not in self.selection:
+            return np.arange(0, self.variable.sizes[dim], extent)
+        return np.flatnonzero(np.diff(self.selection[dim] // extent, prepend=-1))
+
+
+class FieldInHand(Field):
+    """Anything else: computed by Dask, or already in memory."""
+
+    def take(self, *indices: Indices) -> NDArray[Any]:
+        if not self.variable.chunks:
+            return np.asarray(self.variable.values.transpose(self.axes)[indices], self.dtype)
+        groups = group_by(self.block_numbers(*indices))
+        calls = (self._gathering([index[points] for index in indices]) for points in groups)
+        out = np.empty((len(indices[0]), *self.other_shape), self.dtype)
+        for points, values in zip(groups, self.map(calls), strict=True):
+            out[points] = values
+        return out
+
+    def lazy(self, region: Region) -> Any:
+        part = self.variable.isel(region)
+        if part.chunks:
+            return part.data.transpose(self.axes)
+        return delayed(partial(np.transpose, part.values, self.axes))()
+
+    def block_starts(self, dim: str) -> Indices:
+        if self.variable.chunks:
+            return np.cumsum([0, *self.variable.chunksizes[dim][:-1]])
+        sizes = [self.variable.sizes[place] for place in self.places]
+        extents = fit_extents(sizes, BLOCK_BYTES // max(self.width * self.dtype.itemsize, 1))
+        return np.arange(0, self.variable.sizes[dim], extents[self.places.index(dim)])
+
+    def _gathering(self, indices: list[Indices]) -> tuple[Region, Callable[[NDArray[Any]], Any]]:
+        spans = (slice(int(index.min()), int(index.max()) + 1) for index in indices)
+        within = tuple(index - index.min() for index in indices)
+        return dict(zip(self.places, spans, strict=True)), partial(_gather, within)
+
+
+def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
+    variable, origin = dataset.variables[name], Origin.of(dataset)
+    stored = origin.opened.variables.get(name) if origin else None
+    # xarray decodes times and fill values itself, and notes that it did in the encoding.
+    if origin and stored is not None and not {"units", "_FillValue"} & set(stored.encoding):
+        if same_history(variable, stored):
+            return StoredField(name, variable, places, origin, {})
+        # The coordinates suggest a selection. Making it again proves that nothing else happened.
+        if variable.chunks and variable.dims == stored.dims and variable.size:
+            selection = _guess_selection(dataset, origin.opened, map(str, variable.dims))
+            indexers = {dim: as_indexer(index) for dim, index in selection.items()}
+            if same_history(variable, stored.isel(indexers)):
+                return StoredField(name, variable, places, origin, selection)
+    return FieldInHand(name, variable, places)
+
+
+def as_indexer(index: Indices) -> slice | Indices:
+    """Return a slice where one will do: Dask then reads no more than it covers."""
+    if not len(index):
+        return slice(0, 0)
+    step = int(index[1] - index[0]) if len(index) > 1 else 1
+    if step == 0 or (np.diff(index) != step).any():
+        return index
+    stop = int(index[-1]) + (1 if step > 0 else -1)
+    return slice(int(index[0]), stop if stop >= 0 else None, step)
+
+
+def group_by(keys: Indices) -> list[Indices]:
+    """Return, for each distinct key in ascending order, where it occurs."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+
+
+def _guess_selection(
+    dataset: xr.Dataset, opened: xr.Dataset, dims: Iterable[str]
+) -> dict[str, Indices]:
+    selection = {}
+    for dim in dims:
+        if dim not in dataset.indexes:
+            continue
+        labels = dataset.indexes[dim]
+        if dim not in opened.indexes:  # `clip` and `near` label rows with their positions
+            index = labels.values if labels.dtype.kind == "i" else np.array([-1])
+        elif dim == "lon":  # across the antimeridian, `clip` adds 360
+            first, second = opened.indexes[dim][[0, min(1, opened.sizes[dim] - 1)]]
+            turned = (labels.values - first + (second - first) / 4) % 360
+            index = opened.indexes[dim].get_indexer(first + turned, method="nearest")
+        else:
+            index = opened.indexes[dim].get_indexer(labels)
+        if index.min() >= 0 and index.max() < opened.sizes[dim]:
+            selection[dim] = np.asarray(index, np.intp)
+    return {
+        dim: index
+        for dim, index in selection.items()
+        if not np.array_equal(index, np.arange(opened.sizes[dim]))
+    }
+
+
+def _read(
+    array: StoredArray, window: Region, picks: list[tuple[int, Indices]], axes: tuple[int, ...]
+) -> NDArray[Any]:
+    values = array.window(window)
+    for axis, index in picks:
+        values = values.take(index, axis)
+    return values.transpose(axes)
+
+
+def _gather(indices: tuple[Indices, ...], values: NDArray[Any]) -> Any:
+    return values[indices]

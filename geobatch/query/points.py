@@ -1,0 +1,110 @@
+"""The points that a user asks about: arrays, a DataFrame or point geometries, in any CRS."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from geobatch.coordinates import WGS84, Crs, Floats, as_floats, check_lonlat, to_lonlat, transformer
+from geobatch.errors import InputError
+from geobatch.settings import Settings
+
+
+class _Reference(Settings):
+    crs: Crs
+
+
+def crs_text(crs: Any) -> str:
+    return WGS84 if crs is None else _Reference(crs=crs).crs
+
+
+def crs_of_shapes(shapes: Any, crs: Any) -> str:
+    """Return the CRS of a GeoDataFrame or GeoSeries, which `crs` may supply but not contradict."""
+    if shapes.crs is None and crs is None:
+        raise InputError("The geometries have no CRS. Give them one with set_crs, or pass crs.")
+    own = crs_text(crs if shapes.crs is None else shapes.crs)
+    if crs is not None and crs_text(crs) != own:
+        raise InputError(f"The geometries are in {own:.40}, which crs contradicts. Leave it out.")
+    return own
+
+
+@dataclass(frozen=True)
+class Points:
+    x: Floats
+    y: Floats
+    crs: str
+    labels: Any = None
+    """The index of the frame that they came from."""
+
+    @classmethod
+    def of(cls, frame: Any, *, lon: Any, lat: Any, crs: Any) -> Self:
+        if (lon is None) != (lat is None) or (frame is None and lon is None):
+            raise InputError("Give both lon and lat, or a DataFrame that holds them.")
+        labels = None
+        if frame is not None:
+            lon, lat, crs = _from_frame(frame, lon, lat, crs)
+            labels = frame.index.to_flat_index()
+        x, y = as_floats("lon", lon), as_floats("lat", lat)
+        if x.ndim != 1 or x.shape != y.shape:
+            raise InputError(
+                "lon and lat must have one value for each point, "
+                f"but their shapes are {x.shape} and {y.shape}."
+            )
+        if (crs := crs_text(crs)) == WGS84:
+            check_lonlat(lon=x, lat=y)
+        return cls(x, y, crs, labels)
+
+    def to(self, crs: str) -> tuple[Floats, Floats]:
+        """A point with no place in the other CRS becomes NaN or infinite."""
+        if crs == self.crs:
+            return self.x, self.y
+        if crs == WGS84:
+            return to_lonlat(self.crs, x=self.x, y=self.y)
+        return transformer(self.crs, crs).transform(self.x, self.y)
+
+
+def one_point(*, lon: Any, lat: Any, crs: Any = None) -> tuple[float, float]:
+    """Return a single place in degrees."""
+    xs, ys = Points.of(None, lon=lon, lat=lat, crs=crs).to(WGS84)
+    if len(xs) != 1 or np.isnan(xs + ys).any():
+        raise InputError("Give one place: a single number each for lon and lat.")
+    return float(xs[0]), float(ys[0])
+
+
+def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any]:
+    from geobatch.sources.tables import names
+
+    has_shapes = getattr(frame, "active_geometry_name", None) or (
+        type(frame).__name__ == "GeoSeries"
+    )
+    if has_shapes and lon is None:
+        return *_point_coordinates(np.asarray(frame.geometry)), crs_of_shapes(frame, crs)
+    if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
+        raise InputError(
+            f"Points cannot come from a {type(frame).__name__}. "
+            "Give a pandas DataFrame, or arrays as lon= and lat=."
+        )
+    columns = [str(column) for column in frame.columns]
+    if lon is None:
+        pairs = names.coordinate_pairs(columns, projected=crs_text(crs) != WGS84)
+        if len(pairs) != 1:
+            found = "several pairs of" if pairs else "no"
+            raise InputError(f"The frame has {found} coordinate columns. Name them as lon and lat.")
+        [(lon, lat)] = pairs
+    elif not (isinstance(lon, str) and isinstance(lat, str)):
+        raise InputError("With a DataFrame, lon and lat are the names of its columns.")
+    found_names = (names.find(name, columns, file="The frame") for name in (lon, lat))
+    x, y = (frame.iloc[:, columns.index(name)] for name in found_names)
+    return x, y, crs
+
+
+def _point_coordinates(shapes: Any) -> tuple[Floats, Floats]:
+    import shapely
+
+    shapes = np.where(shapely.is_empty(shapes), None, shapes)
+    if (others := shapely.get_type_id(shapes) > shapely.GeometryType.POINT).any():
+        raise InputError(
+            f"Geometry {others.argmax()} is a {shapes[others][0].geom_type}, not a point. "
+            "Take centroids first, or use geobatch.zonal_mean for polygons."
+        )
+    return shapely.get_x(shapes), shapely.get_y(shapes)

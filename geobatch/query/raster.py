@@ -1,0 +1,166 @@
+"""Where a Dataset's cells lie, judged by the coordinates that it has now."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from geobatch.coordinates import WGS84, Floats
+from geobatch.errors import InputError
+
+GRID_MAPPING = "spatial_ref"
+Indices = NDArray[np.intp]
+
+_SNAP = 1e-7
+"""In cells. A point this near to an edge is on it, whichever way its arithmetic rounded."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Evenly spaced cells. A position is counted in cells from the outer edge of the first."""
+
+    dim: str
+    start: float
+    step: float
+    size: int
+    turn: float | None = None
+    """For longitudes, the cells in 360 degrees."""
+
+    @classmethod
+    def of(cls, dim: str, centres: Floats, *, lone_step: float | None, circular: bool) -> Self:
+        size = len(centres)
+        step = (centres[-1] - centres[0]) / (size - 1) if size > 1 else lone_step
+        if not (size and step and (np.abs(np.diff(centres) / step - 1) < 1e-3).all()):
+            raise InputError(
+                f"The {size:,} values of {dim} are not evenly spaced cells. "
+                "Select with slices or geobatch.clip, so that the Dataset stays a raster."
+            )
+        turn = 360 / abs(float(step)) if circular else None
+        return cls(dim, float(centres[0] - step / 2), float(step), size, turn)
+
+    @property
+    def edges(self) -> Floats:
+        return self.start + np.arange(self.size + 1) * self.step
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        end = self.start + self.size * self.step
+        return min(self.start, end), max(self.start, end)
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the last cell is the neighbour of the first."""
+        return self.turn is not None and -1 < self.turn - self.size < 0.5 + _SNAP
+
+    def positions(self, values: Floats) -> Floats:
+        """Return NaN for what lies outside. The outer edges are inside."""
+        positions = (values - self.start) / self.step
+        outside = ~self._holds(positions)
+        if outside.any():
+            with np.errstate(invalid="ignore"):
+                turned = (positions[outside] + _SNAP / 2) % (self.turn or math.nan) - _SNAP / 2
+            positions[outside] = np.where(self._holds(turned), turned, np.nan)
+        return positions
+
+    def cells(self, positions: Floats) -> Indices:
+        """An edge belongs to the cell after it, as in GDAL, and the last edge to the last cell."""
+        return np.minimum((positions + _SNAP).astype(np.intp), self.size - 1)
+
+    def neighbours(self, positions: Floats) -> tuple[Indices, Floats]:
+        """Return the two cells whose centres flank each position, and their weights: `(2, n)`."""
+        before = np.floor(positions - 0.5 + _SNAP)
+        share = positions - 0.5 - before
+        cells = (before + np.arange(2)[:, None]).astype(np.intp)
+        if self.turn and self.wraps:
+            seam = self.turn - self.size + 1  # 1, unless the cells do not divide the circle
+            share = np.where(before < 0, (share - 1 + seam) / seam, share)
+            share = np.where(before == self.size - 1, share / seam, share)
+        share[share < _SNAP] = 0
+        weights = np.clip([1 - share, share], 0, 1)
+        if not self.wraps:
+            weights[(cells < 0) | (cells >= self.size)] = 0
+        return cells % self.size, weights
+
+    def overlapped(self, low: float, high: float) -> Indices:
+        """Return the cells that share more than an edge with a range, starting from its start."""
+        first, last = sorted((value - self.start) / self.step for value in (low, high))
+        turns = (-2, -1, 0, 1, 2) if self.turn else (0,)
+        runs = [
+            np.arange(
+                max(math.floor(first + shift + _SNAP), 0),
+                min(math.ceil(last + shift - _SNAP), self.size),
+            )
+            for shift in (-turn * (self.turn or 0) for turn in turns)
+        ]
+        cells = np.concatenate(runs)
+        return cells[np.sort(np.unique(cells, return_index=True)[1])]
+
+    def _holds(self, positions: Floats) -> NDArray[np.bool_]:
+        return (positions >= -_SNAP) & (positions <= self.size + _SNAP)
+
+
+@dataclass(frozen=True)
+class Raster:
+    crs: str
+    y: Axis
+    x: Axis
+
+    @classmethod
+    def of(cls, dataset: xr.Dataset) -> Self:
+        dims = raster_dims(dataset)
+        if dims is None:
+            raise InputError(
+                "This Dataset is no raster: it lacks the dimensions lat and lon, or y and x. "
+                "To find rows or tiles by place, use geobatch.near or geobatch.clip."
+            )
+        crs, in_degrees = (WGS84, True) if dims[0] == "lat" else _crs_of(dataset)
+        side = _cell_side(dataset)
+        ys, xs = (np.asarray(dataset.variables[dim].values, np.float64) for dim in dims)
+        y = Axis.of(dims[0], ys, lone_step=side and -side, circular=False)
+        return cls(crs, y, Axis.of(dims[1], xs, lone_step=side, circular=in_degrees))
+
+    @property
+    def dims(self) -> tuple[str, str]:
+        return self.y.dim, self.x.dim
+
+    @property
+    def in_degrees(self) -> bool:
+        return self.x.turn is not None
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        (west, east), (south, north) = self.x.extent, self.y.extent
+        return west, south, east, north
+
+    @property
+    def transform(self) -> list[float]:
+        """The six affine coefficients, in rasterio's order."""
+        return [self.x.step, 0.0, self.x.start, 0.0, self.y.step, self.y.start]
+
+
+def raster_dims(dataset: xr.Dataset) -> tuple[str, str] | None:
+    for dims in (("lat", "lon"), ("y", "x")):
+        if all(dim in dataset.dims and dim in dataset.variables for dim in dims):
+            return dims
+    return None
+
+
+def _crs_of(dataset: xr.Dataset) -> tuple[str, bool]:
+    import pyproj
+
+    mapping = dataset.variables.get(GRID_MAPPING)
+    if mapping is None or "crs_wkt" not in mapping.attrs:
+        raise InputError(f"This Dataset has lost its CRS. Keep its {GRID_MAPPING} coordinate.")
+    crs = pyproj.CRS(mapping.attrs["crs_wkt"])
+    authority = crs.to_authority(min_confidence=100)
+    return ":".join(authority) if authority else crs.to_wkt(), crs.is_geographic
+
+
+def _cell_side(dataset: xr.Dataset) -> float | None:
+    """One cell has no spacing to measure, so its size comes from the grid mapping."""
+    mapping = dataset.variables.get(GRID_MAPPING)
+    transform = None if mapping is None else mapping.attrs.get("GeoTransform")
+    return abs(float(transform.split()[1])) if transform else None

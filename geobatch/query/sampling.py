@@ -1,0 +1,141 @@
+"""A raster's values at points, with a status for each."""
+
+from typing import Any, Literal, get_args
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from geobatch.coordinates import WGS84, Floats
+from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.query.fields import Field, StoredField, group_by
+from geobatch.query.points import Points
+from geobatch.query.raster import Raster
+from geobatch.query.view import Names, View
+
+Method = Literal["nearest", "bilinear", "exact"]
+Flags = NDArray[np.bool_]
+
+STATUSES = np.array(["ok", "masked", "outside", "missing"])
+_OK, _MASKED, _OUTSIDE, _MISSING = range(4)
+_BATCH_BYTES = 64 * 2**20
+
+
+def sample(view: View, points: Points, method: Method, variables: Names) -> xr.Dataset:
+    if method not in get_args(Method):
+        raise SettingsError(f"There is no method {method!r}. {suggest(method, get_args(Method))}")
+    raster, fields = view.raster, view.fields(variables)
+    x, y = points.to(raster.crs)
+    rows, columns = raster.y.positions(y), raster.x.positions(x)
+    inside = ~np.isnan(rows + columns)
+    lon, lat = points.to(WGS84)
+    if method == "exact":
+        stored = [_recomputable(view, field) for field in fields]
+        kept = inside
+        if stored[0].origin.store.plan.get("mask"):
+            blanks = (
+                field.blank(_nearest(field, raster, rows, columns, inside)) for field in fields
+            )
+            kept = ~np.logical_and.reduce(list(blanks))
+        lon_kept = np.where(kept, lon, np.nan)
+        values = [field.selected(field.encoder.encode(lon=lon_kept, lat=lat)) for field in stored]
+    else:
+        readers = (_nearest if method == "nearest" or f.discrete else _bilinear for f in fields)
+        values = [
+            read(field, raster, rows, columns, inside)
+            for read, field in zip(readers, fields, strict=True)
+        ]
+    masked = np.logical_and.reduce([f.blank(v) for f, v in zip(fields, values, strict=True)])
+    status = np.where(masked, _MASKED, _OK)
+    if not inside.all():
+        status[~inside] = _OUTSIDE
+        status[np.isnan(points.x) | np.isnan(points.y)] = _MISSING
+    result = {
+        field.name: xr.Variable(("point", *field.others), vectors, field.plain_attributes)
+        for field, vectors in zip(fields, values, strict=True)
+    }
+    result["status"] = xr.Variable(("point",), STATUSES[status])
+    coordinates = view.feature_coordinates(fields)
+    coordinates["lon"] = xr.Variable(("point",), lon.copy())
+    coordinates["lat"] = xr.Variable(("point",), lat.copy())
+    if points.labels is not None:
+        coordinates["point"] = xr.Variable(("point",), points.labels)
+    return xr.Dataset(result, coordinates, {"geobatch:method": method})
+
+
+def _nearest(
+    field: Field, raster: Raster, rows: Floats, columns: Floats, inside: Flags
+) -> NDArray[Any]:
+    if inside.all():
+        return field.take(raster.y.cells(rows), raster.x.cells(columns))
+    if not inside.any():
+        return np.full((len(inside), *field.other_shape), field.missing, field.dtype)
+    # The others borrow a cell that is read anyway, which spares a second copy of the result.
+    rows, columns = (np.where(inside, axis, axis[inside.argmax()]) for axis in (rows, columns))
+    vectors = field.take(raster.y.cells(rows), raster.x.cells(columns))
+    vectors[~inside] = field.missing
+    return vectors
+
+
+def _bilinear(
+    field: Field, raster: Raster, rows: Floats, columns: Floats, inside: Flags
+) -> NDArray[Any]:
+    """Blend the four nearest centres, less those that are masked or beyond the raster."""
+    from geobatch.kernels.queries import add_weighted
+
+    working = np.result_type(field.dtype, np.float32)
+    out, total = np.zeros((len(inside), field.width), working), np.zeros(len(inside))
+    [present] = inside.nonzero()
+    (ys, y_weights), (xs, x_weights) = (
+        axis.neighbours(positions[present])
+        for axis, positions in ((raster.y, rows), (raster.x, columns))
+    )
+    own = np.zeros(len(inside), np.intp)
+    own[present] = raster.y.cells(rows[present]) * raster.x.size + raster.x.cells(columns[present])
+    weights = (y_weights[:, None] * x_weights).astype(working)
+    used = weights > 0
+    weights, cells = weights[used], (ys[:, None] * raster.x.size + xs)[used]
+    owners = np.broadcast_to(present, used.shape)[used]
+    masked = ~inside
+    for terms in _batches(field, *np.divmod(cells, raster.x.size)):
+        distinct, which = np.unique(cells[terms], return_inverse=True)
+        vectors = field.take(*np.divmod(distinct, raster.x.size)).reshape(-1, field.width)
+        blank = field.blank(vectors)[which]
+        lost, terms, which = terms[blank], terms[~blank], which[~blank]
+        masked[owners[lost][own[owners[lost]] == cells[lost]]] = True
+        vectors = np.ascontiguousarray(vectors, working)
+        add_weighted(out, owners[terms], vectors, which, weights[terms])
+        np.add.at(total, owners[terms], weights[terms].astype(np.float64))
+    total[masked] = np.nan
+    out /= total.astype(working)[:, None]
+    return out.astype(field.dtype, copy=False).reshape(len(out), *field.other_shape)
+
+
+def _batches(field: Field, *indices: NDArray[np.intp]) -> list[NDArray[np.intp]]:
+    """Group cells by whole blocks, so that no chunk is read twice and no batch is large."""
+    groups = group_by(field.block_numbers(*indices))
+    limit = max(_BATCH_BYTES // (field.width * field.dtype.itemsize), 1)
+    batch_numbers = np.cumsum([len(group) for group in groups], dtype=np.intp) // limit
+    return [np.concatenate([groups[at] for at in batch]) for batch in group_by(batch_numbers)]
+
+
+def _recomputable(view: View, field: Field) -> StoredField:
+    """The encoder speaks for a variable only while both its values and places are the store's."""
+    if isinstance(field, StoredField):
+        opened = View(field.origin.opened).raster
+        axes = zip((view.raster.y, view.raster.x), (opened.y, opened.x), strict=True)
+        if view.raster.crs == opened.crs and all(
+            np.allclose(
+                stored.positions(axis.start + (ends + 0.5) * axis.step),
+                field.in_store(axis.dim, ends) + 0.5,
+                rtol=0,
+                atol=1e-3,
+            )
+            for axis, stored in axes
+            for ends in [np.array([0, axis.size - 1])]
+        ):
+            return field
+    raise InputError(
+        f"{field.name} was computed, loaded or moved after geobatch.open, so the stored encoder "
+        'may not describe it. Use method "nearest" or "bilinear", or open the store again.'
+    )

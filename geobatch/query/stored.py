@@ -1,0 +1,46 @@
+"""A stored array as xarray sees it: read lazily by geobatch's own reader, with int8 decoded."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from geobatch.store.layout import Region
+from geobatch.store.quantise import SCALE_ATTRIBUTE
+from geobatch.store.reading import Store
+
+
+class StoredArray(BackendArray):
+    def __init__(self, store: Store, name: str) -> None:
+        array = store.layout.arrays[name]
+        self.store, self.name, self.dims, self.shape = store, name, array.dims, array.shape
+        self.attributes = dict(array.attributes)
+        self.scales: str | None = self.attributes.pop(SCALE_ATTRIBUTE, None)
+        self.dtype = np.dtype(np.float32) if self.scales else array.numpy_dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._index)
+
+    def window(self, region: Region) -> NDArray[Any]:
+        self.store.check_unreplaced()
+        values = self.store.window(self.name, region)
+        if not self.scales:
+            return values
+        scaled = self.store.layout.arrays[self.scales].dims
+        across = tuple(slice(None) if dim in scaled else None for dim in self.dims)
+        return np.asarray(values * self.store.window(self.scales, region)[across])
+
+    def take(self, indices: dict[str, NDArray[np.intp]]) -> NDArray[Any]:
+        self.store.check_unreplaced()
+        values = self.store.take(self.name, **indices)
+        return values * self.store.take(self.scales, **indices)[:, None] if self.scales else values
+
+    def _index(self, key: tuple[int | slice, ...]) -> NDArray[Any]:
+        slices = (
+            part if isinstance(part, slice) else slice(part, part + 1 or None) for part in key
+        )
+        values = self.window(dict(zip(self.dims, slices, strict=True)))
+        return values[(*(slice(None) if isinstance(part, slice) else 0 for part in key), ...)]

@@ -1,0 +1,113 @@
+"""What a query needs to know about a Dataset, worked out once for as long as it is unchanged."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import xarray as xr
+
+from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.query.fields import Field, field_of
+from geobatch.query.opening import decode
+from geobatch.query.raster import Raster, raster_dims
+
+Names = str | Sequence[str] | None
+
+# The dimension of each kind of list, and the variables that place its items.
+_LISTS = {"tile": ("tile_lon", "tile_lat"), "row": ("lon", "lat"), "point": ("lon", "lat")}
+
+
+class View:
+    def __init__(self, dataset: xr.Dataset) -> None:
+        self._variables = dict(dataset.variables)  # held, so that no id is used again
+        self._state = _state(dataset)
+        self.dataset = decode(dataset)  # for a store that plain xarray opened
+        self._fields: dict[str, Field] = {}
+
+    def shows(self, dataset: xr.Dataset) -> bool:
+        return _state(dataset) == self._state
+
+    @cached_property
+    def raster(self) -> Raster:
+        return Raster.of(self.dataset)
+
+    @cached_property
+    def places(self) -> tuple[str, ...]:
+        """The two dimensions of a raster, or the one of rows, tiles or samples."""
+        if dims := raster_dims(self.dataset):
+            return dims
+        for dim, names in _LISTS.items():
+            if dim in self.dataset.dims and all(name in self.dataset.variables for name in names):
+                return (dim,)
+        raise InputError(
+            "This Dataset has no places. A raster needs its lat and lon (or y and x) dimensions, "
+            "a table its lon and lat variables, and tiles their tile_lon and tile_lat."
+        )
+
+    @property
+    def is_raster(self) -> bool:
+        return len(self.places) == 2
+
+    @property
+    def lonlat_names(self) -> tuple[str, str]:
+        return _LISTS[self.places[0]]
+
+    @cached_property
+    def numeric_names(self) -> list[str]:
+        return [
+            str(name)
+            for name, variable in self.dataset.data_vars.variables.items()
+            if set(self.places) <= set(variable.dims) and variable.dtype.kind in "fiub"
+        ]
+
+    def field(self, name: str) -> Field:
+        if name not in self._fields:
+            self._fields[name] = field_of(self.dataset, name, self.places)
+        return self._fields[name]
+
+    def fields(self, names: Names = None) -> list[Field]:
+        """Return the named variables, or all that have numbers for each place."""
+        known = self.numeric_names
+        wanted = [names] if isinstance(names, str) else known if names is None else names
+        if not known or not wanted:
+            raise InputError(f"There is no variable with numbers along {', '.join(self.places)}.")
+        for name in wanted:
+            if name not in known:
+                raise SettingsError(
+                    f"There is no numeric variable {name!r}. {suggest(name, known)}"
+                )
+        return [self.field(name) for name in wanted]
+
+    def embedding(self, name: str | None) -> Field:
+        """Return the named variable, or the only one that has a vector for each place."""
+        fields = self.fields(name)
+        if name is None:
+            fields = [field for field in fields if field.others and not field.discrete]
+        if not fields:
+            raise InputError(
+                f"No variable has a vector of floats for each {' and '.join(self.places)}."
+            )
+        if len(fields) > 1:
+            names = ", ".join(field.name for field in fields)
+            raise SettingsError(f"There are several embeddings: {names}. Say which variable.")
+        return fields[0]
+
+    def feature_coordinates(self, fields: Iterable[Field]) -> dict[Hashable, xr.Variable]:
+        variables = self.dataset.variables
+        return {dim: variables[dim] for field in fields for dim in field.others if dim in variables}
+
+    def feature_names(self, field: Field) -> list[str]:
+        if len(field.others) > 1:
+            raise InputError(
+                f"{field.name} has the dimensions {', '.join(field.others)} at each place. "
+                "Select from all but one of them."
+            )
+        return [str(name) for dim in field.others for name in self.dataset[dim].values]
+
+
+def _state(dataset: xr.Dataset) -> list[Any]:
+    """Datasets change in place too: by assignment, `load`, or a new coordinate."""
+    return [
+        (name, id(variable), id(variable._data), getattr(variable._data, "name", None))
+        for name, variable in dataset.variables.items()
+    ]

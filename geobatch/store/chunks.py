@@ -1,0 +1,117 @@
+"""Fetching chosen chunks of an array: each one once, with its shard's index and nothing more."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from dask.system import CPU_COUNT
+from numpy.typing import NDArray
+
+from geobatch.errors import DamagedStoreError
+from geobatch.io import Location
+from geobatch.io.local import LocalLocation
+from geobatch.store import shards
+from geobatch.store.layout import Array
+
+Use = TypeVar("Use")
+Item = TypeVar("Item")
+Shard = tuple[int, ...]
+Span = tuple[int, int, Use]
+"""A chunk's offset and size within its shard, and what it is wanted for."""
+
+_REQUESTS_AT_ONCE = 32
+_REQUEST_BYTES = 4 * 2**20
+_CHUNKS_WORTH_THREADS = 64
+
+
+def damaged_shard(store: object, key: str, fault: object) -> DamagedStoreError:
+    return DamagedStoreError(
+        f"The shard {key} of {store} is damaged: {fault}. Mend it with `geobatch verify --repair`."
+    )
+
+
+@contextmanager
+def shard_file(store: Location, array: Array, shard: Sequence[int]) -> Iterator[Location]:
+    """Every shard is written, if only as an empty index, so an absent one is always damage."""
+    key = array.key(shard)
+    try:
+        yield store / key
+    except FileNotFoundError:
+        raise damaged_shard(store, key, "it is missing") from None
+    except DamagedStoreError as fault:
+        raise damaged_shard(store, key, fault) from None
+
+
+def visit_chunks(
+    store: Location,
+    array: Array,
+    wanted: Mapping[Shard, Sequence[tuple[int, Use]]],
+    visit: Callable[[Use, NDArray[Any] | None], None],
+) -> None:
+    """Call `visit(use, values)` for each `(number, use)` of each shard, perhaps from many threads.
+
+    Chunks are numbered in C order within their shard. One that holds no data is visited with None.
+    """
+
+    def spans(tail: bytes, shard: Shard) -> Iterator[Span[Use]]:
+        numbers, uses = zip(*wanted[shard], strict=True)
+        index = shards.decode_index(array, tail).reshape(-1, 2)[list(numbers)].tolist()
+        for (offset, size), use in zip(index, uses, strict=True):
+            if offset == shards.ABSENT:
+                visit(use, None)
+            else:
+                yield offset, size, use
+
+    def read_plain(shard: Shard) -> None:
+        [(_, use)] = wanted[shard]
+        with shard_file(store, array, shard) as file:
+            visit(use, shards.decode_chunk(array, file.read()))
+
+    def read_local(shard: Shard) -> None:
+        with shard_file(store, array, shard) as location, location.open() as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - shards.index_bytes(array), 0))
+            for offset, size, use in spans(file.read(), shard):
+                file.seek(offset)
+                visit(use, shards.decode_chunk(array, file.read(size)))
+
+    def read_remote(shard: Shard) -> None:
+        def fetch(run: list[Span[Use]]) -> None:
+            first = run[0][0]
+            data = file.read(first, run[-1][0] + run[-1][1])
+            for offset, size, use in run:
+                visit(use, shards.decode_chunk(array, data[offset - first : offset - first + size]))
+
+        with shard_file(store, array, shard) as file:
+            runs = _adjacent(spans(file.read(-shards.index_bytes(array)), shard))
+            _for_each(runs, fetch, threads=math.ceil(_REQUESTS_AT_ONCE / len(wanted)))
+
+    if isinstance(store, LocalLocation):
+        many = sum(map(len, wanted.values())) >= _CHUNKS_WORTH_THREADS
+        read, threads = read_local, CPU_COUNT if many else 1
+    else:
+        read, threads = read_remote, _REQUESTS_AT_ONCE
+    _for_each(list(wanted), read if array.sharded else read_plain, threads=threads)
+
+
+def _adjacent(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:
+    """Group the chunks that follow one another, so that one request brings them all."""
+    runs: list[list[Span[Use]]] = []
+    end = -1
+    for span in spans:
+        if span[0] != end or end - runs[-1][0][0] >= _REQUEST_BYTES:
+            runs.append([])
+        runs[-1].append(span)
+        end = span[0] + span[1]
+    return runs
+
+
+def _for_each(items: Sequence[Item], work: Callable[[Item], None], *, threads: int) -> None:
+    if min(threads, len(items)) <= 1:
+        for item in items:
+            work(item)
+        return
+    with ThreadPoolExecutor(threads, thread_name_prefix="geobatch-read") as pool:
+        list(pool.map(work, items))
