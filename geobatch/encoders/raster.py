@@ -14,7 +14,7 @@ from pydantic import Field, PrivateAttr, TypeAdapter, model_validator
 from geobatch.coordinates import Crs, Floats
 from geobatch.encoders.context import ContextEncoder, Distinct, from_lonlat, whole_turn
 from geobatch.errors import InputError, SettingsError
-from geobatch.io import FileInfo, InputPath, Location, StorageOptions, find_files, locate
+from geobatch.io import FileInfo, InputPath, Location, StorageOptions, locate
 from geobatch.settings import Value
 
 if TYPE_CHECKING:
@@ -102,7 +102,9 @@ class RasterSample(ContextEncoder[MapFacts]):
         return 1e-6 if self.pooling == "mean" else 0.0
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        return sorted(find_files(locate(self.path, storage_options)), key=lambda file: file.url)
+        from geobatch.sources.rasters import raster_files
+
+        return raster_files(locate(self.path, storage_options))
 
     def loaded(self, storage_options: StorageOptions = None) -> Self:
         loaded = super().loaded(storage_options)
@@ -122,8 +124,9 @@ class RasterSample(ContextEncoder[MapFacts]):
         from geobatch.sources.rasters import open_raster
 
         location = locate(self.path, storage_options)
-        checksum = _checksum(location, self.input_files(storage_options))
-        return open_raster(location, self.variable), checksum
+        files = self.input_files(storage_options)
+        raster = open_raster(location, self.variable)
+        return raster, _checksum(location, files, f"{raster.affine} {raster.decoding}")
 
     def _read(self, storage_options: StorageOptions) -> MapFacts:
         raster, checksum = self._open(storage_options)
@@ -270,10 +273,10 @@ class _Tiles:
         return np.pad(values, [*margins, (0, 0)], constant_values=np.nan)
 
 
-def _checksum(location: Location, files: list[FileInfo]) -> str:
+def _checksum(location: Location, files: list[FileInfo], metadata: str) -> str:
     """Hash the content, or for a large map each file's size and its time or ETag."""
     small = sum(file.size for file in files) <= _MAX_HASHED_BYTES and len(files) <= 256
-    checksum = hashlib.sha256()
+    checksum = hashlib.sha256(metadata.encode())
     for file in files:
         checksum.update(f"{file.url.removeprefix(location.url)} {file.size} ".encode())
         checksum.update(location.at(file.url).read() if small else file.version.encode())

@@ -2,6 +2,7 @@
 
 import threading
 import warnings
+import weakref
 from abc import ABC, abstractmethod
 from contextvars import copy_context
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats
 from geobatch.errors import InputError, import_extra, suggest
-from geobatch.io import Location
+from geobatch.io import FileInfo, Location, find_files
 
 Affine = tuple[float, float, float, float, float, float]
 """x = a × column + b × row + c and y = d × column + e × row + f, from the first cell's corner."""
@@ -27,10 +28,18 @@ class Raster(ABC):
     affine: Affine
     crs: Any
     """As the file declares it, or None."""
+    decoding = ""
+    """What else decides the values, if it can come from a file beside the map."""
 
     @abstractmethod
     def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
         """Return `(bands, rows, columns)` values, scaled as the file says, and NaN for nodata."""
+
+
+def raster_files(location: Location) -> list[FileInfo]:
+    """List a store's files, or a GeoTIFF and the mask that may lie beside it."""
+    mask = location.at(f"{location.url}.msk").stat()
+    return sorted([*find_files(location), *filter(None, [mask])], key=lambda file: file.url)
 
 
 def open_raster(location: Location, variable: str | None = None) -> Raster:
@@ -47,16 +56,18 @@ class _GeoTiff(Raster):
         self._location, self._lock = location, threading.Lock()
         # rasterio finds its opener through a context variable, whichever thread reads.
         self._context = copy_context()
+        opener = self._opener(location) if "://" in location.url else None
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # raised below
-            self._file = file = self._call(
-                self._rasterio.open, location.url, driver="GTiff", opener=self._open
-            )
+            file = self._call(self._rasterio.open, location.url, driver="GTiff", opener=opener)
+        self._file = file
+        weakref.finalize(self, self._context.run, file.close)
         if file.transform.is_identity or file.transform.is_degenerate:
             raise InputError(f"{location} is not georeferenced. Save it with a transform.")
         if any(dtype.startswith("complex") for dtype in file.dtypes):
             raise InputError(f"{location} holds complex numbers. Save their parts as bands.")
         self.shape, self.affine = file.shape, file.transform[:6]
         self._scaling = np.array([file.scales, file.offsets])
+        self.decoding = repr((file.nodatavals, file.scales, file.offsets))
         self.crs = file.crs.to_wkt() if file.crs else None
         self.band_names = _distinct_or_numbered(file.descriptions)
 
@@ -68,8 +79,10 @@ class _GeoTiff(Raster):
         scaled = (scales != 1).any() or offsets.any()
         return np.asarray(values * scales + offsets if scaled else values)
 
-    def _open(self, url: str, mode: str = "rb") -> Any:
-        return self._location.at(url).open()
+    @staticmethod
+    def _opener(location: Location) -> Any:
+        """Let GDAL read ranges of a remote file, with our credentials."""
+        return lambda url, mode="rb": location.at(url).open()
 
     def _call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
