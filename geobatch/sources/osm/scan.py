@@ -29,6 +29,7 @@ Row = tuple[int, str, bool, bytes, bytes | None]
 
 _BATCH_BYTES = 2**21
 _ROW_BYTES = 100
+_ALL_NODES = osmium.geom.use_nodes.ALL
 _NEAR_BOX = 0.003
 """Degrees: about a city block, which is how far apart the nodes of an area's way can be."""
 _FROM_WAYS = -2
@@ -191,7 +192,9 @@ class Scan:
     def _runs(self, way: Any) -> tuple[list[bytes], bool]:
         """Return the stretches between the way's missing nodes, and whether it has any."""
         try:
-            return [bytes.fromhex(self.factory.create_linestring(way))[wkb.LINE_HEAD :]], False
+            # Not the default, UNIQUE, which skips missing nodes at the start without a word.
+            line = self.factory.create_linestring(way, _ALL_NODES)
+            return [bytes.fromhex(line)[wkb.LINE_HEAD :]], False
         except (osmium.InvalidLocationError, RuntimeError):
             vertices = [self._vertex(node) for node in way.nodes]
         stretches = (run for found, run in groupby(vertices, key=bool) if found)

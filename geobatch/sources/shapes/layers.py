@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -124,7 +125,7 @@ def _only_layer(location: Location) -> Location:
     return first
 
 
-def _unreadable(file: Location, error: Exception) -> InputError:
+def _unreadable(file: Location, error: object) -> InputError:
     cause = str(error).strip().rstrip(".")
     return InputError(f"{file} cannot be read: {cause}. Download or export it again.")
 
@@ -181,21 +182,45 @@ def geoarrow_to_wkb(column: pa.Array, encoding: str) -> pa.Array:
 def _open_gdal(file: Location, columns: list[str], layer: str | None) -> Iterator[_Opened]:
     import pyogrio
 
+    # FlatGeobuf's own way to Arrow gives corrupt offsets after a row that has no shape.
+    pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": "YES"})
     try:
         with gdal_path(file) as path:
-            layers = [name for name, shape in pyogrio.list_layers(path) if shape]
-            chosen = choose_layer(layers, layer, file)
+            if layer or not path.lower().endswith("json"):  # GDAL parses all of it at each opening
+                layers = [name for name, shape in pyogrio.list_layers(path) if shape]
+                layer = choose_layer(layers, layer, file)
+            rows = pyogrio.read_info(path)["features"] if path.lower().endswith(".fgb") else 0
             with pyogrio.open_arrow(
-                path, layer=chosen, columns=columns, batch_size=_BATCH_ROWS, use_pyarrow=True
+                path, layer=layer, columns=columns, batch_size=_BATCH_ROWS, use_pyarrow=True
             ) as (meta, reader):
                 if not set(columns) <= set(reader.schema.names):
-                    check_columns(columns, pyogrio.read_info(path, layer=chosen)["fields"], file)
-                name = meta["geometry_name"] or "wkb_geometry"
+                    check_columns(columns, pyogrio.read_info(path, layer=layer)["fields"], file)
                 # GeoPackage spells "no CRS" as two reserved ones.
                 crs = None if "Undefined" in (meta["crs"] or "")[:30] else meta["crs"]
-                yield crs, ((batch[name], batch) for batch in reader)
+                yield crs, _at_least(rows, reader, meta["geometry_name"] or "wkb_geometry")
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise _unreadable(file, error) from None
+
+
+def _at_least(rows: int, reader: Any, geometry: str) -> Iterator[tuple[pa.Array, pa.RecordBatch]]:
+    for batch in reader:
+        rows -= len(batch)
+        yield batch[geometry], batch
+    if rows > 0:
+        raise OSError("it is cut short")
+
+
+def _check_shapefile_lengths(file: Location) -> None:
+    """GDAL reads the lost end of a .shp as rows with no shape, and that of a .dbf as no rows."""
+    for info in with_sidecars(file):
+        suffix, needed = info.url[-4:].lower(), 0
+        if suffix == ".shp":
+            needed = 2 * int.from_bytes(file.at(info.url).read(24, 28), "big")
+        elif suffix == ".dbf" and info.size >= 12:
+            rows, header, row = struct.unpack("<IHH", file.at(info.url).read(4, 12))
+            needed = header + rows * row
+        if info.size < needed:
+            raise _unreadable(file, f"its {suffix} file is cut short")
 
 
 def choose_layer(layers: list[str], wanted: str | None, file: Location) -> str:
@@ -212,6 +237,7 @@ def choose_layer(layers: list[str], wanted: str | None, file: Location) -> str:
 
 @contextmanager
 def gdal_path(file: Location) -> Iterator[str]:
+    _check_shapefile_lengths(file)
     sidecars = with_sidecars(file)[1:]
     with file.as_path() as path:
         if file.url.lower().endswith(".zip"):

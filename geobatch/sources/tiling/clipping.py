@@ -45,14 +45,10 @@ class Clipper:
     areas: Sequence[Any]
     """Only tiles that meet all of these are wanted."""
 
-    def ranges(self, wkb: pa.LargeBinaryArray) -> Integers:
-        """Return the first and last column and row of the wanted tiles around each shape."""
+    def cut(self, rows: Integers, wkb: pa.LargeBinaryArray) -> Iterator[Pieces]:
         ranges = self.lattice.ranges(Wkb(wkb).flat.bounds())
         for area in self.areas:
             ranges = _overlap(ranges, self.lattice.ranges(shapely.bounds([area])))
-        return ranges
-
-    def cut(self, rows: Integers, wkb: pa.LargeBinaryArray, ranges: Integers) -> Iterator[Pieces]:
         return self._cut(rows, wkb, np.zeros((len(rows), 2)), ranges)
 
     def _cut(

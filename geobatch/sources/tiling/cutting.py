@@ -11,7 +11,7 @@ import shapely
 
 from geobatch.errors import InputError
 from geobatch.io import Location
-from geobatch.sources.shapes.flat import Flags, to_shapely
+from geobatch.sources.shapes.flat import Flags
 from geobatch.sources.tiling.clipping import Clipper
 from geobatch.sources.tiling.lattice import Lattice, from_keys, to_keys
 from geobatch.sources.tiling.projecting import Projection
@@ -19,7 +19,7 @@ from geobatch.sources.tiling.reading import Input, joined, part_file
 from geobatch.sources.tiling.spill import read_table, write_table
 from geobatch.sources.tiling.zones import Box, Zone
 
-MOST_TILES_PER_SHAPE = 10**7
+MOST_TILES_COVERED = 20 * 10**6
 _FILE_BYTES = 48 * 2**20
 _BLOCK = 16
 """Land polygons are cut only within the blocks of this many tiles a side that have entities."""
@@ -71,16 +71,14 @@ class Cutter:
         projection = Projection(shapes["geometry"], portion.crs, source.file.name)
         if source.is_land:
             _check_land(projection, source)
+        else:
+            self._check_size(projection, source)
         placed: Flags = np.zeros(len(table), bool)
         for zone, rows, wkb in projection.into_zones(self.lattice, self.bounds, self._zones()):
             areas = self._areas(zone)
             if not len(rows) or shapely.is_empty(areas).any():
                 continue
-            clipper = Clipper(self.lattice, areas)
-            ranges = clipper.ranges(wkb)
-            if self.blocks is None:
-                self._check_size(wkb, ranges, shapes["source_id"].take(rows))
-            for pieces in clipper.cut(rows, wkb, ranges):
+            for pieces in Clipper(self.lattice, areas).cut(rows, wkb):
                 placed[pieces.rows] = True
                 yield pa.table(
                     {
@@ -109,18 +107,15 @@ class Cutter:
             shapely.prepare(areas[-1])
         return areas
 
-    def _check_size(self, wkb: pa.Array, ranges: Any, ids: pa.Array) -> None:
+    def _check_size(self, projection: Projection, source: Input) -> None:
         """Refuse a continent in small tiles before it fills the disk."""
-        tiles = (ranges[:, 2] - ranges[:, 0] + 1).clip(0) * (ranges[:, 3] - ranges[:, 1] + 1)
-        for row in np.flatnonzero(tiles > MOST_TILES_PER_SHAPE):
-            if (
-                to_shapely(wkb[row : row + 1])[0].area
-                > MOST_TILES_PER_SHAPE * self.lattice.stride**2
-            ):
-                raise InputError(
-                    f"The shape {ids[row]} covers more than {MOST_TILES_PER_SHAPE:,} tiles. "
-                    "Give bounds, or a larger tile_size or stride."
-                )
+        tiles = projection.large_area(self.bounds) / self.lattice.stride**2
+        if tiles > MOST_TILES_COVERED:
+            raise InputError(
+                f"The polygons of {source.file.name} cover about {tiles / 1e6:,.0f} million tiles, "
+                f"and the limit is {MOST_TILES_COVERED // 10**6} million. "
+                "Give bounds, or a larger tile_size."
+            )
 
 
 def source_of(places: Any) -> Any:

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyproj
 import shapely
 
 from geobatch.coordinates import Floats, to_lonlat, wrap_longitudes
+from geobatch.errors import SettingsError
 from geobatch.kernels.shapes_wkb import Integers
 from geobatch.sources.shapes.flat import Flags
 from geobatch.sources.tiling.zones import STEP_DEGREES, Box, Zone, near, zones_of
 
 _BITS = 28
 MOST_INDEX = 2 ** (_BITS - 1) - 1
+_MOST_DISTORTION = 0.1
 _TOUCH = 1e-3
 """In metres. A tile that reaches less far into an area only touches it."""
 
@@ -82,6 +85,8 @@ class Lattice:
             own = numbers == number
             x, y = x0[own] + self.size / 2, y0[own] + self.size / 2
             lon[own], lat[own] = to_lonlat(self.zones[number].crs, x=x, y=y)
+        if self.crs:
+            self._check_scale(self.crs, x0, y0)
         systems = [self.zones[number].crs for number in numbers]
         ids = [
             f"{crs.partition(':')[2] if len(crs) < 30 else 'custom'}_{x:.12g}_{y:.12g}"
@@ -95,6 +100,17 @@ class Lattice:
             "tile_lon": wrap_longitudes(lon),
             "tile_lat": lat,
         }
+
+    def _check_scale(self, crs: str, x0: Floats, y0: Floats) -> None:
+        corner = to_lonlat(crs, x=x0, y=y0)
+        for x, y in ((x0 + self.size, y0), (x0, y0 + self.size)):
+            sides = pyproj.Geod(ellps="WGS84").inv(*corner, *to_lonlat(crs, x=x, y=y))[2]
+            if len(wrong := sides[np.abs(sides / self.size - 1) > _MOST_DISTORTION]):
+                raise SettingsError(
+                    f"In {pyproj.CRS(crs).name}, a tile's {self.size:,g} m would be "
+                    f"{wrong[0]:,.0f} m on the ground. Leave crs out to use UTM zones, or give one "
+                    "that suits this region."
+                )
 
 
 @lru_cache(maxsize=512)

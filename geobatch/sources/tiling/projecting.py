@@ -10,6 +10,7 @@ import pyproj
 import shapely
 
 from geobatch.coordinates import (
+    EARTH_RADIUS_KM,
     WGS84,
     Floats,
     explain_out_of_range,
@@ -75,6 +76,19 @@ class Projection:
                     yield zone, *self._project(zone, small)
                 if len(large := rows[reached & ~held]):
                     yield zone, *self._project_parts(zone, large)
+
+    def large_area(self, bounds: Box | None) -> float:
+        """Return the square metres within the bounds of the polygons that span a degree or more."""
+        west, south, east, north = self.bounds.T
+        large = np.fmax(east - west, north - south) >= 1
+        shapes = repair(self._in_degrees(np.flatnonzero(large & self.source.flat.has_area)))
+        if bounds:
+            boxes = shapely.box(*np.add(bounds, np.outer([-360, 0, 360], [1, 0, 1, 0])).T)
+            shapes = shapely.intersection(shapes[:, None], boxes)
+        equal_area = shapely.transform(
+            shapes, lambda x, y: (np.radians(x), np.sin(np.radians(y))), interleaved=False
+        )
+        return float(np.nansum(shapely.area(equal_area))) * (1000 * EARTH_RADIUS_KM) ** 2
 
     def count(self, placed: Flags) -> Counter[str]:
         """Say what became of the rows, given which of them ended up in a tile."""

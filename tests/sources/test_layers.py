@@ -1,0 +1,143 @@
+import zipfile
+
+import pandas as pd
+import pytest
+import shapely
+
+from geobatch.errors import GeobatchError, InputError, SettingsError
+from geobatch.jobs.tiles import TileJob
+from geobatch.sources.shapes.layers import layer_files, read_layer
+from tests.maps import UTM, X0, Y0, Map, frame, in_degrees, tiled
+
+FEET = "EPSG:2263"
+SHAPES = [
+    shapely.box(1e6, 2e5, 1e6 + 5000, 2e5 + 900) - shapely.Point(1e6 + 400, 2e5 + 400).buffer(99),
+    None,
+    shapely.box(1e6, 2.01e5, 1e6 + 100, 2.02e5),
+]
+PLOTS = frame(SHAPES, FEET, use=["Grünfläche", "lost", "yard"], number=[7, 8, 9])
+
+
+def zipped(path):
+    PLOTS.to_file(path.with_suffix(".shp"))
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in path.parent.glob("plots.[scdp]*"):
+            archive.write(file, f"download/{file.name}")
+            archive.writestr(f"__MACOSX/download/._{file.name}", "resource fork")
+
+
+WRITERS = {
+    "plots.parquet": PLOTS.to_parquet,
+    "plots.geoparquet": lambda path: PLOTS.to_parquet(path, geometry_encoding="geoarrow"),
+    "plots.gpkg": lambda path: PLOTS.set_geometry(PLOTS.force_3d(5)).to_file(path),
+    "plots.shp": PLOTS.to_file,
+    "plots.zip": zipped,
+    "plots.geojson": PLOTS.to_file,
+    "plots.fgb": lambda path: PLOTS.to_file(path, SPATIAL_INDEX="NO"),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same(tmp_path, name):
+    WRITERS[name](tmp_path / name)
+    layer = read_layer(tmp_path / name, columns=["number", "use"])
+    assert layer.crs == FEET
+    assert layer.columns["use"].to_pylist() == list(PLOTS["use"])
+    assert layer.shapes[1] is None
+    assert (shapely.hausdorff_distance(layer.shapes[::2], SHAPES[::2]) < 1e-6).all()
+
+
+def test_feet_become_metres(tmp_path):
+    PLOTS.to_file(tmp_path / "plots.shp")
+    table = tiled(tmp_path, class_column="use")
+    areas = table.assign(area=shapely.area(table.geometry)).groupby(["source_id", "kind"])["area"]
+    expected = {("plots/0", "Grünfläche"): SHAPES[0].area, ("plots/2", "yard"): SHAPES[2].area}
+    assert (areas.sum() / 0.3048**2).to_dict() == pytest.approx(expected, rel=1e-3)
+    assert table.attrs["dropped: missing or empty shapes"] == 1
+    assert {file.url[-3:] for file in layer_files(tmp_path)} == {"shp", "shx", "dbf", "prj", "cpg"}
+
+
+@pytest.mark.parametrize(
+    ("values", "names"),
+    [
+        ([10, 2, None], ["2", "10"]),
+        ([10.0, 2.5, None], ["2.5", "10"]),
+        (pd.Categorical(["b", "a", None]), ["a", "b"]),
+        (["b ", "a", " "], ["a", "b"]),
+        (["b", 1, None], ["1", "b"]),
+    ],
+)
+def test_a_class_column_of_any_type(values, names):
+    points = frame(in_degrees(shapely.points([(1, 1)] * 3)), kind=values, key=[3e10, None, 5])
+    table = tiled(points, class_column="kind", id_column="key")
+    assert list(table.kind) == names
+    assert list(table.source_id) == ["frame/1", "30000000000"]
+    assert table.attrs["dropped: shapes without a class"] == 1
+
+
+def test_layers_and_extracts_mix(tmp_path):
+    town = Map()
+    town.node(500, 500, amenity="cafe")
+    town.write(tmp_path / "town.osm")
+    frame([shapely.box(X0, Y0, X0 + 100, Y0 + 100)], UTM).to_file(tmp_path / "lake.fgb")
+    frame(in_degrees([shapely.Point(5, 5)])).to_parquet(tmp_path / "wells.parquet")
+    table = tiled(tmp_path)
+    assert list(table.kind) == ["lake", "land", "food_and_drink", "wells"]
+    assert table.geometry[1].area == 990_000
+
+
+@pytest.mark.filterwarnings("ignore:'crs' was not provided")
+@pytest.mark.parametrize("suffix", ["shp", "gpkg", "fgb", "parquet", None])
+def test_a_layer_without_a_crs_is_refused(tmp_path, suffix):
+    source = bare = frame(SHAPES[:1], None)
+    if suffix:
+        source = tmp_path / f"bare.{suffix}"
+        (bare.to_parquet if suffix == "parquet" else bare.to_file)(source)
+    with pytest.raises(GeobatchError, match="has no CRS"):
+        tiled(source)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_truncated_layer_is_refused(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes()[:-60] if "gpkg" not in name else path.read_bytes()[:9000])
+    with pytest.raises(InputError, match=f"{name} cannot be read"):
+        read_layer(path)
+
+
+def test_rows_lost_from_the_end_are_noticed(tmp_path):
+    points = frame(shapely.points([(1, 1)] * 3), number=[1, 2, 3])
+    points.to_file(tmp_path / "points.shp")
+    (tmp_path / "points.dbf").write_bytes((tmp_path / "points.dbf").read_bytes()[:-20])
+    with pytest.raises(InputError, match=r"\.dbf file is cut short"):
+        read_layer(tmp_path / "points.shp")
+    points[:2].to_file(path := tmp_path / "points.fgb", SPATIAL_INDEX="NO")
+    two_rows = path.stat().st_size
+    points.to_file(path, SPATIAL_INDEX="NO")
+    path.write_bytes(path.read_bytes()[:two_rows])
+    with pytest.raises(InputError, match="cut short"):
+        read_layer(path)
+
+
+def test_mistakes_about_layers_are_explained(tmp_path):
+    for layer in ("old", "new"):
+        PLOTS.to_file(path := tmp_path / "plots.gpkg", layer=layer)
+    assert set(tiled(path, layer="new").kind) == {"new"}
+    for settings, message in [
+        ({}, "several layers: old, new"),
+        ({"layer": "news"}, "Did you mean 'new'"),
+        ({"layer": "new", "class_column": "USE"}, "no column 'USE'. Did you mean 'use'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            tiled(path, **settings)
+    with pytest.raises(InputError, match="look projected"):
+        tiled(frame(SHAPES, 4326))
+    with pytest.raises(InputError, match="no shapes"):
+        tiled(frame([]))
+    with pytest.raises(InputError, match="too many for classes"):
+        tiled(frame([shapely.Point(1, 1)] * 5000, key=range(5000)), class_column="key")
+    with pytest.raises(SettingsError, match="paths or GeoDataFrames"):
+        TileJob(pd.DataFrame())
+    (tmp_path / "notes.txt").write_text("no map")
+    with pytest.raises(InputError, match="holds no shapes"):
+        tiled(tmp_path / "notes.txt")
