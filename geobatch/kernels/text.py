@@ -1,109 +1,103 @@
-"""Scans over the bytes of delimited text. Arrow parses it; these check what Arrow lets pass."""
+"""Delimited text: where its fields are, their text, and the numbers that they spell.
+
+Arrow's parser lets a stray quote swallow rows, cannot say on which line a row is, and does not
+tell 007 from 7. Indices are unsigned in the hot loops, which spares Numba's test for negative ones.
+"""
+
+from typing import Any
 
 import numpy as np
+from numba import uint64 as at
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
+from geobatch.kernels.words import copy_16_bytes
 
 Octets = NDArray[np.uint8]
-
-_LF, _CR, _TAB, _SPACE, _QUOTE, _BACKSLASH = b'\n\r\t "\\'
-_PLUS, _MINUS, _POINT, _COMMA, _ZERO, _NINE, _SMALL_E, _CAPITAL_E = b"+-.,09eE"
-
-# What `describe_numbers` saw, one bit each.
-NUMBER, TEXT, NEGATIVE, FRACTION, POINT, COMMA, UNGROUPED, BEYOND_FLOAT, BEYOND_INT64 = (
-    1 << bit for bit in range(9)
-)
-
+Offsets = NDArray[np.int32]
 
 Dialect = tuple[int, bool, bool, bool]
 """The delimiter, and whether there are quotes, backslash escapes, and spaces before each field."""
 
+_LF, _CR, _TAB, _SPACE, _QUOTE, _BACKSLASH = b'\n\r\t "\\'
+_PLUS, _MINUS, _POINT, _COMMA, _ZERO, _SMALL_E, _CAPITAL_E = b"+-.,0eE"
+_POWERS_OF_TEN = 10.0 ** np.arange(16)
+
+# What `read_numbers` saw, one bit each.
+NUMBER, TEXT, NEGATIVE, FRACTION, POINT, COMMA, UNGROUPED, BEYOND_FLOAT, BEYOND_INT64, UNREAD = (
+    1 << bit for bit in range(10)
+)
+
+
+@kernel
+def find_marks(data: Octets, is_mark: Octets, marks: Offsets) -> int:
+    """List the positions of the bytes that `is_mark` flags, with no branch, and count them."""
+    count = at(0)
+    for i in range(len(data)):
+        marks[count] = i
+        count += at(is_mark[data[at(i)]])
+    return int(count)
+
 
 @kernel
 def split_records(
-    data: Octets, dialect: Dialect
-) -> tuple[NDArray[np.int64], NDArray[np.int32], int]:
-    """Find the whole records in `data`, which starts with one.
+    data: Octets, dialect: Dialect, marks: Offsets, edges: Offsets, firsts: Offsets, blank: Any
+) -> tuple[int, int]:
+    """Find the whole records, given the `marks` of every delimiter, line end and quote.
 
-    Returns their edges (one more than there are records), the number of fields in each (negated if
-    all are blank), and the first record in which text follows a closing quote, or else -1.
+    `marks` becomes the end of each field. Record r spans `edges[r:r + 2]` and has the fields
+    `firsts[r:r + 2]`. Returns their number, and the first with text after a closing quote, or -1.
     """
-    delimiter, quoted, backslash, padded = dialect
-    size = len(data)
-    most = 0
-    for i in range(size):
-        most += (data[i] == _LF) | (data[i] == _CR)
-    edges = np.zeros(most + 1, np.int64)
-    fields = np.empty(most, np.int32)
-    records, count, misquoted, i = 0, 1, -1, 0
-    while i < size:
-        byte = data[i]
-        count += byte == delimiter
-        i += 1
-        if byte == _LF or byte == _CR:  # noqa: SIM109  # `in` compiles to a loop
-            blank = _is_blank(data, edges[records], i - 1, delimiter)
-            fields[records] = -count if blank else count
-            i += byte == _CR and i < size and data[i] == _LF
-            records += 1
-            edges[records] = i
-            count = 1
-        elif byte == _QUOTE and quoted and _opens_field(data, i - 1, delimiter, padded):
-            i = _after_quotes(data, i, backslash)
-            while i < size and data[i] == _SPACE and delimiter != _SPACE:
-                i += 1
-            if misquoted < 0 and i < size and not _is_separator(data[i], delimiter):
-                misquoted = records
-        elif byte == _BACKSLASH and backslash:
-            i += 1
-    return edges[: records + 1], fields[:records], misquoted
-
-
-@kernel
-def rewrite_records(
-    data: Octets,
-    starts: NDArray[np.int64],
-    stops: NDArray[np.int64],
-    lacking: NDArray[np.int32],
-    dialect: Dialect,
-) -> Octets:
-    """Copy these records, without padding, and with empty fields for those that they lack."""
-    delimiter, quoted, backslash, padded = dialect
-    out = np.empty(len(data) + lacking.sum(), np.uint8)
-    size = 0
-    for record in range(len(starts)):
-        i, stop = starts[record], stops[record] - 1
-        stop -= stop > i and data[stop - 1] == _CR and data[stop] == _LF
-        fresh = True
-        while i < stop:
-            if fresh and padded and data[i] == _SPACE:
-                i += 1
+    delimiter, _, backslash, padded = dialect
+    size, count = len(data), len(marks)
+    records, fields, start, misquoted, j = 0, 0, 0, -1, 0
+    edges[0] = firsts[0] = 0
+    while j < count:
+        i = marks[at(j)] + 0
+        byte = data[at(i)]
+        j += 1
+        if byte != _QUOTE:
+            marks[at(fields)] = i
+            fields += 1
+            start = i + 1
+            if byte == delimiter:
                 continue
-            opens = fresh and quoted and data[i] == _QUOTE
-            end = _after_quotes(data, i + 1, backslash) if opens else i + 1
-            fresh = data[i] == delimiter
-            while i < end:
-                out[size] = data[i]
-                size, i = size + 1, i + 1
-        for _ in range(lacking[record]):
-            out[size] = delimiter
-            size += 1
-        out[size] = _LF
-        size += 1
-    return out[:size]
-
-
-@helper
-def _is_blank(data: Octets, i: int, stop: int, delimiter: int) -> bool:
-    while i < stop:
-        if data[i] == _QUOTE and data[i + 1] == _QUOTE and i + 2 < len(data):
-            if not _is_separator(data[i + 2], delimiter):
-                return False
-            i += 1
-        elif data[i] != delimiter and data[i] != _SPACE and data[i] != _TAB:
-            return False
+            # A record is blank if its fields hold only spaces, quoted or not.
+            k, quotes = edges[at(records)] + 0, 0
+            while k < i and quotes < 3:
+                if data[at(k)] == _QUOTE:
+                    quotes += 1
+                elif data[at(k)] == delimiter and quotes != 1:
+                    quotes = 0
+                elif data[at(k)] != _SPACE and data[at(k)] != _TAB:
+                    break
+                k += 1
+            blank[at(records)] = k == i and quotes < 3
+            if byte == _CR and start < size and data[at(start)] == _LF:
+                start, j = start + 1, j + 1
+            records += 1
+            edges[at(records)], firsts[at(records)] = start, fields
+            continue
+        while padded and data[at(start)] == _SPACE:
+            start += 1
+        if i != start:
+            continue  # within a field, a quote is text
         i += 1
-    return True
+        while i < size:
+            if data[at(i)] == _QUOTE:
+                i += 1
+                if i == size or data[at(i)] != _QUOTE:
+                    break
+            elif backslash and data[at(i)] == _BACKSLASH:
+                i += 1
+            i += 1
+        while i < size and data[at(i)] == _SPACE and delimiter != _SPACE:
+            i += 1
+        if misquoted < 0 and i < size and not _is_separator(data[at(i)], delimiter):
+            misquoted = records
+        while j < count and marks[at(j)] < i:
+            j += 1
+    return records, misquoted
 
 
 @helper
@@ -111,85 +105,115 @@ def _is_separator(byte: int, delimiter: int) -> bool:
     return (byte == delimiter) | (byte == _LF) | (byte == _CR)
 
 
-@helper
-def _opens_field(data: Octets, i: int, delimiter: int, padded: bool) -> bool:
-    while padded and i > 0 and data[i - 1] == _SPACE:
-        i -= 1
-    return i == 0 or _is_separator(data[i - 1], delimiter)
+@kernel
+def gather_column(
+    data: Octets,
+    dialect: Dialect,
+    ends: Offsets,
+    records: tuple[Offsets, Offsets, Offsets],
+    column: int,
+    offsets: Offsets,
+    out: Octets,
+) -> None:
+    """Copy one field of each record, unquoted, as Arrow lays out text. One that lacks it gets none.
 
-
-@helper
-def _after_quotes(data: Octets, i: int, backslash: bool) -> int:
-    while i < len(data):
-        if data[i] == _QUOTE:
-            if i + 1 == len(data) or data[i + 1] != _QUOTE:
-                return i + 1
-            i += 1
-        elif backslash and data[i] == _BACKSLASH:
-            i += 1
-        i += 1
-    return i
+    `records` holds each one's start, first field and number of fields. `out` needs 16 spare bytes.
+    """
+    _, quoted, backslash, padded = dialect
+    starts, firsts, counts = records
+    size = offsets[0] = 0
+    for row in range(len(starts)):
+        if column < counts[at(row)]:
+            field = firsts[at(row)] + column
+            i = ends[at(field - 1)] + 1 if column else starts[at(row)] + 0
+            stop = ends[at(field)] + 0
+            while padded and i < stop and data[at(i)] == _SPACE:
+                i += 1
+            if quoted and data[at(i)] == _QUOTE:
+                i += 1
+                while i < stop:
+                    byte = data[at(i)]
+                    if byte == _QUOTE or (backslash and byte == _BACKSLASH):
+                        following = data[at(i + 1)]
+                        if following == _QUOTE or following == byte:  # noqa: SIM109
+                            byte, i = following, i + 1
+                        elif byte == _QUOTE:
+                            break
+                    out[at(size)] = byte
+                    size, i = size + 1, i + 1
+            elif stop + 16 <= len(data):
+                for done in range(0, stop - i, 16):
+                    copy_16_bytes(data, i + done, out, size + done)
+                size += stop - i
+            else:
+                for k in range(i, stop):
+                    out[at(size)] = data[at(k)]
+                    size += 1
+        offsets[at(row + 1)] = size
 
 
 @kernel
-def describe_numbers(offsets: NDArray[np.int32], data: Octets) -> int:
+def read_numbers(offsets: Offsets, data: Octets, out: NDArray[np.float64]) -> int:
     """Say what the cells of an Arrow text array hold, or TEXT once one is no plain number.
 
-    Codes only look like numbers: 007, +4420 and twenty-one digits in a row are text.
+    Codes only look like numbers: 007, +4420 and twenty-one digits in a row are text. Unless the
+    answer has UNREAD, `out` gets the values: up to 15 digits, one division rounds correctly.
     """
     seen = 0
-    for cell in range(len(offsets) - 1):
-        if offsets[cell] < offsets[cell + 1]:
-            seen |= _describe_number(data, int(offsets[cell]), int(offsets[cell + 1]))
+    for cell in range(len(out)):
+        start, stop = offsets[at(cell)] + 0, offsets[at(cell + 1)] + 0
+        if start == stop:
+            out[at(cell)] = np.nan
+            continue
+        sign = data[at(start)]
+        start += (sign == _MINUS) | (sign == _PLUS)
+        digits, mark, i = at(0), -1, start
+        while i < stop:
+            digit = at(data[at(i)]) - at(_ZERO)
+            if digit <= at(9):
+                digits = digits * at(10) + digit
+            elif mark < 0 and (data[at(i)] == _POINT) | (data[at(i)] == _COMMA):
+                mark = i
+            else:
+                break
+            i += 1
+        whole, decimals = (i - start, 0) if mark < 0 else (mark - start, i - mark - 1)
+        if whole + decimals == 0 or (whole > 1) & (data[at(start)] == _ZERO):
+            return TEXT
+        seen |= NUMBER | NEGATIVE * (sign == _MINUS)
+        if mark >= 0:
+            seen |= FRACTION | (POINT if data[at(mark)] == _POINT else COMMA)
+            if decimals != 3 or not 0 < whole <= 3 or data[at(start)] == _ZERO or i < stop:
+                seen |= UNGROUPED  # unlike 1,234, this cannot be a thousand and more
+        elif i == stop and (sign == _PLUS or (sign == _MINUS) & (digits == at(0))):
+            if sign == _PLUS:
+                return TEXT
+            seen |= FRACTION  # no integer keeps the sign of -0
+        if whole + decimals > 15 or i < stop:
+            seen |= UNREAD | _describe_rest(data, start, start + whole, i, stop)
             if seen & TEXT:
                 return TEXT
+        else:
+            value = np.int64(digits) / _POWERS_OF_TEN[at(decimals)]
+            out[at(cell)] = value * (1 - 2 * (sign == _MINUS))
     return seen
 
 
 @helper
-def _describe_number(data: Octets, start: int, stop: int) -> int:
-    sign = data[start]
-    seen = NUMBER | (NEGATIVE if sign == _MINUS else 0)
-    start = start + ((sign == _MINUS) | (sign == _PLUS))
-    i = _after_digits(data, start, stop)
-    whole, decimals = i - start, 0
-    if whole > 1 and data[start] == _ZERO:
-        return TEXT
-    if whole > 15:
-        seen |= _describe_size(data, start, i)
-    if i < stop and (data[i] == _POINT or data[i] == _COMMA):
-        seen |= FRACTION | (POINT if data[i] == _POINT else COMMA)
-        decimals = _after_digits(data, i + 1, stop) - (i + 1)
-        i += 1 + decimals
-        if decimals != 3 or not 0 < whole <= 3 or data[start] == _ZERO or i < stop:
-            seen |= UNGROUPED  # unlike 1,234, this cannot be a thousand and more
-    if i + 1 < stop and (data[i] == _SMALL_E or data[i] == _CAPITAL_E):
-        first = i + 1 + ((data[i + 1] == _MINUS) | (data[i + 1] == _PLUS))
-        i = _after_digits(data, first, stop)
+def _describe_rest(data: Octets, start: int, point: int, i: int, stop: int) -> int:
+    """Describe the size of a number's whole part, and its exponent, which starts at `i`."""
+    seen, value = 0, at(0)
+    for k in range(start, point):
+        digit = at(data[k] - _ZERO)
+        if value > (at(2**64 - 1) - digit) // at(10):
+            seen = TEXT
+        value = value * at(10) + digit
+    seen |= BEYOND_FLOAT * (value > at(2**53)) | BEYOND_INT64 * (value >= at(2**63))
+    if i < stop:
+        signed = i + 1 < stop and (data[i + 1] == _MINUS) | (data[i + 1] == _PLUS)
         # Three digits with no sign are far likelier a hexadecimal id, such as 12e345.
-        if not 0 < i - first <= (2 if data[first - 1] >= _ZERO else 3):
-            return TEXT
-        seen |= FRACTION
-    if i < stop or whole + decimals == 0 or (sign == _PLUS and not seen & FRACTION):
-        return TEXT
+        fits = 0 < stop - (i + 1 + signed) <= 2 + signed
+        for k in range(i + 1 + signed, stop):
+            fits &= _ZERO <= data[k] <= _ZERO + 9
+        seen |= FRACTION if fits and (data[i] == _SMALL_E) | (data[i] == _CAPITAL_E) else TEXT
     return seen
-
-
-@helper
-def _after_digits(data: Octets, i: int, stop: int) -> int:
-    while i < stop and _ZERO <= data[i] <= _NINE:
-        i += 1
-    return i
-
-
-@helper
-def _describe_size(data: Octets, start: int, stop: int) -> int:
-    value, ten = np.uint64(0), np.uint64(10)
-    for i in range(start, stop):
-        digit = np.uint64(data[i] - _ZERO)
-        if value > (np.uint64(2**64 - 1) - digit) // ten:
-            return TEXT
-        value = value * ten + digit
-    if value >= np.uint64(2**63):
-        return BEYOND_FLOAT | BEYOND_INT64
-    return BEYOND_FLOAT if value > np.uint64(2**53) else 0

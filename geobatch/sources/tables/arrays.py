@@ -1,4 +1,4 @@
-"""Between Arrow and NumPy. `pyarrow.array` and `pyarrow.scalar` import pandas; these do not."""
+"""Between Arrow and NumPy. Arrow's own conversions import pandas; these do not."""
 
 from typing import Any
 
@@ -11,8 +11,13 @@ from numpy.typing import NDArray
 def from_numpy(values: NDArray[Any], *, missing: NDArray[np.bool_] | None = None) -> pa.Array:
     """Wrap numbers or booleans, with nulls where `missing` says."""
     data = _bits(values) if values.dtype == bool else pa.py_buffer(np.ascontiguousarray(values))
-    validity = _bits(~missing) if missing is not None and missing.any() else None
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(values.dtype), len(values), [validity(missing), data]
+    )
+
+
+def validity(missing: NDArray[np.bool_] | None) -> pa.Buffer | None:
+    return _bits(~missing) if missing is not None and missing.any() else None
 
 
 def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
@@ -20,13 +25,25 @@ def _bits(flags: NDArray[np.bool_]) -> pa.Buffer:
 
 
 def to_numpy(values: pa.Array) -> NDArray[Any]:
-    """Convert, without a copy if possible. Null numbers become NaN, and other nulls None."""
-    return np.asarray(values.to_numpy(zero_copy_only=False))
+    """Convert, without a copy if possible. Null floats become NaN, and null text None."""
+    kind, start, stop = values.type, values.offset, values.offset + len(values)
+    if pa.types.is_boolean(kind):
+        return _unpack(values.buffers()[1], start, stop)
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+    dtype = f"float{kind.bit_width}" if pa.types.is_floating(kind) else str(kind)
+    numbers = np.frombuffer(memoryview(values.buffers()[1]).toreadonly(), dtype, stop)[start:]
+    return np.where(is_null(values), np.nan, numbers) if values.null_count else numbers
+
+
+def _unpack(bits: pa.Buffer, start: int, stop: int) -> NDArray[np.bool_]:
+    octets = np.frombuffer(bits, np.uint8)[start // 8 : -(-stop // 8)]
+    return np.unpackbits(octets, bitorder="little").view(bool)[start % 8 :][: stop - start]
 
 
 def flags(booleans: pa.Array) -> NDArray[np.bool_]:
     """Convert, with False for null."""
-    return to_numpy(pc.and_kleene(booleans, booleans.is_valid()))
+    return to_numpy(booleans) & ~is_null(booleans)
 
 
 def is_null(values: pa.Array) -> NDArray[np.bool_]:

@@ -112,7 +112,9 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
     if roles.time:
         inputs["speed"] = (table.add("speed", DERIVED_SPEED, floats, {"units": "m s-1"}),)
 
-    summary = _summary(files, counts) | ({"renamed": ", ".join(renamed)} if renamed else {})
+    as_text = [name for name in kept if _looks_typed(settled[kept_key(name)])]
+    notes = {"renamed": renamed, "numbers or dates kept as text, as written": as_text}
+    summary = _summary(files, counts) | {key: ", ".join(own) for key, own in notes.items() if own}
     parts = {name: rows for piece in pieces for name, rows in piece.parts.items()}
     return StagedTable(
         parts=parts,
@@ -121,6 +123,10 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         inputs=inputs,
         summary=summary,
     )
+
+
+def _looks_typed(column: _Settled) -> bool:
+    return arrays.is_text(column.kind) and bool(column.facts & (Facts.FORMATTED | Facts.FRACTION))
 
 
 def _settle_columns(files: Files) -> dict[str, _Settled]:

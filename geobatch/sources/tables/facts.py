@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from geobatch.coordinates import Floats
 from geobatch.kernels import text
 from geobatch.sources.tables import arrays
 
@@ -16,6 +17,7 @@ _MISSING = arrays.texts(
 _INFINITE = arrays.texts("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
 _BOOLEANS = arrays.texts("true", "false")
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_FORMATTED = r"^[\s\p{Sc}(−-]*([1-9]|0\D|0\d[./-])(\d|[\pZ.,/:'-]|[A-Z][a-z]{2} )*[\p{Sc}%)]?$"
 _TRIAL_CELLS = 64
 
 
@@ -32,6 +34,7 @@ class Facts(IntFlag):
     UNGROUPED = text.UNGROUPED  # a decimal mark that cannot be a thousands mark
     BEYOND_FLOAT = text.BEYOND_FLOAT  # an integer that float64 would round
     BEYOND_INT64 = text.BEYOND_INT64
+    UNREAD = text.UNREAD  # a number that only Arrow can convert exactly
     BOOLEAN = auto()
     DATE = auto()
     LOCAL_TIME = auto()
@@ -39,11 +42,13 @@ class Facts(IntFlag):
     NANOSECONDS = auto()
     FAR_TIME = auto()  # outside the years 1678 to 2261, which are all that xarray decodes
     UNTIDY = auto()  # spaces around a value, or a word for a missing one
+    FORMATTED = auto()  # text that looks like numbers or dates, such as 1,234.5 or 01/02/2024
     GAP = auto()
     EMPTY = auto()  # text of no length that is not missing
 
 
 MARKS = Facts.POINT | Facts.COMMA
+_INFINITY = Facts.NUMBER | Facts.FRACTION | Facts.UNREAD
 _TIMES = {
     Facts.DATE: pa.date32(),
     Facts.LOCAL_TIME: pa.timestamp("us"),
@@ -80,38 +85,48 @@ def marks_of(marks: str) -> Facts:
     return Facts(Facts.POINT * ("." in marks) | Facts.COMMA * ("," in marks))
 
 
-def describe_cells(cells: pa.Array, *, marks: str) -> Facts:
-    """Return the facts about the text of a file's cells, where numbers may use these `marks`."""
+def describe_cells(cells: pa.Array, *, marks: str) -> tuple[Facts, pa.Array]:
+    """Return the facts about a file's cells, where numbers may use these decimal `marks`.
+
+    The cells come back as integers if they are all such, since those can be spelt again exactly.
+    """
+    gaps = Facts.GAP if cells.null_count else Facts.NONE
+    facts, numbers = read_numbers(cells)
+    if facts | Facts.NEGATIVE == Facts.NUMBER | Facts.NEGATIVE:
+        missing = np.isnan(numbers) if gaps else None
+        whole = np.nan_to_num(numbers) if gaps else numbers
+        return facts | gaps, arrays.from_numpy(whole.astype(np.int64), missing=missing)
     # Most text is known by its first cells, and Arrow is slow to fail on a whole column.
-    facts = _describe_cells(cells[:_TRIAL_CELLS])
-    if len(cells) > _TRIAL_CELLS and not facts & Facts.TEXT:
+    if facts == Facts.TEXT and (facts := _describe_cells(cells[:_TRIAL_CELLS])) != Facts.TEXT:
         facts = _describe_cells(cells)
-    if facts & MARKS & ~marks_of(marks):
-        facts = Facts.TEXT
-    return facts | (Facts.GAP if cells.null_count else 0)
+    if facts & (Facts.TEXT | MARKS & ~marks_of(marks)):
+        trial = cells[:_TRIAL_CELLS].drop_null()
+        alike = arrays.flags(pc.match_substring_regex(trial, _FORMATTED))
+        facts = Facts.TEXT | (Facts.FORMATTED if 2 * alike.sum() > len(trial) else 0)
+    return facts | gaps, cells
+
+
+def read_numbers(cells: pa.Array) -> tuple[Facts, Floats]:
+    """Return facts, and values that hold unless those have TEXT or UNREAD."""
+    numbers = np.empty(len(cells))
+    return Facts(text.read_numbers(*arrays.text_buffers(cells), numbers)), numbers
 
 
 def _describe_cells(cells: pa.Array) -> Facts:
-    if (facts := _describe_numbers(cells)) != Facts.TEXT:
-        return facts
     tidied = tidy(cells)
     facts = Facts.NONE if tidied.equals(cells) else Facts.UNTIDY
     if tidied.null_count:
         facts |= Facts.GAP
     present = tidied.drop_null()
     finite = present.filter(pc.invert(pc.is_in(present, value_set=_INFINITE)))
-    if (numbers := _describe_numbers(finite)) != Facts.TEXT:
-        return facts | numbers | (Facts.NUMBER | Facts.FRACTION if finite != present else 0)
+    if (numbers := read_numbers(finite)[0]) != Facts.TEXT:
+        return facts | numbers | (_INFINITY if len(finite) < len(present) else 0)
     if pc.all(pc.is_in(pc.ascii_lower(present), value_set=_BOOLEANS)).as_py():
         return facts | Facts.BOOLEAN
     for fact, kind in _TIMES.items():
         if (times := try_cast(present, kind)) is not None:
             return facts | fact | describe(times)
     return Facts.TEXT
-
-
-def _describe_numbers(cells: pa.Array) -> Facts:
-    return Facts(text.describe_numbers(*arrays.text_buffers(cells))) if len(cells) else Facts.NONE
 
 
 def try_cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
@@ -156,10 +171,12 @@ def _settle_number(facts: Facts, mark: Facts) -> pa.DataType:
 
 def parse(cells: pa.Array, kind: pa.DataType, facts: Facts) -> pa.Array:
     """Convert cells to the type that was settled for them."""
-    if arrays.is_text(kind):
-        return cells
+    if arrays.is_text(kind) or not arrays.is_text(cells.type):
+        return cells.cast(kind)
     if facts & Facts.UNTIDY:
         cells = tidy(cells)
+    elif pa.types.is_floating(kind) and not facts & Facts.UNREAD:
+        return arrays.from_numpy(read_numbers(cells)[1], missing=arrays.is_null(cells))
     return (with_decimal_points(cells) if facts & Facts.COMMA else cells).cast(kind)
 
 

@@ -96,7 +96,7 @@ def _convert(tables: Sequence[pa.Table], origin: Origin) -> pa.Array:
         for chunk in table[origin.key].chunks:
             if chunk.null_count == len(chunk):
                 chunk = pa.nulls(len(chunk), kind)
-            elif origin.cells is not None and arrays.is_text(chunk.type):
+            elif origin.cells is not None:
                 chunk = facts.parse(chunk, kind, facts.Facts(origin.cells))
             chunks.append(chunk.cast(kind))
     values = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)

@@ -122,9 +122,8 @@ class Stager:
                         continue
                     checked = check(_partitioned(batch, found), reader, found.roles, self.options)
                     name = f"rows/{found.number}-{start}-{len(parts)}.arrow"
-                    write_part(self.folder / name, checked.columns)
+                    write_part(self.folder / name, _described(checked, seen, reader, found))
                     parts[name] = batch.rows
-                    _note_columns(seen, checked, reader, found)
                     if len(reader.decimal_marks) > 1 and not reader.typed:
                         marks |= _shown_marks(batch, found.roles)
                     counts.update(checked.counts)
@@ -192,11 +191,16 @@ def _shown_marks(batch: Batch, roles: Roles) -> int:
     return facts.marks_of("".join(mark for mark in ".," if mark.encode() in data))
 
 
-def _note_columns(seen: dict[str, Seen], checked: Checked, reader: Reader, found: Input) -> None:
+def _described(
+    checked: Checked, seen: dict[str, Seen], reader: Reader, found: Input
+) -> dict[str, pa.Array]:
+    """Add what the columns hold to `seen`, and return them as they are spilled."""
     untyped = set(map(kept_key, found.partition if reader.typed else found.roles.keep))
+    columns = dict(checked.columns)
     for key, values in checked.columns.items():
         if key in untyped and arrays.is_text(values.type):
-            kind, held = None, facts.describe_cells(values, marks=reader.decimal_marks)
+            kind = None
+            held, columns[key] = facts.describe_cells(values, marks=reader.decimal_marks)
         else:
             kind, held = stored.spell_type(values.type), facts.describe(values)
         before = seen.get(key, Seen(type=kind, facts=0, nbytes=0, empty=True))
@@ -206,6 +210,7 @@ def _note_columns(seen: dict[str, Seen], checked: Checked, reader: Reader, found
             nbytes=before.nbytes + values.nbytes,
             empty=before.empty and values.null_count == len(values),
         )
+    return columns
 
 
 def _located(file: Location, reader: Reader, fault: tuple[int, str]) -> InputError:

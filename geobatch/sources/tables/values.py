@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.sources.tables import arrays, facts
+from geobatch.sources.tables.facts import Facts
 from geobatch.sources.tables.readers.base import Batch, FileError, RowError
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -53,6 +54,11 @@ def numbers(values: pa.Array, name: str, faults: Faults, *, marks: str = ".") ->
 
 
 def _parse(cells: pa.Array, name: str, faults: Faults, marks: str) -> Floats:
+    unusable = Facts.TEXT | Facts.UNREAD | facts.MARKS & ~facts.marks_of(marks)
+    if not facts.read_numbers(cells[:64])[0] & unusable:
+        held, quick = facts.read_numbers(cells)
+        if not held & unusable:
+            return quick
     spelt = facts.with_decimal_points(cells) if "," in marks else cells
     if (parsed := facts.try_cast(spelt, pa.float64())) is None:
         spelt = facts.tidy(spelt)

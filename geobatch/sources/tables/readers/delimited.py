@@ -1,4 +1,4 @@
-"""CSV and its relatives. A scan finds the rows and checks their shape, and Arrow parses them."""
+"""CSV and its relatives, in pieces that can be read in parallel."""
 
 import csv
 import io
@@ -10,17 +10,14 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
-from numpy.typing import NDArray
 
 from geobatch.io import Location
-from geobatch.kernels.text import rewrite_records, split_records
 from geobatch.sources.tables.names import distinct, placeholder
 from geobatch.sources.tables.options import Quoting, TableOptions
 from geobatch.sources.tables.readers import base, text
 from geobatch.sources.tables.readers.base import Batch, FileError, Reader, RowError
 from geobatch.sources.tables.readers.header import SEARCHED_ROWS, find_header, names_coordinates
+from geobatch.sources.tables.readers.records import Records
 
 MAX_ROW_BYTES = 64 * 2**20
 _ENCODING_SAMPLE = 16 * 2**20
@@ -84,7 +81,7 @@ class DelimitedReader(Reader):
             delimiter, quoting = text.detect_dialect(self._sample(head, options), options.delimiter)
             self.delimiter, self.quoting = delimiter, options.quoting or quoting
 
-        edges = self._split(head)[0][: SEARCHED_ROWS + 1].tolist()
+        edges = self._split(head).edges[: SEARCHED_ROWS + 1].tolist()
         if len(edges) < 2:
             raise FileError(f"Its first row does not end within {_HEAD:,} bytes.")
         records = [head[start:stop] for start, stop in itertools.pairwise(edges)]
@@ -139,12 +136,9 @@ class DelimitedReader(Reader):
         except csv.Error:  # a field of more than 128 KiB, so neither a header nor a guide to width
             return []
 
-    @property
-    def _dialect(self) -> tuple[int, bool, bool, bool]:
-        return ord(self.delimiter), self.quoting != "none", self.quoting == "backslash", self.padded
-
-    def _split(self, data: bytes) -> tuple[NDArray[np.int64], NDArray[np.int32], int]:
-        return split_records(np.frombuffer(data, np.uint8), self._dialect)
+    def _split(self, data: bytes) -> Records:
+        quotes = self.quoting != "none", self.quoting == "backslash"
+        return Records(data, (ord(self.delimiter), *quotes, self.padded))
 
     def align(self, file: Location, cut: int) -> int:
         line_end = _LINE_END.search(file.read(cut - 1, cut + _OVERRUN))
@@ -169,12 +163,13 @@ class DelimitedReader(Reader):
                 fresh = stream.read(max(min(stop - start, base.BATCH_BYTES) + _OVERRUN, len(rest)))
                 ended = not fresh
                 data = rest + (fresh or b"\n")
-                edges, fields, misquoted = self._split(data)
-                count = min(int(np.searchsorted(edges, stop - start)), len(fields))
-                if 0 <= misquoted < count:
+                records = self._split(data)
+                edges, misquoted = records.edges, records.misquoted
+                count = min(int(edges.searchsorted(min(stop - start, len(data)))), len(edges) - 1)
+                if misquoted is not None and misquoted < count:
                     raise RowError(start + int(edges[misquoted]), _misquoted("is out of place"))
                 if count:
-                    yield self._parse(data, start, edges[: count + 1], fields[:count], names)
+                    yield self._parse(data, start, records, count, names)
                 start, rest = start + int(edges[count]), data[edges[count] :]
                 if start < stop and ended and rest:
                     raise RowError(start, _misquoted("is never closed"))
@@ -186,63 +181,37 @@ class DelimitedReader(Reader):
                     )
 
     def _parse(
-        self,
-        data: bytes,
-        start: int,
-        edges: NDArray[np.int64],
-        fields: NDArray[np.int32],
-        names: Sequence[str],
+        self, data: bytes, start: int, records: Records, count: int, names: Sequence[str]
     ) -> Batch:
-        width = len(self.names)
-        # In a table of nothing but coordinates, a bare delimiter is a point that is missing.
-        used = (fields > 0) | (width <= 2) & (fields == -width) & (width > 1)
-        starts, counts = edges[:-1][used], np.abs(fields[used])
-        wrong = counts > width if self.short_rows else counts != width
-        if wrong.any():
+        width, size = len(self.names), int(records.edges[count])
+        fields, blank = records.fields[:count], records.blank[:count]
+        if width == 2:  # with nothing but coordinates, a bare delimiter is a point that is missing
+            blank = blank & (fields != width)
+        rows = np.flatnonzero(~blank) if blank.any() else slice(count)
+        starts, counts = records.edges[rows], fields[rows]
+        if (wrong := counts > width if self.short_rows else counts != width).any():
             first = int(wrong.argmax())
             raise RowError(start + int(starts[first]), self._ragged(int(counts[first])))
-        body = np.frombuffer(data, np.uint8)[: edges[-1]]
-        if self.padded or not used.all() or (counts != width).any():
-            body = rewrite_records(body, starts, edges[1:][used], width - counts, self._dialect)
-        try:
-            columns = self._columns(body, names) if len(starts) else {}
-        except (pa.ArrowInvalid, UnicodeDecodeError):
+        if not data.isascii():
             try:
-                data[: edges[-1]].decode(self._stream_encoding)
+                decoded = str(memoryview(data)[:size], self._stream_encoding)
             except UnicodeDecodeError as error:
                 raise RowError(
                     start + error.start,
                     f"The byte {data[error.start]:#x} is not {self.encoding}. "
                     "Give the file's `encoding`, such as 'cp1252'.",
                 ) from None
-            raise
-        assert all(len(column) == len(starts) for column in columns.values())
-        blank_rows = int(np.count_nonzero(fields[~used] < -1))
-        end = start + int(edges[-1])
-        return Batch(len(starts), columns, lambda row: start + int(starts[row]), end, blank_rows)
-
-    def _columns(self, body: NDArray[np.uint8], names: Sequence[str]) -> dict[str, pa.Array]:
-        if self._stream_encoding != "utf-8":
-            body = np.frombuffer(str(body.data, self.encoding).encode(), np.uint8)
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(pa.py_buffer(body)),
-            pyarrow.csv.ReadOptions(
-                column_names=self.names, block_size=len(body) + 1, use_threads=False
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter,
-                quote_char=self.quoting != "none" and '"',
-                escape_char=self.quoting == "backslash" and "\\",
-                newlines_in_values=True,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=names,
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
+            if self._stream_encoding != "utf-8":
+                records = self._split(decoded.encode())
+        positions = {name: position for position, name in enumerate(self.names)}
+        columns = records.columns(rows, map(positions.__getitem__, names))
+        return Batch(
+            rows=len(starts),
+            columns=dict(zip(names, columns, strict=True)),
+            position=lambda row: start + int(starts[row]),
+            end=start + size,
+            blank_rows=int(np.count_nonzero(fields[blank] > 1)),
         )
-        return {name: base.whole(table[name]) for name in names}
 
     def _ragged(self, count: int) -> str:
         fault = (

@@ -109,5 +109,5 @@ def _column(cells: list[Any]) -> pa.Array:
     values = arrays.empty_as_null(arrays.texts(*words))
     if all(isinstance(cell, str) for cell in cells):
         return values
-    held = facts.describe_cells(values, marks=".")
+    held, values = facts.describe_cells(values, marks=".")
     return facts.parse(values, facts.settle(held, mark=facts.Facts.POINT), held)
