@@ -14,7 +14,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
-from geobatch.cli.options import AsJson, Cluster, Flag, show
+from geobatch.cli.options import AsJson, Cluster, Flag, Output, Overwrite, show
 from geobatch.errors import SettingsError
 from geobatch.jobs import KINDS, job_type
 from geobatch.jobs.base import Job
@@ -25,10 +25,8 @@ from geobatch.pipeline import load_pipeline
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(Cluster):
-    output: Annotated[str | None, Parameter(alias="-o")] = None
-    """The store to write: a path or URL."""
-    overwrite: Flag = False
-    """Replace a store that a different job wrote."""
+    output: Output = None
+    overwrite: Overwrite = False
     dry_run: Flag = False
     """Describe the store and estimate its size and time. Write nothing."""
     as_json: AsJson = False
@@ -51,9 +49,8 @@ def _execute(job: Job, options: RunOptions) -> None:
         report = job.plan(measure=True)
     else:
         target = job.target(options.output)
-        store = job.write(
-            target, options.scheduler, options.workers, options.overwrite, progress=True
-        )
+        with options.connected() as client:
+            store = job.write(target, client, options.workers, options.overwrite, progress=True)
         report = store.report()
         print(f"{target} is complete ({time.monotonic() - start:.1f} s).", file=sys.stderr)
     show(report, report.to_dict(), as_json=options.as_json)

@@ -48,13 +48,14 @@ def verify(
     """
     from geobatch.jobs.verify import verify
 
-    verdict = verify(
-        store,
-        repair=repair,
-        sample=sample,
-        client=cluster.scheduler,
-        workers=cluster.workers,
-        progress=True,
-    )
+    with cluster.connected() as client:
+        verdict = verify(
+            store,
+            repair=repair,
+            sample=sample,
+            client=client,
+            workers=cluster.workers,
+            progress=True,
+        )
     show(verdict, asdict(verdict) | {"whole": bool(verdict)}, as_json=as_json)
     sys.exit(0 if verdict else 1)

@@ -5,24 +5,32 @@ import tempfile
 from abc import abstractmethod
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from distributed import Client
 from pydantic import Field
 
 from geobatch.errors import SettingsError
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
 from geobatch.runtime.budget import estimate
-from geobatch.runtime.cluster import ClientLike, connect
-from geobatch.runtime.driver import drive
+from geobatch.runtime.cluster import ClientLike, connect, lasting
+from geobatch.runtime.crew import Crew
+from geobatch.runtime.driver import Driver
+from geobatch.runtime.kit import Kit
 from geobatch.settings import Settings
-from geobatch.store.claim import claim
+from geobatch.store.claim import abandon, claim
+from geobatch.store.metadata import RECIPE
 from geobatch.store.plan import Plan
 from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
 from geobatch.store.report import Report
 from geobatch.store.run import Run
+from geobatch.store.status import CANCEL, read_order, write_order
+from geobatch.store.writing import finish
 from geobatch.workspace import Workspace
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from geobatch.runtime.watching import Submitted
 
 
 class Job(Settings):
@@ -99,8 +107,8 @@ class Job(Settings):
         output
             A path or URL. It must be free, or hold this same job.
         client
-            A Dask client, or a scheduler's address. By default the current client, if there is
-            one, or else a local cluster that lasts as long as the job.
+            A Dask client or cluster, a scheduler's address or its scheduler file. By default the
+            current client, if there is one, or else a local cluster that lasts as long as the job.
         workers
             How many threads that local cluster has.
         overwrite
@@ -115,6 +123,30 @@ class Job(Settings):
         target = self.target(output, storage_options)
         self.write(target, client, workers, overwrite, storage_options, progress)
         return open(target.url, storage_options=storage_options)
+
+    def submit(
+        self,
+        output: PathLike | None = None,
+        *,
+        client: ClientLike = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> "Submitted":
+        """Hand the job to a cluster, where it carries on after this process has ended.
+
+        Returns once the workers have passed their checks. The parameters are those of `run`.
+        """
+        from geobatch.runtime.submission import submit
+        from geobatch.runtime.watching import Submitted
+
+        target, recipe = self.target(output, storage_options), self.recipe(storage_options)
+        with connect(cluster := lasting(client)) as connected:
+            run, kit, crew = self._start(target, recipe, connected, overwrite, storage_options)
+            if run.committed:
+                finish(run)
+                return Submitted(target, run.fingerprint)
+            driver = submit(run, type(self), kit, crew)
+        return Submitted(target, run.fingerprint, driver if connected is cluster else None)
 
     def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
         if not (path := output or self.output):
@@ -133,25 +165,43 @@ class Job(Settings):
         """Do all of `run` but the opening, which spares a command the import of xarray."""
         recipe = self.recipe(storage_options)
         with connect(client, workers) as connected:
-            run = self._start(target, recipe, overwrite, storage_options)
+            run, kit, crew = self._start(target, recipe, connected, overwrite, storage_options)
             try:
-                drive(
-                    run, type(self), connected, storage_options=storage_options, progress=progress
-                )
+                Driver(run, type(self), kit, crew).drive(progress=progress)
             except KeyboardInterrupt as interrupt:
                 interrupt.add_note("Finished work is kept: run the same job again to resume.")
                 raise
         return Store.open(target)
 
     def _start(
-        self, target: Location, recipe: Recipe, overwrite: bool, storage_options: StorageOptions
-    ) -> Run:
-        """Put into the store all that the driver needs."""
+        self,
+        target: Location,
+        recipe: Recipe,
+        client: Client,
+        overwrite: bool,
+        storage_options: StorageOptions,
+    ) -> tuple[Run, Kit, Crew]:
+        """Put into the store all that the driver needs, and check the workers."""
+        kit, crew = Kit.pack(recipe.document, storage_options, client), Crew(client)
         run = claim(target, recipe, overwrite=overwrite)
-        if not (run.committed or run.planned):
-            run.save_recipe(recipe)
-            self.spill(Workspace(run.scratch, storage_options))
-        return run
+        if run.committed:
+            return run, kit, crew
+        untouched = not (run.folder / RECIPE).stat()
+        try:
+            if not run.planned:
+                run.save_recipe(recipe)
+            crew.enlist(run, kit, inputs=recipe.document["inputs"])
+            if not run.planned:
+                self.spill(Workspace(run.scratch, kit.credentials))
+        except Exception:
+            if run.committed:  # a twin of this job has just finished, and cleared up
+                return run, kit, crew
+            if untouched:
+                abandon(run)
+            raise
+        if read_order(run) == CANCEL:
+            write_order(run, "resume")
+        return run, kit, crew
 
     def _prepare_here(self, workspace: Workspace) -> Plan:
         self.spill(workspace)

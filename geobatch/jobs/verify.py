@@ -7,22 +7,24 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from distributed import Client
 from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.jobs import job_type
 from geobatch.runtime.cluster import ClientLike, connect
+from geobatch.runtime.crew import Crew
 from geobatch.runtime.driver import ClusterWorkspace, prepare
-from geobatch.runtime.progress import track
+from geobatch.runtime.kit import Kit, StoredPlan
+from geobatch.runtime.progress import Show, bars, track
 from geobatch.runtime.window import run_tasks
 from geobatch.store import checking
 from geobatch.store.documents import write_array
 from geobatch.store.plan import ReadInput
 from geobatch.store.reading import Store
 from geobatch.store.recipe import changed_input, describe_inputs
-from geobatch.store.run import RECEIPTS, StoredPlan
+from geobatch.store.run import RECEIPTS
+from geobatch.store.status import Status
 from geobatch.store.writing import Receipt
 
 Faults = dict[int, dict[str, str]]
@@ -79,8 +81,12 @@ def verify(
         raise SettingsError(f"sample cannot be {sample}. Give a number of blocks, or 0.")
     store = Store.open(locate(path, storage_options))
     layout, receipts = store.layout, checking.read_receipts(store)
-    with connect(client, workers) as connected:
-        audit = _Audit(store, connected, storage_options, progress)
+    if repair:
+        store.location.require_writable()
+    with connect(client, workers) as connected, bars(progress) as bar:
+        kit, crew = Kit.pack(store.recipe, storage_options, connected), Crew(connected)
+        crew.enlist(store.run, kit, inputs={}, read_only=True)
+        audit = _Audit(store, crew, kit, bar)
         faults = audit.check_shards(receipts)
         intact = [index for index in _picks(store, sample) if index not in faults]
         excuse = None
@@ -112,9 +118,9 @@ def _picks(store: Store, count: int) -> list[int]:
 @dataclass(frozen=True)
 class _Audit:
     store: Store
-    client: Client
-    storage_options: StorageOptions
-    progress: bool
+    crew: Crew
+    kit: Kit
+    bar: Show
 
     def check_shards(self, receipts: NDArray[np.uint64]) -> Faults:
         layout = self.store.layout
@@ -134,6 +140,8 @@ class _Audit:
         names = {name for found in faults.values() for name in found}
         try:
             self._check_auxiliary_files()
+            run.work.delete()
+            self.crew.enlist(run, self.kit, inputs={})
             lost_input = any(layout.arrays[name].origin == "input" for name in names)
             read = self._stage_input() if lost_input else None
             calls = ((index, self._plan, tuple(found), read) for index, found in faults.items())
@@ -150,30 +158,29 @@ class _Audit:
 
     @cached_property
     def _plan(self) -> StoredPlan:
-        return StoredPlan.of(self.store.run, job_type(self.store.recipe["job"]).plan_type)
+        return StoredPlan.of(self.store.run, job_type(self.store.recipe["job"]).plan_type, self.kit)
 
     def _check_auxiliary_files(self) -> None:
         encoders = self._plan.load().features.values()
-        now = describe_inputs(f for e in encoders for f in e.input_files(self.storage_options))
+        now = describe_inputs(f for e in encoders for f in e.input_files(self.kit.credentials))
         before = {url: file for url, file in self.store.recipe["inputs"].items() if url in now}
         if change := changed_input(before, now):
             raise InputError(f"Since the store was written, {change}.")
 
     def _stage_input(self) -> ReadInput:
-        run = self.store.run
-        run.work.delete()
+        run, kit = self.store.run, self.kit
         workspace = ClusterWorkspace(
-            run.scratch, self.storage_options, run=run, client=self.client, progress=self.progress
+            run.scratch, kit.credentials, run=run, crew=self.crew, shows=(self.bar,)
         )
-        return partial(prepare(workspace, job_type(self.store.recipe["job"])).read, run.scratch)
+        plan = prepare(workspace, job_type(self.store.recipe["job"]), kit)
+        return partial(plan.read, run.scratch)
 
     def _map(
         self, stage: str, task: Callable[..., Any], calls: Iterable[tuple[Any, ...]], total: int
     ) -> Iterator[Any]:
         handle = Store(self.store.location, self.store.fingerprint)  # without its cached plan
-        finished = run_tasks(self.client, stage, partial(task, handle), calls)
-        for future in track(finished, stage, total=total) if self.progress else finished:
-            yield future.result()
+        finished = run_tasks(self.crew, stage, partial(task, handle), calls, total)
+        return track(finished, Status("running", stage, total=total), self.bar)
 
 
 def _check_shards(store: Store, index: int, receipts: NDArray[np.uint64]) -> tuple[int, Any]:

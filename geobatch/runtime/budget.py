@@ -69,12 +69,12 @@ def check_disk(plan: Plan, store: Location, scratch: Location, *, share_left: fl
         )
 
 
-def check_memory(plan: Plan, client: Client) -> None:
+def check_memory(task_bytes: int, client: Client) -> None:
     for address, worker in client.scheduler_info(n_workers=-1)["workers"].items():
         limit = worker["memory_limit"] or (MEMORY_LIMIT if address.startswith("inproc") else None)
-        if limit and plan.task_bytes * worker["nthreads"] > limit:
+        if limit and task_bytes * worker["nthreads"] > limit:
             raise ResourceError(
-                f"A task needs up to {format_bytes(plan.task_bytes)}, but worker {worker['name']} "
+                f"A task needs up to {format_bytes(task_bytes)}, but worker {worker['name']} "
                 f"has {format_bytes(limit)} for {worker['nthreads']} threads. "
                 "Use fewer threads on each worker, or give it more memory."
             )

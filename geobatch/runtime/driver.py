@@ -1,22 +1,27 @@
 """Takes a claimed store to its commit. It works from what is stored, so it can run anywhere."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
-from distributed import Client
-
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
-from geobatch.runtime.budget import check_disk, check_memory
-from geobatch.runtime.progress import track
+from geobatch.runtime.budget import check_disk
+from geobatch.runtime.crew import ClusterLostError, Crew
+from geobatch.runtime.heartbeat import Heartbeat, RelievedError
+from geobatch.runtime.kit import Kit, StoredPlan
+from geobatch.runtime.progress import Show, bars, track
 from geobatch.runtime.window import run_tasks
 from geobatch.store import writing
-from geobatch.store.claim import abandon, begin_writing
+from geobatch.store.claim import abandon, begin_writing, withdraw
+from geobatch.store.metadata import PLAN, RECIPE
 from geobatch.store.plan import Plan
+from geobatch.store.receipts import ReceiptTable
 from geobatch.store.recipe import changed_input, describe_inputs
-from geobatch.store.run import RECIPE, WRITE_STAGE, Run, StoredPlan
+from geobatch.store.run import WRITE_STAGE, Run
+from geobatch.store.status import Status
 from geobatch.workspace import Item, Workspace
 
 
@@ -35,57 +40,36 @@ class ClusterWorkspace(Workspace):
     """Runs each stage on the cluster, leaving out the tasks that have a receipt."""
 
     run: Run
-    client: Client
-    progress: bool
+    crew: Crew
+    shows: tuple[Show, ...]
 
     def map(self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
-        self.complete(stage, task, items)
-        return self.run.load_receipts(stage, range(len(items)))
+        results = dict(self.complete(stage, task, items, self.run.done(stage, len(items))))
+        earlier = [index for index in range(len(items)) if index not in results]
+        results.update(zip(earlier, self.run.load_receipts(stage, earlier), strict=True))
+        return [results[index] for index in range(len(items))]
 
     def complete(
-        self, stage: str, task: Callable[[Item], Any], items: Sequence[Item], task_bytes: float = 0
-    ) -> None:
-        done = self.run.done(stage, len(items))
-        if all(done):
-            return
-        # Wrapped, because Dask would search a bare list or tuple for tasks and keys.
-        calls = (
-            (index, partial(task, items[index])) for index, skip in enumerate(done) if not skip
-        )
-        finished = run_tasks(self.client, stage, partial(_with_receipt, self.run, stage), calls)
-        if self.progress:
-            total, already = len(done), done.count(True)
-            finished = track(finished, stage, total=total, done=already, task_bytes=task_bytes)
-        for _ in finished:
-            pass
+        self,
+        stage: str,
+        task: Callable[[Item], Any],
+        items: Sequence[Item],
+        done: bytearray,
+        task_bytes: float = 0,
+    ) -> Iterator[tuple[int, Any]]:
+        """Run the tasks that are not `done`, and yield the index and the receipt of each."""
+        if not (left := done.count(False)):
+            return iter(())
+        calls = ((index, items[index]) for index, skip in enumerate(done) if not skip)
+        work = partial(_with_receipt, self.run, stage, task)
+        start = Status("running", stage, len(done) - left, len(done), task_bytes=task_bytes)
+        return track(run_tasks(self.crew, stage, work, calls, left), start, *self.shows)
 
 
-def drive(
-    run: Run,
-    job_type: type[Planner],
-    client: Client,
-    *,
-    storage_options: StorageOptions = None,
-    progress: bool = False,
-) -> None:
-    """Do whatever is still missing: prepare, check, write the blocks, commit."""
-    workspace = ClusterWorkspace(
-        run.scratch, storage_options, run=run, client=client, progress=progress
-    )
-    try:
-        if not run.committed:
-            _write(workspace, job_type, _checked_plan(workspace, job_type))
-    except Exception:
-        # A twin of this job may have committed first, and cleared the scratch from under it.
-        if not run.committed:
-            raise
-    writing.finish(run)
-
-
-def prepare(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
+def prepare(workspace: ClusterWorkspace, job_type: type[Planner], kit: Kit) -> Plan:
     """Run the stored job's stages, on the very input files that its recipe describes."""
     recipe = workspace.run.load(RECIPE)
-    job = job_type(**recipe["settings"])
+    job = kit.build(job_type, **recipe["settings"])
 
     def check_inputs() -> None:
         now = describe_inputs(job.input_files(workspace.storage_options))
@@ -98,44 +82,112 @@ def prepare(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
     return plan
 
 
-def _checked_plan(workspace: ClusterWorkspace, job_type: type[Planner]) -> Plan:
-    run = workspace.run
-    try:
-        plan = run.load_plan(job_type.plan_type) if run.planned else prepare(workspace, job_type)
-    except (InputError, SettingsError):
-        abandon(run)
-        raise
-    try:
-        check_memory(plan, workspace.client)
-        share_left = run.done(WRITE_STAGE, plan.layout.tasks).count(False) / plan.layout.tasks
-        check_disk(plan, run.store, run.scratch, share_left=share_left)
-    except ResourceError:
-        abandon(run)
-        raise
-    if not run.planned:
-        begin_writing(run, plan)
-    return plan
+class Driver:
+    def __init__(
+        self,
+        run: Run,
+        job_type: type[Planner],
+        kit: Kit,
+        crew: Crew,
+        *,
+        submission: str | None = None,
+        key: str | None = None,
+    ) -> None:
+        self._run, self._job_type, self._kit, self._crew = run, job_type, kit, crew
+        self._submitted, self._refused = submission is not None, False
+        self._heart = Heartbeat(run, crew, submission, key)
+        crew.interruption = lambda: self._heart.interruption
 
+    def drive(self, *, progress: bool = False) -> None:
+        """Do whatever is still missing: prepare, check, write the blocks, commit."""
+        run = self._run
+        try:
+            if not run.committed:
+                self._work(progress)
+        except BaseException as error:
+            # A twin of this job may have committed first, and cleared the scratch from under it.
+            if not (isinstance(error, Exception) and run.committed):
+                self._give_up(error)
+                raise
+        writing.finish(run)
 
-def _write(workspace: ClusterWorkspace, job_type: type[Planner], plan: Plan) -> None:
-    run, layout = workspace.run, plan.layout
-    task = partial(_write_block, run, StoredPlan.of(run, job_type.plan_type))
-    for _ in range(2):
-        workspace.complete(WRITE_STAGE, task, range(layout.tasks), layout.nbytes / layout.tasks)
-        receipts = writing.gather_receipts(run, layout)
-        lost = writing.tasks_with_lost_shards(run.store, layout, receipts)
-        if not lost:
-            writing.commit(run, layout, receipts)
+    def _work(self, progress: bool) -> None:
+        run, heart = self._run, self._heart
+        try:
+            heart.start()
+            with bars(progress) as bar:
+                workspace = ClusterWorkspace(
+                    run.scratch,
+                    self._kit.credentials,
+                    run=run,
+                    crew=self._crew,
+                    shows=(heart.note, bar),
+                )
+                self._write(workspace, *self._checked_plan(workspace))
+        finally:
+            heart.stop()
+
+    def _checked_plan(self, workspace: ClusterWorkspace) -> tuple[Plan, bytearray]:
+        run, job_type, kit = self._run, self._job_type, self._kit
+        planned = run.planned
+        try:
+            plan = (
+                kit.build(job_type.plan_type, **run.load(PLAN))
+                if planned
+                else prepare(workspace, job_type, kit)
+            )
+        except (InputError, SettingsError):
+            self._refused = True
+            raise
+        done = run.done(WRITE_STAGE, plan.layout.tasks)
+        try:
+            self._crew.require_memory(plan.task_bytes)
+            check_disk(plan, run.store, run.scratch, share_left=done.count(False) / len(done))
+        except ResourceError:
+            self._refused = True
+            raise
+        if not run.planned:
+            begin_writing(run, plan)
+        return plan, done
+
+    def _write(self, workspace: ClusterWorkspace, plan: Plan, done: bytearray) -> None:
+        run, layout = self._run, plan.layout
+        task = partial(_write_block, run, StoredPlan.of(run, self._job_type.plan_type, self._kit))
+        receipts, indices = ReceiptTable(run, layout), range(layout.tasks)
+        for _ in range(2):
+            task_bytes = layout.nbytes / layout.tasks
+            for index, receipt in workspace.complete(WRITE_STAGE, task, indices, done, task_bytes):
+                receipts.add(index, receipt)
+            self._heart.note(Status("running", "committing"))
+            receipts.complete()
+            if not receipts.void_lost():
+                writing.commit(run, layout, receipts.rows)
+                return
+            done = run.done(WRITE_STAGE, layout.tasks)
+        raise DamagedStoreError(
+            f"Shards keep vanishing from {run.store}. Check that nothing else writes there."
+        )
+
+    def _give_up(self, error: BaseException) -> None:
+        run = self._run
+        # Dask starts a submitted run's driver again elsewhere, when its worker leaves.
+        moving = self._submitted and isinstance(error, ClusterLostError)
+        if moving or isinstance(error, RelievedError) or withdraw(run):
             return
-        for index in lost:
-            run.receipt(WRITE_STAGE, index).delete()
-    raise DamagedStoreError(
-        f"Shards keep vanishing from {run.store}. Check that nothing else writes there."
-    )
+        if self._refused and not run.planned:
+            if not self._submitted:
+                abandon(run)
+                return
+            run.work.delete()  # and the store stays, for `status` to show the error
+        self._heart.record(error, self._kit.credentials)
 
 
-def _with_receipt(run: Run, stage: str, index: int, work: Callable[[], Any]) -> None:
-    run.save_receipt(stage, index, work())
+def _with_receipt(
+    run: Run, stage: str, task: Callable[[Item], Any], index: int, item: Item
+) -> tuple[int, Any]:
+    receipt = json.dumps(task(item), allow_nan=False)
+    run.receipt(stage, index).write(receipt.encode())
+    return index, json.loads(receipt)  # just as a resumed run will read it
 
 
 def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, writing.Receipt]:

@@ -2,59 +2,94 @@
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from datetime import timedelta
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from dask.utils import format_bytes
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+
+from geobatch.store.status import Status
 
 Item = TypeVar("Item")
+Show = Callable[[Status], None]
 
+_SAMPLE_SECONDS = 0.1
+_RATE_SAMPLES = 600
 _NOTEBOOK_SECONDS = 0.25
 _LOG_SECONDS = 10.0
 
 
-def track(
-    finished: Iterable[Item], stage: str, *, total: int, done: int = 0, task_bytes: float = 0
-) -> Iterator[Item]:
+def track(finished: Iterable[Item], start: Status, *shows: Show) -> Iterator[Item]:
     """Pass on the items, counting each as one more task done."""
-    console = Console(stderr=True)
-    bar = Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TextColumn("{task.fields[pace]}", markup=False),
-        console=console,
-        # Rich animates only in a terminal. In a notebook it would need ipywidgets.
-        disable=console.is_jupyter or not console.is_terminal,
-    )
-    row = bar.add_task(stage, total=total, completed=done, pace="")
-    cell = _notebook_cell(bar) if console.is_jupyter else None
-    start = shown = time.monotonic()
-    with nullcontext() if bar.disable else bar:
-        for count, item in enumerate(finished, 1):
-            now, left = time.monotonic(), total - done - count
-            pace = _pace(count / max(now - start, 1e-3), left, task_bytes)
-            bar.update(row, advance=1, pace=pace)
-            if cell and (now - shown > _NOTEBOOK_SECONDS or not left):
-                cell.update(bar.make_tasks_table(bar.tasks))
-                shown = now
-            elif not cell and bar.disable and now - shown > _LOG_SECONDS:
-                print(f"{stage}: {done + count}/{total} tasks, {pace}", file=sys.stderr)
-                shown = now
-            yield item
+    # The rate is that of the latest samples, since workers come and go.
+    samples = deque([(time.monotonic(), start.done)], _RATE_SAMPLES)
+    for show in shows:
+        show(start)
+    for done, item in enumerate(finished, start.done + 1):
+        now = time.monotonic()
+        if now - samples[-1][0] >= _SAMPLE_SECONDS or done == start.total:
+            rate = (done - samples[0][1]) / max(now - samples[0][0], 1e-3)
+            samples.append((now, done))
+            for show in shows:
+                show(replace(start, done=done, rate=rate))
+        yield item
 
 
-def _pace(tasks_per_second: float, left: int, task_bytes: float) -> str:
-    rate = f"{tasks_per_second:.3g} tasks/s"
-    if task_bytes:
-        rate = f"{format_bytes(int(tasks_per_second * task_bytes))}/s"
-    return f"{rate}, {timedelta(seconds=round(left / tasks_per_second))} left"
+@contextmanager
+def bars(visible: bool = True) -> Iterator[Show]:
+    """Give a function that shows a status, with a bar for each stage."""
+    if not visible:
+        yield lambda _: None
+        return
+    with ExitStack() as cleanup:
+        yield _Bars(cleanup).show
 
 
-def _notebook_cell(bar: Progress) -> Any:
-    display = sys.modules["IPython.display"].display  # every notebook kernel has imported it
-    return display(bar.make_tasks_table(bar.tasks), display_id=True)
+class _Bars:
+    def __init__(self, cleanup: ExitStack) -> None:
+        console = Console(stderr=True)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[pace]}", markup=False),
+            console=console,
+            # Rich animates only in a terminal. In a notebook it would need ipywidgets.
+            disable=console.is_jupyter or not console.is_terminal,
+        )
+        if not self._bar.disable:
+            cleanup.enter_context(self._bar)
+        self._rows: dict[str, TaskID] = {}
+        self._cell: Any = None
+        self._shown = time.monotonic()
+
+    def show(self, status: Status) -> None:
+        bar, now = self._bar, time.monotonic()
+        if not (status.stage and status.total):
+            return
+        if status.stage not in self._rows:
+            for task in bar.tasks:  # one who watches may have missed a stage's last moments
+                bar.update(task.id, completed=task.total, pace="")
+            self._rows[status.stage] = bar.add_task(status.stage, total=status.total, pace="")
+        bar.update(self._rows[status.stage], completed=status.done, pace=status.pace)
+        if bar.console.is_jupyter:
+            if (
+                not self._cell
+                or now - self._shown > _NOTEBOOK_SECONDS
+                or status.done == status.total
+            ):
+                self._draw_cell()
+                self._shown = now
+        elif bar.disable and now - self._shown > _LOG_SECONDS:
+            print(status.progress, file=sys.stderr)
+            self._shown = now
+
+    def _draw_cell(self) -> None:
+        table = self._bar.make_tasks_table(self._bar.tasks)
+        if self._cell:
+            self._cell.update(table)
+        else:  # every notebook kernel has imported IPython
+            self._cell = sys.modules["IPython.display"].display(table, display_id=True)

@@ -1,89 +1,191 @@
 """Feeding tasks to Dask through a bounded window, so that no graph of the whole job exists."""
 
+import math
+import pickle
 import queue
-import time
+import re
 import uuid
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
+import cloudpickle
+from distributed import Future, KilledWorker
 
 from geobatch.errors import GeobatchError, ResourceError
+from geobatch.runtime.bundles import (
+    BUNDLE_SECONDS,
+    Call,
+    explained,
+    halt,
+    run_bundle,
+    run_everywhere,
+    seal,
+)
+from geobatch.runtime.crew import POLL_SECONDS, ClusterLostError, Crew
 
 ATTEMPTS = 3
-_TASKS_PER_THREAD = 3
-_POLL_SECONDS = 1.0
+_MOST_CALLS = 512
+# An adaptive cluster grows when it has more than 5 s of work for each thread in sight.
+_BACKLOG_SECONDS = 12.0
+_BUNDLES_PER_THREAD = (3, math.ceil(_BACKLOG_SECONDS / BUNDLE_SECONDS))
+
+Bundle = list[tuple[int, Call]]
 
 
 def run_tasks(
-    client: Client, name: str, task: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
-) -> Iterator[Future[Any]]:
-    """Run `task(*call)` for each call, and yield the futures as they succeed.
+    crew: Crew, name: str, task: Callable[..., Any], calls: Iterable[Call], count: int
+) -> Iterator[Any]:
+    """Run `task(*call)` for each of `count` calls, and yield the results as they come.
 
-    A task that fails is tried again, unless the user's input or settings are at fault. After a
+    A call that fails is tried again, unless the user's input or settings are at fault. After a
     final failure the window drains, so that nothing is still writing when the error is raised, and
     the error is that of the earliest call, whatever order they ran in.
     """
-    waiting = enumerate(calls)
-    running: dict[Future[Any], tuple[int, tuple[Any, ...], int]] = {}
-    finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-    failures: dict[int, BaseException] = {}
-    prefix = name.replace(" ", "_")
-
-    def submit(number: int, call: tuple[Any, ...], attempt: int) -> None:
-        future = client.submit(task, *call, key=f"geobatch_{prefix}-{uuid.uuid4().hex}")
-        running[future] = number, call, attempt
-        future.add_done_callback(finished.put)
-
-    window, polled = 0, -_POLL_SECONDS
+    window = _Window(crew, name, task, calls, count)
     try:
-        while True:
-            if time.monotonic() - polled >= _POLL_SECONDS:  # workers come and go
-                window, polled = _window(client), time.monotonic()
-            if not failures:
-                for number, call in islice(waiting, max(window - len(running), 0)):
-                    submit(number, call, 1)
-            if not running:
-                break
-            try:
-                future = finished.get(timeout=_POLL_SECONDS)
-            except queue.Empty:
-                continue
-            number, call, attempt = running.pop(future)
-            if (error := _error(future)) is None:
-                yield future
-            elif attempt < ATTEMPTS and not failures and not isinstance(error, GeobatchError):
-                submit(number, call, attempt + 1)
-            else:
-                failures[number] = error
+        while window.fill():
+            yield from window.collect()
     finally:
-        if running and client.status == "running":
-            client.cancel(list(running))
-    if failures:
-        raise failures[min(failures)]
+        window.close()
+    if window.failure:
+        raise window.failure
 
 
-def _window(client: Client) -> int:
+class _Window:
+    def __init__(
+        self, crew: Crew, name: str, task: Callable[..., Any], calls: Iterable[Call], count: int
+    ) -> None:
+        self.failure: BaseException | None = None
+        self._crew, self._task, self._id = crew, cloudpickle.dumps(task), uuid.uuid4().hex
+        self._label = "geobatch_" + re.sub(r"\W+", "_", name.lower())
+        self._fresh, self._unsent = enumerate(calls), count
+        self._returned: deque[tuple[int, Call]] = deque()
+        self._running: dict[Future[Any], Bundle] = {}
+        self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self._attempts: Counter[int] = Counter()
+        self._stop_at = count
+        """The number of the first call that is not to run."""
+        self._recent_seconds = self._recent_calls = 0.0
+
+    def fill(self) -> bool:
+        """Top the window up, and tell whether anything is still running."""
+        try:
+            threads = self._crew.count()
+            reason = self._crew.interruption()
+        except ClusterLostError:
+            raise
+        except ResourceError as error:
+            threads, reason = 1, error
+        if reason:
+            self._fail(-1, reason)
+        if self.failure and not threads:
+            return False
+        size, room = self._shape(max(threads, 2))
+        bundles: list[Bundle] = []
+        while len(self._running) + len(bundles) < room and (bundle := self._take(size())):
+            bundles.append(bundle)
+        if bundles:
+            self._submit(bundles)
+        return bool(self._running)
+
+    def collect(self) -> Iterator[Any]:
+        futures = []
+        with suppress(queue.Empty):
+            futures.append(self._finished.get(timeout=POLL_SECONDS))
+            while True:
+                futures.append(self._finished.get_nowait())
+        for future, outcome in zip(futures, self._outcomes(futures), strict=True):
+            bundle = self._running.pop(future)
+            if isinstance(outcome, BaseException):
+                self._retry(bundle, outcome)
+                continue
+            results, seconds = outcome
+            self._recent_seconds = 0.8 * self._recent_seconds + seconds
+            self._recent_calls = 0.8 * self._recent_calls + len(results)
+            self._put_back(bundle[len(results) :])
+            yield from results
+
+    def close(self) -> None:
+        if self._running and self._crew.client.status == "running":
+            self._halt(-1)
+            with suppress(OSError):
+                self._crew.client.cancel(list(self._running))
+
+    def _shape(self, threads: int) -> tuple[Callable[[], int], int]:
+        """Return how many calls go into the next bundle, and how many bundles may be out."""
+        fewest, most = _BUNDLES_PER_THREAD
+        if not (self._recent_calls and self._recent_seconds):
+            return lambda: 1, fewest * threads
+        seconds = self._recent_seconds / self._recent_calls
+        calls = min(int(BUNDLE_SECONDS / seconds), _MOST_CALLS)
+        room = threads * min(max(math.ceil(_BACKLOG_SECONDS / seconds), fewest), most)
+        # Bundles shrink toward the end, so that the threads finish together.
+        return lambda: max(min(calls, self._unsent // (4 * threads)), 1), room
+
+    def _take(self, size: int) -> Bundle:
+        bundle: Bundle = []
+        while self._returned and len(bundle) < size:
+            if (call := self._returned.popleft())[0] < self._stop_at:
+                bundle.append(call)
+        if not self.failure:
+            bundle += islice(self._fresh, size - len(bundle))
+        self._unsent -= len(bundle)
+        return sorted(bundle, key=lambda call: call[0])
+
+    def _put_back(self, calls: Bundle) -> None:
+        self._returned.extend(calls)
+        self._unsent += len(calls)
+
+    def _submit(self, bundles: list[Bundle]) -> None:
+        check = self._crew.requirements and self._crew.requirements.check
+        sealed = [seal(run_bundle, self._id, check, self._task, bundle) for bundle in bundles]
+        # Dask's logs leave out the arguments of a task whose key is this long.
+        keys = [f"{self._label}-{uuid.uuid4().hex}" for _ in bundles]
+        try:
+            futures = self._crew.client.map(pickle.loads, sealed, key=keys, pure=False)
+        except Exception:
+            self._crew.count()  # names the cause, if the cluster has just gone
+            raise
+        for future, bundle in zip(futures, bundles, strict=True):
+            self._running[future] = bundle
+            future.add_done_callback(self._finished.put)
+
+    def _outcomes(self, futures: list[Future[Any]]) -> list[Any]:
+        if futures and all(future.status == "finished" for future in futures):
+            with suppress(Exception):  # each is then asked by itself
+                return list(self._crew.client.gather(futures))
+        return [_outcome(future) for future in futures]
+
+    def _retry(self, bundle: Bundle, error: BaseException) -> None:
+        number = bundle[0][0]
+        self._attempts[number] += 1
+        if isinstance(error, GeobatchError) or self._attempts[number] >= ATTEMPTS:
+            self._fail(number, error)
+        else:
+            self._put_back(bundle)
+
+    def _fail(self, number: int, error: BaseException) -> None:
+        if number < self._stop_at:
+            self._stop_at, self.failure = number, error
+            self._halt(number)
+
+    def _halt(self, number: int) -> None:
+        with suppress(OSError):  # the next count tells that the cluster has gone
+            run_everywhere(self._crew.client, seal(halt, self._id, number))
+
+
+def _outcome(future: Future[Any]) -> Any:
     try:
-        if client.status == "running":
-            return _TASKS_PER_THREAD * max(sum(client.nthreads().values()), 2)
-    except OSError:
-        pass
-    raise _cluster_lost()
-
-
-def _error(future: Future[Any]) -> BaseException | None:
-    if future.status == "cancelled":
-        return _cluster_lost()
-    error: BaseException | None = future.exception() if future.status == "error" else None
-    if isinstance(error, KilledWorker):
+        return future.result()
+    except KilledWorker:
         return ResourceError(
             "One task killed several workers, most likely by running out of memory. "
             "Give each thread more memory, then run the same job again to resume."
         )
-    return error
-
-
-def _cluster_lost() -> ResourceError:
-    return ResourceError("The Dask cluster went away. Run the same job again to resume.")
+    except Exception as error:
+        if future.status != "error":
+            raise ClusterLostError from error
+        return explained(error)

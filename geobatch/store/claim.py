@@ -1,15 +1,29 @@
 """Taking an output path for a job, without destroying anything of the user's."""
 
+import json
+import uuid
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-from geobatch.errors import StoreError
+from geobatch.errors import GeobatchError, StoreError
 from geobatch.io import Location
 from geobatch.store.documents import read_json, write_json
 from geobatch.store.layout import Layout
-from geobatch.store.metadata import GROUP, OWN_FOLDER, ZARR_JSON, Root, job_folder, placeholder_root
+from geobatch.store.metadata import (
+    GROUP,
+    OWN_FOLDER,
+    PLAN,
+    RECIPE,
+    ZARR_JSON,
+    Root,
+    job_folder,
+    placeholder_root,
+)
 from geobatch.store.plan import Plan
 from geobatch.store.recipe import Recipe
-from geobatch.store.run import PLAN, RECIPE, Run
+from geobatch.store.run import Run
+from geobatch.store.status import STATUS, read_status
 
 # What file managers and GDAL drop into any folder that they look at.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "pam.aux.xml", "lost+found"}
@@ -22,11 +36,12 @@ def beside(target: Location) -> Location:
 
 def claim(target: Location, recipe: Recipe, *, overwrite: bool) -> Run:
     """Start this job at `target`, or find where it was started."""
+    target.require_writable()
     target, fingerprint = target.resolved(), recipe.fingerprint
     if target.can_rename and _holder(beside(target)) == fingerprint:
         _check_replaceable(target)
         return Run(target, beside(target), fingerprint)
-    if _take(target, fingerprint):
+    if _take(target, fingerprint) or (_clear_refused(target) and _take(target, fingerprint)):
         return Run(target, target, fingerprint)
     if not overwrite:
         raise StoreError(
@@ -37,12 +52,24 @@ def claim(target: Location, recipe: Recipe, *, overwrite: bool) -> Run:
     if not target.can_rename:
         return Run(target, target, fingerprint)
     partial = beside(target)
-    if _holder(partial):  # an abandoned replacement
+    if _holder(partial) not in (None, fingerprint):  # an abandoned replacement
         _check_replaceable(partial)
         _remove(partial)
     if not _take(partial, fingerprint):
         raise StoreError(f"Another job is replacing {target} right now. Let it finish.")
     return Run(target, partial, fingerprint)
+
+
+def runs_at(target: Location) -> list[Run]:
+    """Find the job that holds `target`, and any that are under way to replace it."""
+    target = target.resolved()
+    stores = [target, beside(target)] if target.can_rename else [target]
+    return [
+        Run(target, store, fingerprint)
+        for store in stores
+        if (holder := _holder(store))
+        for fingerprint in {holder} | _jobs_in(store)
+    ]
 
 
 def begin_writing(run: Run, plan: Plan) -> None:
@@ -52,6 +79,7 @@ def begin_writing(run: Run, plan: Plan) -> None:
             run.check_ownership()
         write_json(run.store / ZARR_JSON, placeholder_root(run.fingerprint))
     for other in _jobs_in(run.store) - {run.fingerprint}:
+        run.check_ownership()
         for name in _arrays_of(run.store, other):
             (run.store / name).delete()
         job_folder(run.store, other).delete()
@@ -70,15 +98,69 @@ def abandon(run: Run) -> None:
         run.folder.delete()
 
 
+def withdraw(run: Run) -> bool:
+    """If another job has taken the store over, remove what this one went on to write there."""
+    with suppress(GeobatchError, OSError):  # the error that ended the run matters more
+        holder = _holder(run.store)
+        if holder in (None, run.fingerprint) or (not run.planned and _has_recipe(run)):
+            return False
+        if holder and replace(run, fingerprint=holder).planned:
+            for name in _arrays_of(run.store, run.fingerprint) - _arrays_of(run.store, holder):
+                (run.store / name).delete()
+        run.folder.delete()
+        return True
+    return False
+
+
+def replace_root(run: Run, document: dict[str, Any]) -> None:
+    """Write the root, unless another job has taken the store over, even in the last instant."""
+
+    def change(standing: bytes) -> bytes:
+        if run.fingerprint.encode() not in standing:
+            raise run.displaced()
+        return json.dumps(document, allow_nan=False).encode()
+
+    try:
+        (run.store / ZARR_JSON).update(change)
+    except FileNotFoundError:
+        raise run.displaced() from None
+
+
 def swap_in(run: Run) -> None:
-    """Put a committed replacement in its target's place. Safe to repeat after a crash."""
-    if run.store == run.target or _holder(run.store) != run.fingerprint:
+    """Put a committed replacement in its target's place. Safe to repeat, even at the same time."""
+    if run.store == run.target:
         return
-    _check_replaceable(run.target)
-    with suppress(FileNotFoundError):
+    finished = Root(run.fingerprint, finished=True)
+    if Root.read(run.store) == finished != Root.read(run.target):
+        _check_replaceable(run.target)
         # Inside the work folder, the old store goes when that is cleared.
-        run.target.rename(run.work / "replaced")
-    run.store.rename(run.target)
+        aside = run.work / f"replaced-{uuid.uuid4().hex}"
+        with suppress(FileNotFoundError):
+            run.target.rename(aside)
+        # A twin of this job may have just moved the new store in, so that it was the one set aside.
+        with suppress(FileNotFoundError):
+            (aside if Root.read(aside) == finished else run.store).rename(run.target)
+    if Root.read(run.target) == finished and _holder(run.store) in (None, run.fingerprint):
+        # What a twin's last tasks wrote after the move.
+        for name in {OWN_FOLDER, ZARR_JSON} | _arrays_of(run.target, run.fingerprint):
+            (run.store / name).delete()
+        if not run.store.children():
+            run.store.delete()
+
+
+def _has_recipe(run: Run) -> bool:
+    return (run.folder / RECIPE).stat() is not None
+
+
+def _clear_refused(store: Location) -> bool:
+    """Remove a submitted job that ended before it had a plan. It stayed only to show its error."""
+    run = Run(store, store, _holder(store) or "")
+    if run.planned or _jobs_in(store) != {run.fingerprint} or run.work.children() != [STATUS]:
+        return False
+    if not (status := read_status(run)) or status.state != "failed":
+        return False
+    _remove(store)
+    return True
 
 
 def _holder(store: Location) -> str | None:
@@ -96,10 +178,23 @@ def _take(store: Location, fingerprint: str) -> bool:
     if not store.stat() and not set(store.children()) - _LITTER:
         with suppress(FileExistsError):
             write_json(store / ZARR_JSON, placeholder_root(fingerprint), exclusive=True)
+            if "://" in store.url:
+                _require_exclusive_writes(store, fingerprint)
     holder = _holder(store)
     if holder is None:
         raise _not_a_store(store)
     return holder == fingerprint
+
+
+def _require_exclusive_writes(store: Location, fingerprint: str) -> None:
+    """Some S3 servers ignore the condition on a write. Two jobs could then both win a store."""
+    with suppress(FileExistsError):
+        write_json(store / ZARR_JSON, placeholder_root(fingerprint), exclusive=True)
+        (store / ZARR_JSON).delete()
+        raise StoreError(
+            f"The server of {store} ignores conditional writes (If-None-Match), without which a "
+            "store is not safe there. Upgrade it, or write to a file system and copy the store."
+        )
 
 
 def _jobs_in(store: Location) -> set[str]:

@@ -1,26 +1,23 @@
 """One job's work inside a store: its recipe, plan and receipts."""
 
-import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, TypeVar
+from itertools import chain
+from typing import Any
 from urllib.parse import quote
 
 from geobatch.errors import StoreError
-from geobatch.io import FileInfo, Location
-from geobatch.store.documents import publish, read_json, with_state, write_json
-from geobatch.store.metadata import Root, job_folder
+from geobatch.io import Location
+from geobatch.store.documents import publish, read_json, with_state
+from geobatch.store.metadata import PLAN, RECIPE, Root, job_folder
 from geobatch.store.plan import Plan
 from geobatch.store.recipe import Recipe
 
-RECIPE = "recipe.json"
-PLAN = "plan.json"
 RECEIPTS = "receipts.npy"
 WRITE_STAGE = "encode"
 
-AnyPlan = TypeVar("AnyPlan", bound=Plan)
+_RECEIPTS_PER_FOLDER = 1000  # one page of a listing
 
 
 def small_io_pool() -> ThreadPoolExecutor:
@@ -60,19 +57,23 @@ class Run:
     def planned(self) -> bool:
         return (self.folder / PLAN).stat() is not None
 
-    def check_ownership(self) -> None:
+    @property
+    def holds_store(self) -> bool:
         root = Root.read(self.store)
-        if root is None or root.fingerprint != self.fingerprint:
-            raise StoreError(
-                f"{self.store} was removed or taken over by another job while this one ran."
-            )
+        return root is not None and root.fingerprint == self.fingerprint
+
+    def check_ownership(self) -> None:
+        if not self.holds_store:
+            raise self.displaced()
+
+    def displaced(self) -> StoreError:
+        return StoreError(
+            f"{self.store} was removed or taken over by another job while this one ran."
+        )
 
     def load(self, name: str) -> Any:
         """Return the recipe or the plan, with its state arrays in place."""
         return with_state(read_json(self.folder / name), self.folder)
-
-    def load_plan(self, plan_type: type[AnyPlan]) -> AnyPlan:
-        return plan_type(**self.load(PLAN))
 
     def save_recipe(self, recipe: Recipe) -> None:
         publish(self.folder, RECIPE, recipe.document, recipe.state)
@@ -82,10 +83,8 @@ class Run:
         publish(self.folder, PLAN, plan.model_dump(mode="json", context=state), state)
 
     def receipt(self, stage: str, index: int) -> Location:
-        return self._receipts(stage) / str(index)
-
-    def save_receipt(self, stage: str, index: int, result: Any) -> None:
-        write_json(self.receipt(stage, index), result)
+        page = index // _RECEIPTS_PER_FOLDER
+        return self._receipts(stage) / (f"page-{page}/{index}" if page else str(index))
 
     def load_receipts(self, stage: str, indices: Iterable[int]) -> list[Any]:
         with small_io_pool() as pool:
@@ -94,36 +93,14 @@ class Run:
     def done(self, stage: str, tasks: int) -> bytearray:
         """Return a flag for each task: whether it has left a receipt."""
         flags = bytearray(tasks)
-        for name in self._receipts(stage).children():
-            if name.isdecimal() and int(name) < tasks:
-                flags[int(name)] = True
+        folder = self._receipts(stage)
+        first = folder.children()
+        with small_io_pool() as pool:
+            pages = [folder / name for name in first if name.startswith("page-")]
+            for name in chain(first, chain.from_iterable(pool.map(type(folder).children, pages))):
+                if name.isdecimal() and int(name) < tasks:
+                    flags[int(name)] = True
         return flags
 
     def _receipts(self, stage: str) -> Location:
         return self.work / "receipts" / quote(stage.replace(" ", "-"), safe="")
-
-
-@dataclass(frozen=True)
-class StoredPlan:
-    """Stands for a plan in tasks, so that each worker reads it only once, weights and all."""
-
-    run: Run
-    plan_type: type[Plan]
-    file: FileInfo | None
-    """Tells it from the plan of an earlier store at the same path."""
-
-    @classmethod
-    def of(cls, run: Run, plan_type: type[Plan]) -> "StoredPlan":
-        return cls(run, plan_type, (run.folder / PLAN).stat())
-
-    def load(self) -> Plan:
-        with _loading:
-            return _load(self)
-
-
-_loading = threading.Lock()
-
-
-@lru_cache(maxsize=4)
-def _load(stored: StoredPlan) -> Plan:
-    return stored.run.load_plan(stored.plan_type)

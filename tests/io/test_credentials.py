@@ -9,7 +9,7 @@ import pytest
 import geobatch as gb
 from geobatch.errors import GeobatchError, SettingsError
 from geobatch.io import Credentials, absolute, credentials, locate
-from tests.servers import ACCESS_KEY, SECRET_KEY, http_server, s3, s3_server  # noqa: F401
+from tests.servers import ACCESS_KEY, SECRET_KEY
 
 MASK = '{"type": "Polygon", "coordinates": [[[0, 0], [90, 0], [90, 60], [0, 60], [0, 0]]]}'
 

@@ -8,7 +8,7 @@ import pytest
 from geobatch.errors import ResourceError, SettingsError
 from geobatch.io import locate, requests
 from geobatch.io.requests import StorageError
-from tests.servers import free_port, s3, s3_server  # noqa: F401
+from tests.servers import free_port
 
 DATA = random.Random(0).randbytes(100_000)
 

@@ -9,7 +9,6 @@ import pytest
 
 from geobatch.errors import InputError, StoreError
 from geobatch.io import absolute, find_files, locate, paths_relative_to
-from tests.servers import http_server, s3, s3_server  # noqa: F401
 
 DATA = random.Random(0).randbytes(300_000)
 AWKWARD = "zürich 100% #1+[a]?.bin"

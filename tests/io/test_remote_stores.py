@@ -8,7 +8,6 @@ import xarray as xr
 import geobatch as gb
 from geobatch.errors import DamagedStoreError, StoreError
 from geobatch.io import locate
-from tests.servers import http_server, s3, s3_server  # noqa: F401
 
 JOB = gb.GridJob(resolution=3, features=["wrap", "cartesian3d"])
 

@@ -1,0 +1,88 @@
+"""What a worker in another process must show before it does any of a job's work."""
+
+import socket
+import threading
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from geobatch.encoders.recipes import from_recipe
+from geobatch.errors import GeobatchError, ResourceError
+from geobatch.io import FileInfo, Location, locate
+from geobatch.runtime.kit import Kit
+from geobatch.store.metadata import RECIPE
+from geobatch.store.run import Run
+
+_INPUTS_CHECKED = 16
+_NETWORK_DISK_SECONDS = 3.0
+_SHARE = "Use a URL, or a file system that every worker mounts at the same path."
+
+_checking = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Requirements:
+    run: Run
+    kit: Kit
+    witness: Location
+    """A file in the store that the client has seen. No copy of the store has one just written."""
+    inputs: tuple[FileInfo, ...] = ()
+    encodes: bool = True
+
+    def check(self) -> None:
+        """Raise if this process is unfit. Once it has passed, this costs nothing."""
+        with _checking:
+            _check(self)
+
+
+def some_of(inputs: Mapping[str, Any]) -> tuple[FileInfo, ...]:
+    """Pick a spread of the inputs: a thousand workers must not each look at every file."""
+    files = sorted(inputs.items())
+    step = -(-len(files) // _INPUTS_CHECKED) or 1
+    return tuple(FileInfo(url=url, **facts) for url, facts in files[::step])
+
+
+@lru_cache(maxsize=16)
+def _check(needs: Requirements) -> None:
+    try:
+        _check_output(needs)
+        for file in needs.inputs:
+            _check_input(file, needs.kit)
+        if needs.encodes:
+            _rehearse(needs)
+    except (GeobatchError, OSError) as error:
+        raise ResourceError(
+            f"The worker on {socket.gethostname()} cannot run this job. {error}"
+        ) from error
+
+
+def _check_output(needs: Requirements) -> None:
+    deadline = time.monotonic() + _NETWORK_DISK_SECONDS  # NFS shows a new file a little late
+    while not needs.witness.stat():
+        if time.monotonic() > deadline:
+            raise ResourceError(
+                f"It does not see the same {needs.run.target} as the client. {_SHARE}"
+            )
+        time.sleep(0.25)
+
+
+def _check_input(file: FileInfo, kit: Kit) -> None:
+    location = locate(file.url, kit.credentials)
+    if (found := location.stat()) != file:
+        fault = "has another size or time there, or has changed" if found else "is not there"
+        raise ResourceError(f"The input {file.url} {fault}. {_SHARE}")
+    location.read(0, 1)
+
+
+def _rehearse(needs: Requirements) -> None:
+    """Encode one point, which calls for each package and device that the job will need."""
+    for recipe in needs.run.load(RECIPE)["settings"].get("features", {}).values():
+        encoder = needs.kit.build(from_recipe, recipe).loaded(needs.kit.credentials)
+        try:
+            encoder.encode(**dict.fromkeys(encoder.inputs, (0.0,)))
+        except (ResourceError, ImportError):
+            raise
+        except Exception:  # it may need fitting first, or other input than this
+            continue

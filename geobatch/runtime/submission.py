@@ -1,0 +1,92 @@
+"""A run whose driver is itself a task on the cluster, so that it outlives its client."""
+
+import pickle
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distributed import Client, Future, Reschedule, fire_and_forget, worker_client
+
+from geobatch.runtime.bundles import seal
+from geobatch.runtime.checks import Requirements
+from geobatch.runtime.crew import ClusterLostError, Crew
+from geobatch.runtime.driver import Driver, Planner
+from geobatch.runtime.heartbeat import CancelledError, RelievedError, interruption
+from geobatch.runtime.kit import Kit
+from geobatch.store.run import Run
+from geobatch.store.status import Status, read_status, write_order, write_status
+
+
+@dataclass(frozen=True)
+class _Submission:
+    run: Run
+    job_type: type[Planner]
+    kit: Kit
+    requirements: Requirements | None
+    token: str
+    began_at: tuple[str | None, int] = (None, 0)
+    """The stage, and its tasks done, when this driver task was sent."""
+
+    def send(self, client: Client) -> Future[None]:
+        key = f"geobatch_driver-{uuid.uuid4().hex}"
+        future: Future[None] = client.submit(
+            pickle.loads, seal(self.drive, key), key=key, priority=1
+        )
+        fire_and_forget(future)
+        _flush(client)
+        return future
+
+    def drive(self, key: str) -> None:
+        run = self.run
+        if not run.committed:
+            if self.requirements:
+                self._check(self.requirements)
+            if interruption(run, self.token):
+                return
+        with worker_client() as client, suppress(CancelledError, RelievedError):
+            last = read_status(run)
+            if (
+                last
+                and last.driver == key
+                and last.total
+                and (last.stage, last.done) != self.began_at
+            ):
+                # Dask drops a task that has lost a few workers, as on spot machines it will.
+                # So long as the job advances, a new task takes over with a clean record.
+                replace(self, began_at=(last.stage, last.done)).send(client)
+                return
+            crew = Crew(client, self.requirements)
+            try:
+                Driver(run, self.job_type, self.kit, crew, submission=self.token, key=key).drive()
+            except ClusterLostError:
+                raise Reschedule from None
+
+    def _check(self, requirements: Requirements) -> None:
+        try:
+            requirements.check()
+        except Exception as error:
+            if self.run.committed:
+                return
+            if requirements.witness.stat():  # or this worker would write to a disk of its own
+                write_status(self.run, Status("failed", error=str(error)))
+            raise
+
+
+def submit(run: Run, job_type: type[Planner], kit: Kit, crew: Crew) -> Future[Any]:
+    """Send the driver. It relieves that of any earlier submission of the same job."""
+    token = uuid.uuid4().hex
+    write_order(run, token)
+    write_status(run, Status("queued"))
+    return _Submission(run, job_type, kit, crew.requirements, token).send(crew.client)
+
+
+def _flush(client: Client) -> None:
+    """Wait until the scheduler has had all that this client sent, so that the caller may exit."""
+    marker = client.submit(int, key=f"geobatch_marker-{uuid.uuid4().hex}")  # messages keep order
+    scheduler: Any = client.scheduler
+    while not client.sync(scheduler.get_task_status, keys=[marker.key])[marker.key]:
+        if marker.status == "cancelled":
+            raise ClusterLostError
+        time.sleep(0.005)

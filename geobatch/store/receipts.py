@@ -1,0 +1,80 @@
+"""Every shard's receipt in one table, which the commit checks against a listing and then stores."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.errors import DamagedStoreError
+from geobatch.store.documents import read_array, write_array
+from geobatch.store.layout import Layout, Sweep
+from geobatch.store.run import WRITE_STAGE, Run
+
+_BATCH = 4096
+_SAVE_SECONDS = 5.0
+
+
+class ReceiptTable:
+    """A row of size and checksum for each shard, filled as the tasks report.
+
+    A copy is saved now and then, so that a resumed run need not read each receipt's own file.
+    """
+
+    def __init__(self, run: Run, layout: Layout) -> None:
+        self._run, self._layout, self._copy = run, layout, run.work / "receipts.npy"
+        self._due = time.monotonic() + _SAVE_SECONDS
+        self.rows: NDArray[np.uint64] = np.zeros((layout.shards, 2), np.uint64)
+        with suppress(DamagedStoreError):
+            self.rows[:] = read_array(self._copy)
+
+    def add(self, index: int, receipt: Mapping[str, Any]) -> None:
+        task = self._layout.task(index)
+        self.rows[task.rows] = [receipt[array.name] for array in task.arrays]
+        if (start := time.monotonic()) > self._due:
+            write_array(self._copy, self.rows)
+            self._due = start + max(_SAVE_SECONDS, 50 * (time.monotonic() - start))
+
+    def complete(self) -> None:
+        """Read the receipts of the tasks that reported to another driver."""
+        for _, span, sizes in self._sizes():
+            unknown = span.start + np.flatnonzero(~sizes.all(axis=1))
+            for first in range(0, len(unknown), _BATCH):
+                indices = unknown[first : first + _BATCH].tolist()
+                receipts = self._run.load_receipts(WRITE_STAGE, indices)
+                for index, receipt in zip(indices, receipts, strict=True):
+                    self.add(index, receipt)
+
+    def void_lost(self) -> bool:
+        """Void the receipts that a listing belies: a long run gives shards time to go missing."""
+        lost = sorted(set(self._lost()))
+        if lost:
+            self._copy.delete()
+        for index in lost:
+            self.rows[self._layout.task(index).rows] = 0
+            self._run.receipt(WRITE_STAGE, index).delete()
+        return bool(lost)
+
+    def _lost(self) -> Iterator[int]:
+        for sweep, span, sizes in self._sizes():
+            for array, expected in zip(sweep.arrays, sizes.T, strict=True):
+                found = np.zeros(sweep.counts, np.uint64)
+                axes = [array.dims.index(dim) for dim in sweep.block]
+                folder = self._run.store / array.name
+                shard_key = re.compile("c" + "/([0-9]+)" * len(array.dims))
+                for file in folder.walk():
+                    if key := shard_key.fullmatch(file.url, len(folder.url) + 1):
+                        with suppress(IndexError):
+                            found[tuple(int(key[axis + 1]) for axis in axes)] = file.size
+                yield from (span.start + np.flatnonzero(found.ravel() != expected)).tolist()
+
+    def _sizes(self) -> Iterator[tuple[Sweep, range, NDArray[np.uint64]]]:
+        """Yield each sweep, its tasks, and its shards' sizes by task and array."""
+        for sweep, span in self._layout.spans():
+            if span:
+                rows = slice(self._layout.task(span[0]).rows.start, None)
+                sizes = self.rows[rows, 0][: len(span) * len(sweep.arrays)]
+                yield sweep, span, sizes.reshape(len(span), -1)
