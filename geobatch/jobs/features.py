@@ -89,6 +89,8 @@ class FeatureJob(Job):
         for name, encoder in self.features.items():
             common: dict[str, Any] = {"origin": "encoder", "feature": name}
             own = {**(attributes or {}), "geobatch:encoder": encoder.label()}
+            if encoder.discrete:
+                own["geobatch:discrete"] = True
             dtype, fill = encoder.output_dtype.name, None
             if _is_quantised(encoder):
                 dtype, fill = "int8", NO_DATA
