@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from geobatch.jobs.verify import verify as verify
     from geobatch.pipeline import load_pipeline as load_pipeline
     from geobatch.query import open as open
+    from geobatch.runtime.watching import cancel as cancel
+    from geobatch.runtime.watching import status as status
 
 # Names load on first use, so that `import geobatch` and `geobatch --help` are instant.
 _HOMES = {
@@ -24,9 +26,11 @@ _HOMES = {
     "GridJob": "jobs.grid",
     "TableJob": "jobs.table",
     "TileJob": "jobs.tiles",
+    "cancel": "runtime.watching",
     "encoder": "encoders",
     "load_pipeline": "pipeline",
     "open": "query",
+    "status": "runtime.watching",
     "verify": "jobs.verify",
 }
 _SUBPACKAGES = ("encoders", "errors", "interop")
