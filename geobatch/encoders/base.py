@@ -144,9 +144,10 @@ class Encoder(Settings):
 
     def fit(self, **inputs: ArrayLike) -> "Encoder":
         """Return a new encoder that has learned what it lacks. What it has already, it keeps."""
-        count, columns, _ = self._columns(inputs)
-        if not {"lon", "lat"} <= set(columns):
+        self._check_names(set(inputs))
+        if not {"lon", "lat"} <= set(inputs):
             return self
+        count, columns, _ = self._columns(inputs)
         return self.fitted(InMemory(count, Block.of(lon=columns["lon"], lat=columns["lat"])))
 
     def fitted(self, data: FitData) -> "Encoder":

@@ -16,6 +16,7 @@ Array = NDArray[Any]
 
 _BATCH = 128
 _DIGITS = 18  # a sign, the 16 digits of 2**53, and a comma
+_ZERO, _MINUS, _COMMA, _END = b"0-,\x80"  # the last is how MD5 ends a message
 _LOW_32, _LOW_31 = uint64(2**32 - 1), uint64(2**31 - 1)
 
 # MD5, as RFC 1321 defines it.
@@ -34,49 +35,6 @@ def _generator_weights() -> Array:
 
 
 _WEIGHTS = _generator_weights()
-
-
-@helper
-def _spell(text: Array, start: int, number: int) -> int:
-    """Write a number and a comma. Return where they end."""
-    end = start + (number < 0) + 1
-    rest = abs(number) // 10
-    while rest:
-        end, rest = end + 1, rest // 10
-    text[start], text[end] = 45, 44
-    rest = abs(number)
-    for place in range(end - 1, start + (number < 0) - 1, -1):
-        text[place], rest = 48 + rest % 10, rest // 10
-    return end + 1
-
-
-@helper
-def _advance(text: Array, ends: Array, cell: Array, centre: Array, radius: int) -> None:
-    """Step to the box's next cell, the last axis fastest, and update its text."""
-    axis = len(cell) - 1
-    units = ends[-1] - 2
-    digit = text[units]
-    # Nine times in ten, only the last digit changes.
-    if cell[axis] < centre[axis] + radius and (digit < 57 if cell[axis] >= 0 else digit > 49):
-        text[units] = digit + 1 if cell[axis] >= 0 else digit - 1
-        cell[axis] += 1
-        return
-    while axis and cell[axis] == centre[axis] + radius:
-        cell[axis] = centre[axis] - radius
-        axis -= 1
-    cell[axis] += 1
-    _respell(text, ends, cell, axis)
-
-
-@helper
-def _respell(text: Array, ends: Array, cell: Array, first_axis: int) -> None:
-    """Write the text from one axis on, and end it as MD5 pads a message."""
-    old_end = ends[-1]
-    for axis in range(first_axis, len(cell)):
-        ends[axis + 1] = _spell(text, ends[axis], cell[axis])
-    text[ends[-1] - 1] = 0x80
-    for place in range(ends[-1], old_end):
-        text[place] = 0
 
 
 @helper
@@ -160,29 +118,55 @@ def _draw(orders: Array, digest: Array, sums: Array) -> None:
 
 @kernel
 def order_cells(orders: Array, centres: Array, radii: Array, sizes: Array) -> None:
-    """Write the order of every cell of every box. `sizes` counts each box's cells."""
-    dimensions = centres.shape[1]
-    room = 16 * ((_DIGITS * dimensions + 8) // 64 + 1)
+    """Write the order of every cell of every box. `sizes` counts each box's cells.
+
+    The text is kept up in this one function: handing arrays to a helper for each cell would cost
+    more in reference counts than the hashing does.
+    """
+    last = centres.shape[1] - 1
+    room = 16 * ((_DIGITS * (last + 1) + 8) // 64 + 1)
     text_words, words = np.zeros(room, uint32), np.zeros((room, _BATCH), uint32)
     text = text_words.view(uint8)
-    ends, cell = np.zeros(dimensions + 1, np.int64), np.zeros(dimensions, np.int64)
+    starts, cell = np.zeros(last + 1, np.int64), np.zeros(last + 1, np.int64)
     lengths, sums = np.zeros(_BATCH, uint32), np.zeros((3, _BATCH), uint64)
     digest, work = np.zeros((4, _BATCH), uint32), np.zeros((4, _BATCH), uint32)
-    point, left = -1, 0
+    point, left, length = -1, 0, 0
     for start in range(0, len(orders), _BATCH):
         batch = orders[start : start + _BATCH]
         for i in range(len(batch)):
-            if left:
-                _advance(text, ends, cell, centres[point], radii[point])
-            else:
-                point += 1
+            # Step to the next cell, the last axis fastest. The text is stale from `changed` on.
+            if not left:
+                point, changed = point + 1, 0
                 left = sizes[point]
-                for axis in range(dimensions):
+                for axis in range(last + 1):
                     cell[axis] = centres[point, axis] - radii[point]
-                _respell(text, ends, cell, 0)
+            else:
+                changed = last
+                while cell[changed] == centres[point, changed] + radii[point]:
+                    cell[changed] -= 2 * radii[point]
+                    changed -= 1
+                cell[changed] += 1
             left -= 1
-            lengths[i] = ends[-1] - 1
-            for word in range((ends[-1] + 3) >> 2):
+            units = uint64(abs(cell[last])) % uint64(10)
+            if changed == last > 0 and 0 < units < 9:
+                text[length - 1] = _ZERO + units  # most often, only the last digit changes
+            else:
+                end = starts[changed]
+                for axis in range(changed, last + 1):
+                    starts[axis], text[end] = end, _MINUS
+                    first, rest = end + (cell[axis] < 0), uint64(abs(cell[axis]))
+                    end, power = first + 1, uint64(10)
+                    while rest >= power:
+                        end, power = end + 1, power * uint64(10)
+                    for place in range(end - 1, first - 1, -1):
+                        text[place], rest = _ZERO + rest % uint64(10), rest // uint64(10)
+                    text[end] = _COMMA
+                    end += 1
+                for place in range(end, length + 1):
+                    text[place] = 0
+                length, text[end - 1] = end - 1, _END
+            lengths[i] = length
+            for word in range((length >> 2) + 1):
                 words[word, i] = text_words[word]
         _md5(digest, work, words, lengths)
         _draw(batch, digest, sums)
