@@ -9,6 +9,7 @@ from geobatch.kernels.shapes_wkb import MULTIPOINT, OPEN, POINT, Bytes, Integers
 
 _MOST_VERTICES = 100
 """Every pair of a ring's segments is compared, so GEOS is faster for longer rings."""
+_GRAZE = 1e-7
 
 
 @helper
@@ -67,15 +68,31 @@ def surely_valid(paths: Paths, types: Bytes, out: NDArray[np.bool_]) -> None:
         out[shape] = valid
 
 
+@helper
+def _grazes_corner(ax: float, ay: float, bx: float, by: float, x: float, y: float) -> bool:
+    between = (min(ax, bx) <= x <= max(ax, bx)) & (min(ay, by) <= y <= max(ay, by))
+    off = (bx - ax) * (y - ay) - (by - ay) * (x - ax)
+    return between & (abs(off) <= _GRAZE * (abs(bx - ax) + abs(by - ay)))
+
+
 @kernel
 def shift(
     xy: Floats, offsets: Integers, origins: Floats, side: float, touches: NDArray[np.bool_]
 ) -> None:
-    """Move each run to its own origin, and flag those with a vertex on a line of the square."""
+    """Move each run to its own origin, where a square of this side has its corner.
+
+    Flag the runs with a vertex on one of the square's lines, or an edge through one of its corners.
+    """
     for run in range(len(touches)):
         found = False
         for vertex in range(offsets[run], offsets[run + 1]):
             x, y = xy[vertex, 0] - origins[run, 0], xy[vertex, 1] - origins[run, 1]
             xy[vertex, 0], xy[vertex, 1] = x, y
-            found |= (x == 0) | (y == 0) | (x == side) | (y == side)
+            found |= min(abs(x), abs(y), abs(x - side), abs(y - side)) <= _GRAZE
+            before = max(vertex - 1, offsets[run])
+            ax, ay = xy[before, 0], xy[before, 1]
+            for edge in (0.0, side):
+                if (ax < edge) != (x < edge):
+                    found |= _grazes_corner(ax, ay, x, y, edge, 0.0)
+                    found |= _grazes_corner(ax, ay, x, y, edge, side)
         touches[run] = found

@@ -2,7 +2,7 @@ import numpy as np
 import pyproj
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from geobatch.errors import InputError, SettingsError
@@ -39,6 +39,7 @@ def test_the_quick_check_never_passes_an_invalid_shape(seed, grid):
 
 
 @given(seed=st.integers(0, 10**6), grid=st.sampled_from([2, 3, 1, 1e-6]))
+@example(seed=43, grid=3)  # an edge through a corner
 def test_clipping_agrees_with_an_intersection(seed, grid):
     shapes = tangles(np.random.default_rng(seed), 60, grid=grid)
     shapes = shapely.make_valid(shapes, method="structure", keep_collapsed=False)

@@ -1,15 +1,23 @@
 """Applying class rules to an object's tags."""
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-ANY = "*"
-NO_MATCH = (-1, "")
+Match = tuple[int, str, bool]
+"""The label or -1, the kind of shape that the rule takes it for, and whether it is coastline."""
+_Question = tuple[str, dict[str | None, Any]]
+"""A key to look up, and the next question or the match for each value met so far."""
+
+_ANY = "*"
+_MOST_ANSWERS = 2**14
 
 
 class Matcher:
-    """Finds the first rule that fits. `classes` holds each class's rules, as JSON."""
+    """Finds the first rule that fits. `classes` holds each class's rules, as JSON.
+
+    Each look at a tag is a slow call into osmium. So the looks that decided an object are kept as
+    a tree of questions, and the next object like it takes only those.
+    """
 
     def __init__(self, classes: Sequence[Sequence[Mapping[str, Any]]], *shapes: str) -> None:
         self._rules = [
@@ -21,36 +29,43 @@ class Matcher:
         ]
         self.required_keys = sorted({next(iter(rule["tags"])) for _, rule, _ in self._rules})
         """An object with none of these keys matches nothing."""
-        used = (key for _, rule, _ in self._rules for key in (*rule["tags"], *rule["unless"]))
-        self._keys = sorted({"area", *used})
-        # Few combinations of values occur, and listing all of an object's tags is slow.
-        self._decide = lru_cache(maxsize=2**16)(self._first_match)
+        self._tree: _Question = ("natural", {})
+        self._answers = 0
 
-    def match(self, tags: Any, closed: bool = True) -> tuple[int, str]:
-        """Return the label, and the kind of shape that the rule reads the object as."""
-        return self._decide(closed, *map(tags.get, self._keys))
+    def match(self, tags: Any) -> Match:
+        get, node = tags.get, self._tree
+        while found := node[1].get(get(node[0])):
+            if len(found) == 3:
+                return found  # type: ignore[no-any-return]
+            node = found
+        return self._learn(tags)
 
-    def _first_match(self, closed: bool, *values: str | None) -> tuple[int, str]:
-        tags = {
-            key: {part.strip() for part in value.split(";")}
-            for key, value in zip(self._keys, values, strict=True)
-            if value is not None
-        }
-        area = tags.get("area", set())
-        matches = [
-            (label, shape)
-            for label, rule, shape in self._rules
-            if not (shape == "polygon" and "no" in area)
-            and not (shape == "line" and closed and "yes" in area)
-            and all(_has(tags.get(key), wanted) for key, wanted in rule["tags"].items())
-            and not any(_has(tags.get(key), wanted) for key, wanted in rule["unless"].items())
-        ]
-        # An open way that only a polygon's rule fits is still returned, to be counted as broken.
-        possible = [match for match in matches if closed or match[1] != "polygon"]
-        return (possible or matches or [NO_MATCH])[0]
+    def _learn(self, tags: Any) -> Match:
+        seen: dict[str, str | None] = {}
+        coastline = seen.setdefault("natural", tags.get("natural")) == "coastline"
+        match = *self._first_match(lambda key: seen.setdefault(key, tags.get(key))), coastline
+        if self._answers < _MOST_ANSWERS:  # a rule may ask about names, which never repeat
+            self._answers += 1
+            node, later = self._tree, list(seen)[1:]
+            for key in later:
+                node = node[1].setdefault(seen[node[0]], (key, {}))
+            node[1][seen[node[0]]] = match
+        return match
+
+    def _first_match(self, get: Callable[[str], str | None]) -> tuple[int, str]:
+        for label, rule, shape in self._rules:
+            if (
+                all(_has(get(key), wanted) for key, wanted in rule["tags"].items())
+                and not any(_has(get(key), wanted) for key, wanted in rule["unless"].items())
+                and (shape == "point" or get("area") != ("yes" if shape == "line" else "no"))
+            ):
+                return label, shape
+        return -1, ""
 
 
-def _has(values: set[str] | None, wanted: Sequence[str]) -> bool:
-    if values is None:
+def _has(value: str | None, wanted: Sequence[str]) -> bool:
+    if value is None:
         return False
-    return not values.isdisjoint(wanted) or (ANY in wanted and values != {"no"})
+    return (_ANY in wanted and value != "no") or any(
+        part.strip() in wanted for part in value.split(";")
+    )

@@ -48,6 +48,7 @@ class Scan:
         self.file = osmium.io.File(path, file_format)
         self.points = Matcher(classes, "point")
         self.ways = Matcher(classes, "polygon", "line")
+        self.lines = Matcher(classes, "line")
         self.areas = Matcher(classes, "polygon")
         self.index = osmium.index.create_map(f"sparse_file_array,{Path(folder, 'nodes')}")
         self.locations = osmium.NodeLocationsForWays(self.index)
@@ -154,20 +155,21 @@ class Scan:
             yield label, f"relation/{relation}", partial, outer, inner
 
     def _tagged_ways(self) -> Iterator[Row]:
+        match = self.ways.match
         for way in self._read(WAY, KeyFilter("natural", *self.ways.required_keys), self.locations):
-            tags = way.tags
-            if not self.coastline:
-                self.coastline = tags.get("natural") == "coastline"
-            closed = len(way.nodes) > 0 and way.is_closed()
-            label, shape = self.ways.match(tags, closed)
+            label, shape, coastline = match(way.tags)
+            self.coastline |= coastline
             if label < 0 or (shape == "polygon" and (way.id, label) in self.superseded):
                 continue
             runs, partial = self._runs(way)
-            if shape == "polygon" and not closed:
-                if not (partial or self._ends_at_box(way)):
+            if shape == "polygon" and runs and not way.is_closed():
+                if (as_line := self.lines.match(way.tags)[0]) >= 0:
+                    label, shape = as_line, "line"
+                elif partial or self._ends_at_box(way):
+                    partial = True
+                else:
                     self.counts["dropped: areas whose way is not closed"] += 1
                     continue
-                partial = True
             # A line stops at a gap. A ring can only be closed across it.
             built = wkb.lines(runs) if shape == "line" else wkb.polygon(b"".join(runs))
             if built is None:
@@ -179,10 +181,10 @@ class Scan:
 
     def _ends_at_box(self, way: Any) -> bool:
         """Some tools cut a way by leaving the outside nodes off its list, which opens a ring."""
-        if not (self.box and (count := len(way.nodes))):
+        if not self.box:
             return False
         west, south, east, north = self.box
-        ends = (end.location for end in (way.nodes[0], way.nodes[count - 1]))
+        ends = (end.location for end in (way.nodes[0], way.nodes[len(way.nodes) - 1]))
         return all(
             end.valid()
             and min(end.lon - west, east - end.lon, end.lat - south, north - end.lat) < _NEAR_BOX

@@ -25,6 +25,8 @@ def point(lon: float, lat: float) -> bytes:
 
 def lines(runs: Sequence[bytes]) -> bytes | None:
     """Return the runs that have a length, as one shape."""
+    if len(runs) == 1 and len(runs[0]) > _VERTEX:  # nearly always
+        return _head(1, 2, len(runs[0]) // _VERTEX) + runs[0]
     parts = [_head(1, 2, len(run) // _VERTEX) + run for run in runs if len(run) > _VERTEX]
     if len(parts) > 1:
         return _head(1, 5, len(parts)) + b"".join(parts)

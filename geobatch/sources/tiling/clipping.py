@@ -117,7 +117,8 @@ def clip_to_squares(
 def _clip(shapes: Geometries, side: float, on_edge: Flags, several_rings: Flags) -> Geometries:
     """Clip with GEOS's quick method where it is right, and with its general one elsewhere.
 
-    The quick one loses what lies on the square's edge, and misjoins rings that touch.
+    The quick one loses what lies on the square's edge, and misjoins rings that touch each other
+    or pass through a corner.
     """
     pieces, careful = shapes.copy(), on_edge | is_collection(shapes)
     try:
@@ -126,8 +127,6 @@ def _clip(shapes: Geometries, side: float, on_edge: Flags, several_rings: Flags)
         careful[:] = True
     doubtful = several_rings & ~careful
     careful[doubtful] = ~shapely.is_valid(pieces[doubtful])
-    # It also takes a ring that only grazes a corner for one that enters.
-    careful |= (shapely.get_dimensions(pieces) == 2) & (shapely.area(pieces) == 0)
     pieces[careful] = shapely.intersection(shapes[careful], shapely.box(0, 0, side, side))
     plain = careful & ~is_collection(shapes)
     pieces[plain] = of_dimension(pieces[plain], shapely.get_dimensions(shapes[plain]))
