@@ -2,8 +2,8 @@
 
 Their location encoders need only PyTorch and einops, but importing either package in the usual
 way pulls in torchvision, Lightning or transformers. Just the modules in question are loaded here,
-unchanged, so `pip install --no-deps torchgeo geoclip einops` is enough. That also spares the peers
-several seconds of start-up.
+unchanged, so `pip install --no-deps torchgeo geoclip einops` is enough (before Python 3.12, with
+`--ignore-requires-python`). That also spares the peers several seconds of start-up.
 
 As a script: the Dask raster of `satclip_raster`. Arguments: checkpoint, resolution, output.
 """
@@ -12,20 +12,18 @@ import enum
 import importlib
 import importlib.util
 import sys
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 
-BATCH = 1024  # points; the fastest of 256 to 16,384 for both peers
+BATCH = 1024  # points; within 3% of the fastest size for each peer
 
 
 def _import_alone(name):
     """Import `package.folder.module` without running the two `__init__` files above it."""
-    package, folder, _ = name.split(".")
-    [root] = importlib.util.find_spec(package).submodule_search_locations
-    parent = sys.modules[f"{package}.{folder}"] = ModuleType(f"{package}.{folder}")
-    parent.__path__ = [f"{root}/{folder}"]
+    for parent in (name.partition(".")[0], name.rpartition(".")[0]):
+        sys.modules[parent] = importlib.util.module_from_spec(importlib.util.find_spec(parent))
     return importlib.import_module(name)
 
 

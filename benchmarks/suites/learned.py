@@ -79,19 +79,30 @@ def satclip_at_points(context):
         yield _against_torchgeo(context, f"SatCLIP at points, L={degrees}", model, ours, lon, lat)
 
 
-@benchmark
-def geoclip(context):
-    lon, lat = random_points(int(4096 * context.scale))
-    model, encoder = _peers().geoclip(), gb.encoder("geoclip")
-
-    def ours():
-        return encoder.encode(lon=lon, lat=lat)
+def _against_geoclip(context, work, ours, lon, lat):
+    model = _peers().geoclip()
 
     def theirs():
         return _peers().run(model, lat, lon)
 
     np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=1e-4)
-    yield _result(context, "GeoCLIP at points", "geoclip", len(lon), ours, theirs)
+    return _result(context, work, "geoclip", lon.size, ours, theirs)
+
+
+@benchmark
+def geoclip(context):
+    encoder = gb.encoder("geoclip")
+    lon, lat = random_points(int(4096 * context.scale))
+    xs, ys = np.arange(128) / 10, 50 - np.arange(int(32 * context.scale)) / 10
+
+    def at_points():
+        return encoder.encode(lon=lon, lat=lat)
+
+    def on_a_grid():
+        return encoder.encode_grid(lon=xs, lat=ys).reshape(encoder.width, -1).T
+
+    yield _against_geoclip(context, "GeoCLIP at points", at_points, lon, lat)
+    yield _against_geoclip(context, "GeoCLIP on a 0.1° grid", on_a_grid, *np.meshgrid(xs, ys))
 
 
 @benchmark

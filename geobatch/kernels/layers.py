@@ -32,6 +32,7 @@ SPARSE_BYTES = 512 if AVX512 else 256
 
 BLOCK = 64
 """Inputs that `multiply_sparse` takes at a time. Their weights fit in the first-level cache."""
+_BLOCK_LINES = BLOCK * SPARSE_BYTES // 64
 
 IDENTITY, RELU, SINE = range(3)
 
@@ -70,40 +71,44 @@ def multiply(out: Array, batch: Array, panels: Array) -> None:
 
 
 @kernel
-def multiply_sparse(out: Array, batch: Array, panels: Array, active: Array) -> None:
-    """Give the same bits as `multiply`, but skip the zeros that a ReLU left in `batch`.
-
-    `active[block, point]` is scratch space for the bits that mark each block's other inputs.
-    """
-    inputs = panels.shape[1]
+def split_into_blocks(blocks: Array, active: Array, batch: Array, inputs: int) -> None:
+    """Copy a batch to `blocks[block, point]`, and mark what is not zero in `active`'s bits."""
     for point in range(len(batch)):
-        for block in range(len(active)):
+        for block in range(len(blocks)):
             bits = uint64(0)
             for lane in range(0, BLOCK, LANES):
-                bits |= nonzero_bits(load(batch, (point, block * BLOCK + lane))) << uint64(lane)
+                values = load(batch, (point, block * BLOCK + lane))
+                store(blocks, (block, point, lane), values)
+                bits |= nonzero_bits(values) << uint64(lane)
             padding = uint64(max((block + 1) * BLOCK - inputs, 0))
             active[block, point] = bits << padding >> padding
+
+
+@kernel
+def multiply_sparse(out: Array, blocks: Array, active: Array, panels: Array, sums: Array) -> None:
+    """Give the same bits as `multiply`, but skip zeros. A ReLU leaves more of them than not."""
     line = 64 // panels.itemsize
     for panel in range(len(panels)):
-        column = panel * panels.shape[2]
-        for block in range(len(active)):
-            start = uintp(block * BLOCK)
-            for point in range(len(batch)):
-                # The weights exceed the caches, so fetch the next block while this one is used.
-                for ahead in range(3):
-                    prefetch(
-                        panels, (panel, block * BLOCK + BLOCK, (3 * point + ahead) % 512 * line)
-                    )
-                total = load_wide(out, (point, column), SPARSE_BYTES)
+        for block in range(len(blocks)):
+            values, weights = blocks[block], panels[panel, block * BLOCK :]
+            for point in range(uintp(len(out))):
+                # Large layers exceed the caches, so fetch the next block while this one is used.
+                if point < _BLOCK_LINES // 2:
+                    prefetch(weights, (BLOCK, 2 * point * line))
+                    prefetch(weights, (BLOCK, 2 * point * line + line))
+                total = load_wide(sums, point, SPARSE_BYTES)
                 if block == 0:
                     total = like(total, 0.0)
                 bits = active[block, point]
                 while bits:
-                    k = start + lowest_bit(bits)
+                    k = lowest_bit(bits)
                     bits &= bits - uint64(1)
-                    weights = load_wide(panels, (panel, k), SPARSE_BYTES)
-                    total = multiply_add(batch[point, k], weights, total)
-                store(out, (point, column), total)
+                    row = load_wide(weights, k, SPARSE_BYTES)
+                    total = multiply_add(values[point, k], row, total)
+                if block < len(blocks) - 1:
+                    store(sums, point, total)
+                else:
+                    store(out, (point, panel * panels.shape[2]), total)
 
 
 @kernel

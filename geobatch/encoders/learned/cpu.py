@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
 from geobatch.encoders.learned.first_layer import FoldedLayer, InterpolatedLayer
-from geobatch.encoders.learned.layers import Layer, output_width
+from geobatch.encoders.learned.layers import Dense, Layer, Sum, output_width
 from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, prepare, run
 from geobatch.encoders.separable import SeparableEncoder
 from geobatch.kernels import layers as kernels
 from geobatch.kernels.lanes import scratch, storable
 from geobatch.kernels.separable import RUN
-
-_BATCH = 384  # points: the output of a wide layer stays in the second-level cache
 
 
 class CpuPass:
@@ -29,6 +27,11 @@ class CpuPass:
         self._position, self._dtype, self._normalize = position, dtype, normalize
         self._width = output_width(layers, position.width)
         self._steps = prepare(layers, position.width, dtype)
+        self._batch = _batch_size(_widest(layers, position.width))
+        only = layers[0] if len(layers) == 1 else None
+        self._is_linear = (
+            isinstance(only, Dense) and only.activation == "identity" and not normalize
+        )
         self._folded = None
         if isinstance(position, SeparableEncoder) and isinstance(
             first := self._steps[0], DenseStep
@@ -38,7 +41,7 @@ class CpuPass:
     def fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
         buffers = Buffers(self._dtype)
         if self._interpolated:
-            batches = self._interpolated.at_points(lon, lat, _BATCH, buffers)
+            batches = self._interpolated.at_points(lon, lat, self._batch, buffers)
         else:
             batches = (
                 (np.arange(start, start + len(batch)), batch)
@@ -49,8 +52,11 @@ class CpuPass:
 
     def fill_grid(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
         buffers = Buffers(self._dtype)
+        if self._folded and self._is_linear:
+            self._folded.fill_series(out, lon, lat, buffers)
+            return
         if self._folded:
-            batches = self._folded.on_grid(lon, lat, _BATCH, buffers)
+            batches = self._folded.on_grid(lon, lat, self._batch, buffers)
         else:
             batches = self._first_layer(np.tile(lon, len(lat)), lat.repeat(len(lon)), buffers)
         cells, staged = storable(out).reshape(len(out), -1), scratch(RUN, self._dtype)
@@ -64,8 +70,8 @@ class CpuPass:
     def _first_layer(
         self, lon: Floats, lat: Floats, buffers: Buffers
     ) -> Iterator[tuple[int, Batch]]:
-        for start in range(0, len(lon), _BATCH):
-            part = slice(start, start + _BATCH)
+        for start in range(0, len(lon), self._batch):
+            part = slice(start, start + self._batch)
             yield (
                 start,
                 self._steps[0](self._position.encode(lon=lon[part], lat=lat[part]), buffers),
@@ -76,6 +82,21 @@ class CpuPass:
         if self._normalize:
             scale_to_unit_length(batch[:, : self._width])
         return batch
+
+
+def _batch_size(widest: int) -> int:
+    """Fill the second-level cache, with enough points to repay fetching the weights."""
+    affordable = max(2**23 // widest, 1)
+    return min(max(2**18 // widest, 384), 2048, affordable)
+
+
+def _widest(layers: Sequence[Layer], inputs: int) -> int:
+    widths = [inputs]
+    for layer in layers:
+        if isinstance(layer, Sum):
+            widths += [_widest(branch, inputs) for branch in layer.branches]
+        widths.append(inputs := layer.outputs(inputs))
+    return max(widths)
 
 
 def scale_to_unit_length(rows: NDArray[Any]) -> None:

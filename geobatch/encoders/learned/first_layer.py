@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.harmonics import SphericalHarmonics
-from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, aligned
+from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, aligned, pack
 from geobatch.encoders.separable import SeparableEncoder
 from geobatch.kernels import layers as kernels
-from geobatch.kernels.lanes import LANES
 
 _FOLDED_BYTES = 2**19  # the weights of the rows in hand stay in the second-level cache
+_SERIES, _SERIES_COLUMNS = 96, 1024  # as do the series in hand, and their values
 _TABLE_BYTES = 2**28
 _SPAN = 8
 """Nodes along each side of the square that a point is interpolated from."""
@@ -50,9 +50,35 @@ class FoldedLayer:
                     kernels.multiply(row, inputs, next(weights))
                 yield top * len(lon) + left, self.layer.activate(out)
 
+    def fill_series(self, out: NDArray[Any], lon: Floats, lat: Floats, buffers: Buffers) -> None:
+        """Write `out[feature, y, x]` where the layer, with no activation, is the whole network.
+
+        Each row of `out` is then a short Fourier series. With the roles of points and weights
+        swapped, the product comes out in that order and at that width, however few the features.
+        """
+        features, count = len(out), len(self._starts) - 1
+        rows = max(_SERIES // features, 1)
+        series = np.empty((rows, features, count + 1), buffers.dtype)
+        series[..., count] = self.layer.bias[:features]
+        for left in range(0, len(lon), _SERIES_COLUMNS):
+            strip = out[..., left : left + _SERIES_COLUMNS]
+            terms = self.position.longitude_terms(lon[left : left + _SERIES_COLUMNS])
+            terms = np.vstack([terms, np.ones(strip.shape[2])], dtype=buffers.dtype)
+            panels = pack(terms.T, kernels.DENSE_BYTES)
+            weights = self.weights_by_row(lat, buffers.dtype)
+            for top in range(0, len(lat), rows):
+                some = series[: len(lat) - top]
+                for row in some:
+                    row[:, :count] = next(weights).transpose(0, 2, 1).reshape(-1, count)[:features]
+                values = buffers.batch(0, len(some) * features, strip.shape[2])
+                kernels.multiply(values, some.reshape(len(values), -1), panels)
+                by_row = values.reshape(len(some), features, -1)[..., : strip.shape[2]]
+                strip[:, top : top + rows] = by_row.transpose(1, 0, 2)
+
     def weights_by_row(self, lat: Floats, dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
-        for top in range(0, len(lat), LANES):
-            yield from self.fold(self.position.latitude_factors(lat[top : top + LANES]), dtype)
+        rows = max(_FOLDED_BYTES // dtype.itemsize // len(self._features), 1)
+        for top in range(0, len(lat), rows):
+            yield from self.fold(self.position.latitude_factors(lat[top : top + rows]), dtype)
 
     def fold(self, factors: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[NDArray[Any]]:
         """Yield each row's weights. They last until the next row's are asked for."""

@@ -1,5 +1,6 @@
 """Any location encoder that has been exported to ONNX."""
 
+import os
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -76,8 +77,9 @@ class Onnx(LearnedEncoder):
 
 class _Session:
     def __init__(self, graph: bytes, output: str | None) -> None:
+        # Its official builds report usage to Microsoft unless this is set before the import.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         runtime = import_extra("onnxruntime", extra="onnx")
-        runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # Dask owns the threads
         options.log_severity_level = 4  # failures are raised, and need not be printed too

@@ -28,19 +28,33 @@ def round_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
+def pack(weight: NDArray[Any], panel_bytes: int) -> NDArray[Any]:
+    """Rearrange `weight[output, input]` into panels, adding zeros to fill the last."""
+    outputs, inputs = weight.shape
+    panel = panel_bytes // weight.itemsize
+    padded = np.zeros((round_up(outputs, max(panel, LANES)), inputs), weight.dtype)
+    padded[:outputs] = weight
+    panels = aligned((len(padded) // panel, inputs, panel), weight.dtype)
+    panels[:] = padded.reshape(-1, panel, inputs).transpose(0, 2, 1)
+    return panels
+
+
 class Buffers:
     """The memory of one call. Fresh pages for each batch would cost as much as a small layer."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
-        self._slots: dict[int, NDArray[Any]] = {}
+        self._slots: dict[int | str, NDArray[Any]] = {}
 
-    def take(self, slot: int, points: int, width: int) -> Batch:
-        # The extra lanes keep rows off a power of two, at which they would evict one another.
-        size = points * (round_up(width, _PADDING) + LANES)
+    def array(self, slot: int | str, *shape: int) -> NDArray[Any]:
+        size = math.prod(shape)
         if len(self._slots.get(slot, ())) < size:
             self._slots[slot] = aligned([size], self.dtype)
-        return self._slots[slot][:size].reshape(points, -1)
+        return self._slots[slot][:size].reshape(shape)
+
+    def batch(self, slot: int, points: int, width: int) -> Batch:
+        # The extra lanes keep rows off a power of two, at which they would evict one another.
+        return self.array(slot, points, round_up(width, _PADDING) + LANES)
 
 
 Step = Callable[[Batch, Buffers], Batch]
@@ -49,31 +63,32 @@ Step = Callable[[Batch, Buffers], Batch]
 class DenseStep:
     def __init__(self, layer: Dense, slot: int, dtype: np.dtype[Any], *, after_relu: bool) -> None:
         weight, bias = layer.scaled(1 / math.tau if layer.activation == "sine" else 1, dtype)
-        outputs, inputs = weight.shape
         self._sparse = after_relu and min(weight.shape) >= _PADDING
-        panel = (kernels.SPARSE_BYTES if self._sparse else kernels.DENSE_BYTES) // dtype.itemsize
-        self.columns = round_up(outputs, max(panel, LANES))
-        padded = np.pad(weight, [(0, self.columns - outputs), (0, 0)])
-        self.panels = aligned((self.columns // panel, inputs, panel), dtype)
-        self.panels[:] = padded.reshape(-1, panel, inputs).transpose(0, 2, 1)
-        self._bias = np.pad(bias, (0, self.columns - outputs))
+        size = kernels.SPARSE_BYTES if self._sparse else kernels.DENSE_BYTES
+        self.panels = pack(weight, size)
+        self.columns = self.panels[:, 0].size
+        self.bias = np.pad(bias, (0, self.columns - len(bias)))
         self._activation = _ACTIVATIONS[layer.activation]
         self._slot = slot
 
     def __call__(self, batch: Batch, buffers: Buffers) -> Batch:
         out = self.output(len(batch), buffers)
         if self._sparse:
-            active = np.empty((-(-self.panels.shape[1] // kernels.BLOCK), len(batch)), np.uint64)
-            kernels.multiply_sparse(out, batch, self.panels, active)
+            _, inputs, panel = self.panels.shape
+            active = np.empty((-(-inputs // kernels.BLOCK), len(batch)), np.uint64)
+            blocks = buffers.array("blocks", *active.shape, kernels.BLOCK)
+            kernels.split_into_blocks(blocks, active, batch, inputs)
+            sums = buffers.array("sums", len(batch), panel)
+            kernels.multiply_sparse(out, blocks, active, self.panels, sums)
         else:
             kernels.multiply(out, np.ascontiguousarray(batch, out.dtype), self.panels)
         return self.activate(out)
 
     def output(self, points: int, buffers: Buffers) -> Batch:
-        return buffers.take(self._slot, points, self.columns)
+        return buffers.batch(self._slot, points, self.columns)
 
     def activate(self, products: Batch) -> Batch:
-        kernels.activate(products, self._bias, self._activation)
+        kernels.activate(products, self.bias, self._activation)
         return products
 
 
@@ -108,7 +123,7 @@ def _fourier_step(layer: Fourier, slot: int) -> Step:
     cycles[:, :count] = layer.cycles.T
 
     def step(batch: Batch, buffers: Buffers) -> Batch:
-        out = buffers.take(slot, len(batch), 2 * count)
+        out = buffers.batch(slot, len(batch), 2 * count)
         kernels.fill_fourier(out, np.array(batch[:, :inputs], np.float64, order="C"), cycles, count)
         return out
 
@@ -120,7 +135,7 @@ def _sum_step(layer: Sum, slot: int, inputs: int, dtype: np.dtype[Any], depth: i
     width = layer.outputs(inputs)
 
     def step(batch: Batch, buffers: Buffers) -> Batch:
-        out = buffers.take(slot, len(batch), width)
+        out = buffers.batch(slot, len(batch), width)
         out[:, :width] = run(first, batch, buffers)[:, :width]
         for branch in others:
             out[:, :width] += run(branch, batch, buffers)[:, :width]
