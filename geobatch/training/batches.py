@@ -1,0 +1,218 @@
+"""Shuffled batches of NumPy arrays from any store, in bounded memory."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
+
+from geobatch.encoders import Encoder, IndexEncoder
+from geobatch.errors import InputError, SettingsError
+from geobatch.interop import one_hot
+from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.settings import Settings
+from geobatch.store.reading import Store
+from geobatch.training.items import Batch, Items, Rows
+from geobatch.training.order import Box, Indices, Lattice, Share, regroup
+from geobatch.training.splits import PARTS, Part, Split
+
+_WINDOWS_AHEAD = 2
+_INDEX_BYTES = 64  # what it takes to sort one item into its chunk
+_FEWEST_UNITS_A_WINDOW = 128
+_FEWEST_UNITS_A_RANK = 1024
+_ONLY_FOR = {"patch": "grid", "stride": "grid", "min_valid": "grid", "max_entities": "tiles"}
+
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class BatchOptions(Settings):
+    batch_size: int = Field(default=256, ge=1, description="Items in a batch.")
+    variables: _Names | None = Field(default=None, description="Default: every feature.")
+    part: Part | None = Field(default=None, description="train, validation or test. Default: all.")
+    split: Split = Field(default=Split(), description="The blocks that make up each part.")
+    shuffle: bool = Field(default=True, description="If false, the order is that of storage.")
+    seed: int = Field(default=0, ge=0, description="With the epoch's number, decides the order.")
+    one_hot: bool = Field(default=False, description="Expand ids into float32 one-hot vectors.")
+    patch: int | None = Field(default=None, ge=1, description="A patch's side in cells.")
+    stride: int | None = Field(default=None, ge=1, description="Cells from patch to patch.")
+    min_valid: float = Field(default=1, gt=0, le=1, description="A patch's share of valid cells.")
+    max_entities: int | None = Field(
+        default=None, ge=1, description="A larger tile gives a new random subset in each epoch."
+    )
+    window_mib: float = Field(default=64, gt=0, description="How much is shuffled at a time.")
+    rank: int = Field(default=0, ge=0, description="This process, in distributed training.")
+    world_size: int = Field(default=1, ge=1, description="How many such processes there are.")
+
+    @classmethod
+    def label(cls) -> str:
+        return "Batches"
+
+
+class Batches:
+    """Dictionaries of NumPy arrays, in which each valid item of a store comes once an epoch.
+
+    Each `for` loop over it is a new epoch. The options are the fields of `BatchOptions`.
+    """
+
+    def __init__(
+        self, store: PathLike, *, storage_options: StorageOptions = None, **options: Any
+    ) -> None:
+        self.options = chosen = BatchOptions(**options)
+        self.store = Store.open(locate(store, storage_options))
+        self._items = items = _items_of(self.store, chosen)
+        self.split = _sized_split(items, chosen)
+        """The split with its `block_km` settled, or None without a `part`."""
+        select = partial(_select, items, self.split, chosen.part)
+        self._lattice = Lattice(items.shape, items.group_items, select)
+        self.count = int(self._lattice.counts.sum())
+        """The items of an epoch, over all ranks."""
+        if self.split and chosen.part and not self.count:
+            raise self.split.empty_part(chosen.part)
+        if not self.count:
+            raise InputError(f"{self.store.location} has no valid {items.noun} to train on.")
+        self._expanded = self._index_encoders() if chosen.one_hot else {}
+        self._next_epoch = 0
+        self.set_rank(chosen.rank, chosen.world_size)
+
+    def set_rank(self, rank: int, world_size: int) -> None:
+        """Take one process's share of each epoch. Every rank must have the same other options."""
+        if rank >= world_size:
+            raise SettingsError(f"rank must be below world_size, {world_size}, but is {rank}.")
+        share = Share(self.count, self.options.batch_size, rank, world_size)
+        if self.count // world_size < share.batches:
+            raise SettingsError(
+                f"{self.count:,} {self._items.noun} cannot give {world_size} ranks the same number "
+                f"of batches of up to {share.batch_size}. Use fewer ranks, or larger batches."
+            )
+        self._share = share
+
+    def __len__(self) -> int:
+        """The batches of an epoch, which is the same number on every rank."""
+        return self._share.batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._next_epoch += 1
+        return self.epoch(self._next_epoch - 1)
+
+    def __repr__(self) -> str:
+        part = f" in {self.options.part} blocks of {self.split.block_km:g} km" if self.split else ""
+        items = f"{self.count:,} {self._items.noun}{part}"
+        return f"<Batches of {self.store.location}: {items}, {len(self):,} batches an epoch>"
+
+    def epoch(self, number: int, *, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
+        """Yield one epoch, or one loader worker's share of it. The next is read meanwhile."""
+        if number < 0 or not 0 <= worker < workers:
+            raise SettingsError("Epochs and workers count from 0, and worker is below workers.")
+        first, last = (len(self) * share // workers for share in (worker, worker + 1))
+        reads = self._windows(number, first, last)
+        pool = ThreadPoolExecutor(_WINDOWS_AHEAD, thread_name_prefix="geobatch-prefetch")
+        try:
+            ahead = deque(map(pool.submit, itertools.islice(reads, _WINDOWS_AHEAD)))
+            while ahead:
+                window = ahead.popleft().result()
+                ahead.extend(map(pool.submit, itertools.islice(reads, 1)))
+                yield from map(self._expand, window)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _windows(
+        self, epoch: int, first: int, last: int
+    ) -> Iterator[Callable[[], Iterator[Batch]]]:
+        """Yield a function that reads each window of the batches from `first` to `last`."""
+        options, share, items = self.options, self._share, self._items
+        window = int(options.window_mib * 2**20) // (items.item_bytes + _INDEX_BYTES)
+        window = max(window, options.batch_size)
+        # Where whole chunks would be too few to mix, parts of them are dealt out instead.
+        unit = min(
+            items.unit_items,
+            window // _FEWEST_UNITS_A_WINDOW,
+            self.count // share.world_size // _FEWEST_UNITS_A_RANK,
+        )
+        seed = (options.seed, epoch)
+        pieces = self._lattice.stretch(
+            *(int(share.edges(batch, batch)[0]) for batch in (first, last)),
+            seed=seed if options.shuffle else None,
+            unit_items=max(unit, 1) if options.shuffle else items.unit_items,
+            window=window,
+        )
+        # Windows of equal size, so that the last one is as well mixed as the others.
+        count = -(-(last - first) // (window // options.batch_size))
+        cuts = (first + (last - first) * step // max(count, 1) for step in range(count + 1))
+        ours, theirs = itertools.tee(itertools.starmap(share.edges, itertools.pairwise(cuts)))
+        sizes = (int(edges[-1] - edges[0]) for edges in theirs)
+        for edges, indices in zip(ours, regroup(pieces, sizes), strict=True):
+            random = np.random.default_rng([*seed, 2, edges[0]])
+            yield partial(self._read, indices, edges - edges[0], random)
+
+    def _read(
+        self, indices: Indices, edges: Indices, random: np.random.Generator
+    ) -> Iterator[Batch]:
+        if self.options.shuffle:
+            random.shuffle(indices)
+        return self._items.batches(indices, edges, random, shuffle=self.options.shuffle)
+
+    def _index_encoders(self) -> dict[str, Encoder]:
+        features = self.store.plan["features"]
+        names = [name for name in self.options.variables or features if name in features]
+        encoders = {name: self.store.encoder(name) for name in names}
+        return {name: one for name, one in encoders.items() if isinstance(one, IndexEncoder)}
+
+    def _expand(self, batch: Batch) -> Batch:
+        for name, encoder in self._expanded.items():
+            ids = np.moveaxis(batch[name], 1, -1)  # a patch has its features first
+            vectors = one_hot(encoder, ids.reshape(-1, encoder.width), sparse=False)
+            batch[name] = np.moveaxis(vectors.reshape(*ids.shape[:-1], -1), -1, 1)
+        return batch
+
+
+def _items_of(store: Store, options: BatchOptions) -> Items:
+    kind = store.recipe["job"]
+    given = options.model_dump(include=set(_ONLY_FOR), exclude_defaults=True)
+    for name in given:
+        if _ONLY_FOR[name] != kind:
+            raise SettingsError(
+                f"{name} is for the store of a {_ONLY_FOR[name]} job, but {store.location} is "
+                f"that of a {kind} job. Leave it out."
+            )
+    if kind == "table":
+        return Rows(store, options.variables)
+    if kind == "tiles":
+        from geobatch.training.tile_items import Tiles
+
+        return Tiles(store, options.variables, max_entities=options.max_entities)
+    from geobatch.training.raster_items import Cells, Patches
+
+    if side := options.patch:
+        stride, share = options.stride or side, options.min_valid
+        return Patches(store, options.variables, side=side, stride=stride, min_valid=share)
+    if given:
+        raise SettingsError(f"{min(given)} is for patches. Give patch too.")
+    return Cells(store, options.variables)
+
+
+def _sized_split(items: Items, options: BatchOptions) -> Split | None:
+    if not options.part:
+        if "split" in options.model_fields_set:
+            raise SettingsError("A split needs a part: train, validation or test.")
+        return None
+    if options.split.block_km:
+        if options.split.block_km < 2 * items.size_km:
+            raise SettingsError(
+                f"block_km must be at least {2 * items.size_km:.3g}, twice the side of these "
+                f"{items.noun}, but is {options.split.block_km:g}."
+            )
+        return options.split
+    lon, lat = items.sample()
+    return options.split.sized_for(lon=lon, lat=lat, smallest_km=4 * items.size_km)
+
+
+def _select(items: Items, split: Split | None, part: Part | None, box: Box) -> NDArray[np.bool_]:
+    chosen = items.valid(box)
+    if split and chosen.any():
+        chosen = chosen & (items.parts(box, split) == PARTS.index(part))
+    return chosen

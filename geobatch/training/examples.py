@@ -1,0 +1,120 @@
+"""Places with a value to predict, read from any table that a table job reads."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import Field
+
+from geobatch.coordinates import Floats
+from geobatch.errors import InputError
+from geobatch.io import StorageOptions
+from geobatch.sources.tables import arrays, read_points
+from geobatch.sources.tables.options import ColumnName, TableOptions
+
+MAX_CLASSES = 1000
+_FEWEST_ROWS = 20
+
+UNUSED = ("keep", "columns", "time", "time_unit", "track")
+"""The options of a table job that mean nothing where only a place and a target are read."""
+
+
+class Target(TableOptions):
+    target: ColumnName = Field(description="The column to predict.")
+    task: Literal["regression", "classes"] | None = Field(
+        default=None, description="regression or classes. Default: regression, for numbers."
+    )
+    log: bool = Field(default=False, description="Predict log(1 + target), as suits prices.")
+
+    def read(self, table: Any, storage_options: StorageOptions = None) -> "Examples":
+        """Read the rows that have both a place and a target."""
+        options = {name: getattr(self, name) for name in TableOptions.model_fields}
+        options["keep"] = (self.target,)
+        points = read_points(table, storage_options=storage_options, **options)
+        # A target that is itself a coordinate is not kept a second time.
+        if points.num_columns < 4:
+            raise InputError(f"{self.target!r} holds the places themselves. Choose another target.")
+        field, column = points.field(3), points.column(3).combine_chunks()
+        name = field.metadata[b"original_name"].decode() or field.name
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if arrays.is_text(column.type):
+            column = arrays.empty_as_null(column)
+        missing = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+        kept = points["valid"].to_numpy() & ~missing
+        if kept.sum() < _FEWEST_ROWS:
+            raise InputError(
+                f"Only {kept.sum()} rows have both a place and a value of {name!r}. "
+                f"It takes at least {_FEWEST_ROWS}."
+            )
+        lon, lat = (points[axis].to_numpy()[kept] for axis in ("lon", "lat"))
+        values, classes = self._values(name, column.filter(kept))
+        name = f"log1p({name})" if self.log else name
+        return Examples(name, lon, lat, values, classes, skipped=int((~kept).sum()))
+
+    def _values(self, name: str, column: pa.Array) -> tuple[NDArray[Any], tuple[str, ...]]:
+        kind = column.type
+        numeric = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+        numeric = numeric or pa.types.is_decimal(kind)
+        if not (numeric or arrays.is_text(kind) or pa.types.is_boolean(kind)):
+            raise InputError(
+                f"{name!r} holds {kind}. Choose a column of numbers, text or booleans."
+            )
+        if self.task == "classes" or not numeric:
+            if self.task == "regression" or self.log:
+                raise InputError(
+                    f"{name!r} is read as classes, such as {column[0].as_py()!r:.40}, but "
+                    "regression and log need numbers. Clean the column, or leave the option out."
+                )
+            return _as_classes(name, column)
+        values = column.cast(pa.float64(), safe=False).to_numpy()
+        if (wrong := np.isinf(values) | (self.log & (values <= -1))).any():
+            remedy = "Leave out log" if np.isfinite(values[wrong][0]) else "Remove such rows"
+            raise InputError(f"{name!r} holds {values[wrong][0]:g}, which cannot be fit. {remedy}.")
+        return np.log1p(values) if self.log else values, ()
+
+
+def _as_classes(name: str, column: pa.Array) -> tuple[NDArray[Any], tuple[str, ...]]:
+    distinct = column.unique().sort()
+    if len(distinct) > min(MAX_CLASSES, len(column) // 2):
+        raise InputError(
+            f"{name!r} has {len(distinct):,} different values, such as "
+            f"{distinct[-1].as_py()!r:.40}, in {len(column):,} rows. Classes must be at most "
+            f"{MAX_CLASSES:,} and half the rows. If these are numbers, remove the other text."
+        )
+    codes = pc.index_in(column, distinct).to_numpy().astype(np.int64)
+    return codes, tuple(distinct.cast(pa.string()).to_pylist())
+
+
+@dataclass(frozen=True)
+class Examples:
+    name: str
+    lon: Floats
+    lat: Floats
+    values: NDArray[Any]
+    """Numbers, or positions in `classes`."""
+    classes: tuple[str, ...]
+    skipped: int = 0
+    """The rows that lack a place or a target."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, lon=self.lon[rows], lat=self.lat[rows], values=self.values[rows])
+
+    @property
+    def places(self) -> dict[str, Floats]:
+        return {"lon": self.lon, "lat": self.lat}
+
+    def require_variety(self) -> None:
+        if (self.values == self.values[0]).all():
+            raise InputError(f"{self.name!r} is the same in every row. Choose another target.")
+
+    def at_most(self, count: int, seed: int) -> Self:
+        if len(self) <= count:
+            return self
+        return self[np.sort(np.random.default_rng(seed).choice(len(self), count, replace=False))]

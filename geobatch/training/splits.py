@@ -1,0 +1,184 @@
+"""Train, validation and test by blocks of the Earth, so that near neighbours stay together."""
+
+import heapq
+import math
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field, model_validator
+
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats, as_floats, check_lonlat
+from geobatch.errors import InputError, SettingsError
+from geobatch.settings import Settings
+
+Part = Literal["train", "validation", "test"]
+PARTS: tuple[Part, ...] = ("train", "validation", "test")
+NO_PART = -1
+
+KM_PER_DEGREE = math.radians(EARTH_RADIUS_KM)
+SAMPLE = 2**14
+"""How many places decide the default size of a block."""
+
+_SMALLEST_KM = 0.001
+_FEWEST_BLOCKS = 20
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+class Split(Settings):
+    """A place's part depends only on the place and these settings, never on the other data.
+
+    Blocks are bands of latitude, each cut into as many equal columns as makes them squarest.
+    """
+
+    block_km: float | None = Field(
+        default=None,
+        ge=_SMALLEST_KM,
+        le=20_000,
+        description="A block's side in km. Default: a tenth of the data's extent, halved while "
+        "the data fills too few blocks.",
+    )
+    validation: float = Field(default=0.1, ge=0, lt=1, description="Share of blocks to tune on.")
+    test: float = Field(default=0.2, ge=0, lt=1, description="Share of blocks to score on.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Picks the blocks.")
+
+    @model_validator(mode="after")
+    def _check_shares(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave nothing to train on. Lower them.")
+        return self
+
+    def sized_for(self, *, lon: Floats, lat: Floats, smallest_km: float = 0) -> Self:
+        """Return this split with its `block_km` settled, from a sample of the places."""
+        if self.block_km:
+            return self
+        lon, lat = _present(lon[sample_of(len(lon))], lat[sample_of(len(lat))])
+        size, smallest_km = extent_km(lon=lon, lat=lat) / 10, max(smallest_km, _SMALLEST_KM)
+        places = len(np.unique(lon + 1j * lat))
+        wanted = np.array([1 - self.validation - self.test, self.validation, self.test])
+        while True:
+            split = self.model_copy(update={"block_km": rounded(max(size, smallest_km))})
+            blocks = len(np.unique(split.blocks(lon=lon, lat=lat)))
+            found = np.bincount(split.codes(lon=lon, lat=lat), minlength=len(PARTS))
+            enough = blocks >= _FEWEST_BLOCKS and (3 * found >= wanted * len(lon)).all()
+            if enough or blocks == places or size <= smallest_km:
+                return split
+            size /= 2
+
+    def assign(self, *, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.str_]:
+        """Return "train", "validation" or "test" for each place, and "" for a missing one."""
+        xs, ys = as_floats("lon", lon), as_floats("lat", lat)
+        if xs.ndim != 1 or xs.shape != ys.shape:
+            raise InputError(
+                f"lon and lat must be two lists of one length, not {xs.shape} and {ys.shape}."
+            )
+        check_lonlat(lon=xs, lat=ys)
+        return np.array([*PARTS, ""])[self.sized_for(lon=xs, lat=ys).codes(lon=xs, lat=ys)]
+
+    def codes(self, *, lon: Floats, lat: Floats) -> NDArray[np.int8]:
+        """Return positions in `PARTS`. The two arrays are broadcast against each other."""
+        band, column, _ = self._locate(np.nan_to_num(lon), np.nan_to_num(lat))
+        return np.where(np.isnan(lon + lat), np.int8(NO_PART), self._part(band, column))
+
+    def area_codes(self, *, lon: Floats, lat: Floats) -> NDArray[np.int8]:
+        """Like `codes`, for areas, each given by points on its outline along the last axis.
+
+        An area has a part only if all of it lies in blocks of that part. So areas of different
+        parts never overlap, even if they come from different stores.
+        """
+        lost = np.isnan(lon + lat).any(axis=-1)
+        lon, lat = np.nan_to_num(lon), np.nan_to_num(lat)
+        lon = lon[..., :1] + (lon - lon[..., :1] + 180) % 360 - 180
+        west, east, south, north = lon.min(-1), lon.max(-1), lat.min(-1), lat.max(-1)
+        # A straight edge on a map bulges between the points given.
+        across, up = (east - west) / 100, (north - south) / 100
+        west, east, south, north = west - across, east + across, south - up, north + up
+        corners = [self._locate(x, y) for y in (south, north) for x in (west, east)]
+        parts = np.array([self._part(band, column) for band, column, _ in corners])
+        # The corners see every block only where the area spans at most two each way.
+        seen = (corners[-1][0] - corners[0][0] <= 1) & (east - west < 90)
+        for _, _, columns in corners[::2]:
+            seen &= (east - west) * columns < 360
+        whole = seen & ~lost & (parts == parts[0]).all(axis=0)
+        return np.where(whole, parts[0], np.int8(NO_PART))
+
+    def blocks(self, *, lon: Floats, lat: Floats) -> NDArray[np.int64]:
+        """Return a number for the block of each place."""
+        band, column, _ = self._locate(lon, lat)
+        return band << 32 | column
+
+    def folds(self, count: int, *, lon: Floats, lat: Floats) -> NDArray[np.intp]:
+        """Deal whole blocks into `count` folds with about the same number of places each."""
+        blocks = self.blocks(lon=lon, lat=lat)
+        blocks, inverse, sizes = np.unique(blocks, return_inverse=True, return_counts=True)
+        if len(blocks) < count:
+            raise InputError(
+                f"The places fill {len(blocks)} blocks of {self.block_km:g} km, too few for "
+                f"{count} folds. Give a smaller block_km, or more places."
+            )
+        folds, loads = np.empty(len(blocks), np.intp), [(0, fold) for fold in range(count)]
+        # Large blocks go first, give or take a factor of two, which lets the seed matter.
+        for block in np.argsort(-sizes * (1 + self._random(blocks)), kind="stable").tolist():
+            load, fold = loads[0]
+            folds[block] = fold
+            heapq.heapreplace(loads, (load + int(sizes[block]), fold))
+        return folds[inverse]
+
+    def empty_part(self, part: str) -> InputError:
+        return InputError(
+            f"Nothing lies in the {part} blocks of {self.block_km:g} km. "
+            "Give another block_km or seed, or that part a larger share."
+        )
+
+    def _locate(self, lon: Floats, lat: Floats) -> tuple[Any, Any, Any]:
+        """Return each place's band and column, and the number of columns in that band."""
+        if self.block_km is None:
+            raise SettingsError("This split has no block_km yet. Give one, or call sized_for.")
+        bands = max(round(180 * KM_PER_DEGREE / self.block_km), 1)
+        band = np.clip(((lat + 90) * (bands / 180)).astype(np.int64), 0, bands - 1)
+        columns = np.rint(2 * bands * np.sin((band + 0.5) * (np.pi / bands))).astype(np.int64)
+        column = np.floor((lon + 180) / 360 * columns).astype(np.int64) % columns
+        return band, column, columns
+
+    def _part(self, band: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.int8]:
+        # Golden steps from a random start give any stretch of a band nearly the wanted shares.
+        draw = self._random(band) + column * _GOLDEN
+        draw -= np.floor(draw)
+        return (draw < self.test + self.validation).astype(np.int8) + (draw < self.test)
+
+    def _random(self, numbers: NDArray[np.int64]) -> Floats:
+        """Hash into [0, 1) with SplitMix64, which no release of NumPy can change."""
+        bits = numbers.astype(np.uint64) + np.uint64((self.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+        return ((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
+
+
+def sample_of(count: int, size: int = SAMPLE) -> slice:
+    """Pick at most `size` evenly spaced positions."""
+    return slice(0, count, max(math.ceil(count / size), 1))
+
+
+def rounded(size: float) -> float:
+    """Keep two digits, so that the size that is reported is the size that was used."""
+    return float(f"{size:.2g}")
+
+
+def extent_km(*, lon: Floats, lat: Floats) -> float:
+    """Return about the greatest distance between two of the places, along the sphere."""
+    from geobatch.encoders.sphere import unit_vectors
+
+    lon, lat = _present(lon, lat)
+    if not len(lon):
+        raise InputError("No row has a place. Check the coordinates.")
+    points = unit_vectors(lon=lon, lat=lat)
+    start = points.mean(axis=0)
+    for _ in range(3):
+        chords = np.linalg.norm(points - start, axis=1)
+        start = points[chords.argmax()]
+    return 2 * EARTH_RADIUS_KM * math.asin(min(chords.max() / 2, 1))
+
+
+def _present(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
+    present = ~np.isnan(lon + lat)
+    return lon[present], lat[present]
