@@ -1,15 +1,22 @@
 """`Dataset.geobatch`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
 from geobatch.encoders import Encoder
-from geobatch.errors import StoreError
-from geobatch.query import sampling, tiles
+from geobatch.errors import SettingsError, StoreError, import_extra
+from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.query import nearby, output, pictures, sampling, tiles
 from geobatch.query.opening import Origin
-from geobatch.query.points import Points
+from geobatch.query.points import Points, one_point
+from geobatch.query.similarity import Metric, Query, similar, similarity_map
 from geobatch.query.view import Names, View
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @xr.register_dataset_accessor("geobatch")  # type: ignore[no-untyped-call]
@@ -66,6 +73,164 @@ class Accessor:
         found = Points.of(points, lon=lon, lat=lat, crs=crs)
         return sampling.sample(self._view, found, method, variables)
 
+    def clip(self, area: Any, /, *, crs: Any = None) -> xr.Dataset:
+        """Return, lazily, the cells that an area overlaps, or the rows or tile centres within it.
+
+        Parameters
+        ----------
+        area
+            A box as `(west, south, east, north)`, a polygon, or a GeoDataFrame of them. A box may
+            cross the antimeridian, or use longitudes up to 360. Around a polygon, cells are masked.
+        crs
+            The CRS of a box or a bare polygon, if it is not in degrees.
+        """
+        from geobatch.query.areas import Areas, Inside
+        from geobatch.query.clipping import clip_raster
+
+        view, areas = self._view, Areas.of(area, crs)
+        return (
+            clip_raster(view, areas) if view.is_raster else nearby.rows_where(view, Inside(areas))
+        )
+
+    def zonal_mean(self, areas: Any, /, *, crs: Any = None, variables: Names = None) -> xr.Dataset:
+        """Return a raster's mean within each polygon, weighted by area, along `polygon`.
+
+        `areas` and `crs` are as for `clip`. Each polygon has a `status`, as in `sample`, and
+        `area_km2`: how much of it has data. Variables of ids are left out.
+        """
+        from geobatch.query.areas import Areas
+        from geobatch.query.zonal import zonal_mean
+
+        return zonal_mean(self._view, Areas.of(areas, crs), variables)
+
+    def near(
+        self, *, lon: float, lat: float, km: float | None = None, k: int | None = None
+    ) -> xr.Dataset:
+        """Return the rows or tile centres within `km` of a place, or the `k` nearest, or both.
+
+        They come nearest first, with `distance_km` along the great circle.
+        """
+        return nearby.near(self._view, one_point(lon=lon, lat=lat), km, k)
+
+    def similar(
+        self,
+        like: Any = None,
+        /,
+        *,
+        lon: float | None = None,
+        lat: float | None = None,
+        k: int = 10,
+        beyond_km: float = 0,
+        variable: str | None = None,
+        metric: Metric = "cosine",
+    ) -> xr.Dataset:
+        """Return the `k` cells, rows or tiles most like one, the best first.
+
+        Every vector is compared, a block at a time, on the current Dask cluster if there is one.
+
+        Parameters
+        ----------
+        like
+            A vector, the number of a row or tile, or a `tile_id`.
+        lon, lat
+            A place instead, which stands for its cell or tile. In a table it is encoded or, if the
+            encoder needs more than a place, stands for the row next to it.
+        beyond_km
+            Leave out all that is this near to the place, row or tile.
+        variable
+            The embedding, if there are several.
+        metric
+            "cosine" gives a `similarity` for each result, and "euclidean" a `distance`.
+        """
+        field = (view := self._view).embedding(variable)
+        query = Query.of(view, field, like, lon, lat, metric)
+        return similar(view, field, query, k, beyond_km)
+
+    def similarity(
+        self,
+        like: Any = None,
+        /,
+        *,
+        lon: float | None = None,
+        lat: float | None = None,
+        variable: str | None = None,
+        metric: Metric = "cosine",
+    ) -> xr.DataArray:
+        """Return, lazily, the score that `similar` gives to every cell, row or tile."""
+        field = (view := self._view).embedding(variable)
+        query = Query.of(view, field, like, lon, lat, metric)
+        return similarity_map(view, field, query)
+
+    def plot(
+        self,
+        variable: str | None = None,
+        *,
+        feature: str | int | None = None,
+        like: Any = None,
+        lon: float | None = None,
+        lat: float | None = None,
+        reads: int | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Draw a map from an even sample: a raster as an image, rows as dots, tiles as squares.
+
+        An embedding's first three principal components are its red, green and blue.
+
+        Parameters
+        ----------
+        variable
+            By default the first embedding, or else a tile store's entities per tile.
+        feature
+            Draw one feature instead, given by name or position.
+        like, lon, lat
+            Draw the cosine similarity to a vector, row, tile or place instead, as in `similar`.
+        reads
+            The most chunks to read: 32,768 by default, or 4,096 from a remote store.
+        """
+        import_extra("matplotlib", extra="plot")
+        from geobatch.query import plotting
+
+        field, query = plotting.default_field(view := self._view, variable), None
+        if not (like is None and lon is None and lat is None):
+            if feature is not None:
+                raise SettingsError("Draw either one feature or a similarity, not both.")
+            query = Query.of(view, field, like, lon, lat, "cosine")
+        return plotting.plot(view, field, feature, query, reads, ax)
+
+    def colours(self, variable: str | None = None, *, reads: int | None = None) -> xr.DataArray:
+        """Return the colour map that `plot` draws for a raster, as georeferenced RGBA bytes."""
+        return pictures.colour_map(view := self._view, view.embedding(variable), reads)
+
+    def to_frame(self, variables: Names = None) -> "pd.DataFrame":
+        """Return samples, zones, rows or tiles as a DataFrame with a column for each feature."""
+        from geobatch.query.tabulating import to_frame
+
+        return to_frame(self._view.dataset, variables)
+
+    def export(
+        self,
+        path: PathLike,
+        *,
+        variables: Names = None,
+        overwrite: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        """Stream a raster into a Cloud-Optimised GeoTIFF, or anything with rows into a table.
+
+        The path ends in .tif, .parquet or .csv. A GeoTIFF holds one variable, a band a feature.
+        """
+        target, view = locate(path, storage_options), self._view
+        suffixes = (*output.RASTER_SUFFIXES, *output.TABLE_SUFFIXES)
+        if output.check_output(target, suffixes, overwrite=overwrite) in output.TABLE_SUFFIXES:
+            from geobatch.query.tabulating import tables
+
+            output.write_tables(tables(view.dataset, variables), target, overwrite=overwrite)
+        else:
+            from geobatch.query.geotiff import write_cog
+
+            with output.new_file(target) as file:
+                write_cog(view, variables, file)
+
     def tile(self, index: int | str) -> xr.DataArray:
         """Return the `(entity, feature)` matrix of the tile with this position or `tile_id`."""
         return tiles.tile(self._dataset, index)
@@ -78,6 +243,6 @@ class Accessor:
         """Return the position of the tile that holds a point."""
         return tiles.find_tile(self._dataset, lon=lon, lat=lat)
 
-    def plot_tile(self, index: int | str, *, entity: int | None = None) -> Any:
+    def plot_tile(self, index: int | str, *, entity: int | None = None) -> "Figure":
         """Draw a tile's entities by class, and one entity's encoding. Return the figure."""
         return tiles.plot_tile(self._dataset, index, entity=entity)

@@ -18,8 +18,11 @@ from geobatch.query.raster import Indices
 from geobatch.query.stored import StoredArray
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
+Call = tuple[Region, Callable[..., Any]]
+
 DISCRETE_ATTRIBUTE = "geobatch:discrete"
 _TASKS_AT_ONCE = 1024
+_SPARE_BLOCKS = 100
 _GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
 
 
@@ -51,6 +54,10 @@ class Field(ABC):
     def block_starts(self, dim: str) -> Indices:
         """Return where, along one of `places`, each block starts that is read in one piece."""
 
+    def chunk_extent(self, dim: str) -> int:
+        """Return how many neighbours along one of `places` cost no more to read than one."""
+        return self.variable.sizes[dim]
+
     @property
     def plain_attributes(self) -> dict[str, Any]:
         """Its attributes, less those that place a raster."""
@@ -81,12 +88,15 @@ class Field(ABC):
             numbers = numbers * len(starts) + np.searchsorted(starts, index, "right") - 1
         return numbers
 
-    def map(self, calls: Iterable[tuple[Region, Callable[[NDArray[Any]], Any]]]) -> Iterator[Any]:
-        """Apply each function to the values of its region: on the cluster, if there is one."""
+    def map(self, calls: Iterable[Call], *companions: "Field") -> Iterator[Any]:
+        """Apply each function to its region's values: on the cluster, if there is one."""
         waiting = iter(calls)
         while batch := list(itertools.islice(waiting, _TASKS_AT_ONCE)):
-            tasks = [delayed(function)(self.lazy(region)) for region, function in batch]
-            yield from compute(*tasks)  # type: ignore[no-untyped-call]
+            tasks = [
+                delayed(function)(*(field.lazy(region) for field in (self, *companions)))
+                for region, function in batch
+            ]
+            yield from compute(*tasks)
 
 
 class StoredField(Field):
@@ -145,6 +155,12 @@ class StoredField(Field):
             return np.arange(0, self.variable.sizes[dim], extent)
         return np.flatnonzero(np.diff(self.selection[dim] // extent, prepend=-1))
 
+    def chunk_extent(self, dim: str) -> int:
+        size, extent = self.variable.sizes[dim], self.layout.chunks[self.layout.dims.index(dim)]
+        if dim not in self.selection:
+            return extent
+        return size // len(np.unique(self.selection[dim] // extent))
+
 
 class FieldInHand(Field):
     """Anything else: computed by Dask, or already in memory."""
@@ -172,7 +188,7 @@ class FieldInHand(Field):
         extents = fit_extents(sizes, BLOCK_BYTES // max(self.width * self.dtype.itemsize, 1))
         return np.arange(0, self.variable.sizes[dim], extents[self.places.index(dim)])
 
-    def _gathering(self, indices: list[Indices]) -> tuple[Region, Callable[[NDArray[Any]], Any]]:
+    def _gathering(self, indices: list[Indices]) -> Call:
         spans = (slice(int(index.min()), int(index.max()) + 1) for index in indices)
         within = tuple(index - index.min() for index in indices)
         return dict(zip(self.places, spans, strict=True)), partial(_gather, within)
@@ -190,7 +206,11 @@ def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
             selection = _guess_selection(dataset, origin.opened, map(str, variable.dims))
             indexers = {dim: as_indexer(index) for dim, index in selection.items()}
             if same_history(variable, stored.isel(indexers)):
-                return StoredField(name, variable, places, origin, selection)
+                field = StoredField(name, variable, places, origin, selection)
+                # Shuffled rows would each be a block of their own.
+                most = {dim: len(stored.chunksizes[dim]) + _SPARE_BLOCKS for dim in places}
+                if all(len(field.block_starts(dim)) <= most[dim] for dim in places):
+                    return field
     return FieldInHand(name, variable, places)
 
 

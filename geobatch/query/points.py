@@ -18,6 +18,11 @@ def crs_text(crs: Any) -> str:
     return WGS84 if crs is None else _Reference(crs=crs).crs
 
 
+def is_layer(frame: Any) -> bool:
+    """Recognise a GeoSeries, or a GeoDataFrame with geometries, without importing geopandas."""
+    return type(frame).__name__ == "GeoSeries" or bool(getattr(frame, "active_geometry_name", None))
+
+
 def crs_of_shapes(shapes: Any, crs: Any) -> str:
     """Return the CRS of a GeoDataFrame or GeoSeries, which `crs` may supply but not contradict."""
     if shapes.crs is None and crs is None:
@@ -74,10 +79,7 @@ def one_point(*, lon: Any, lat: Any, crs: Any = None) -> tuple[float, float]:
 def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any]:
     from geobatch.sources.tables import names
 
-    has_shapes = getattr(frame, "active_geometry_name", None) or (
-        type(frame).__name__ == "GeoSeries"
-    )
-    if has_shapes and lon is None:
+    if is_layer(frame) and lon is None:
         return *_point_coordinates(np.asarray(frame.geometry)), crs_of_shapes(frame, crs)
     if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
         raise InputError(

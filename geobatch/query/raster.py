@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats
+from geobatch.coordinates import WGS84, Floats, to_lonlat
 from geobatch.errors import InputError
 
 GRID_MAPPING = "spatial_ref"
 Indices = NDArray[np.intp]
 
+_PLACING = {"spatial:transform", "spatial:shape", "spatial:bbox", "GeoTransform"}
 _SNAP = 1e-7
 """In cells. A point this near to an edge is on it, whichever way its arithmetic rounded."""
 
@@ -44,6 +45,10 @@ class Axis:
     @property
     def edges(self) -> Floats:
         return self.start + np.arange(self.size + 1) * self.step
+
+    def centres(self, cells: Indices | slice) -> Floats:
+        index = np.arange(*cells.indices(self.size)) if isinstance(cells, slice) else cells
+        return self.start + (index + 0.5) * self.step
 
     @property
     def extent(self) -> tuple[float, float]:
@@ -139,6 +144,33 @@ class Raster:
     def transform(self) -> list[float]:
         """The six affine coefficients, in rasterio's order."""
         return [self.x.step, 0.0, self.x.start, 0.0, self.y.step, self.y.start]
+
+    def lonlat(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
+        """Return the centres of cells in degrees, with longitudes within ±180."""
+        x, y = self.x.centres(columns), self.y.centres(rows)
+        return to_lonlat(self.crs, x=(x - 360 * (x > 180)) if self.in_degrees else x, y=y)
+
+
+def georeferenced(selection: xr.Dataset) -> xr.Dataset:
+    """Bring the attributes that place a raster in line with its coordinates, after a selection."""
+    selection = selection.copy()
+    try:
+        raster = Raster.of(selection)
+    except InputError:  # no transform describes it
+        new = {}
+    else:
+        x, y = raster.x, raster.y
+        new = {
+            "spatial:transform": raster.transform,
+            "spatial:shape": [y.size, x.size],
+            "spatial:bbox": list(raster.bounds),
+            "GeoTransform": " ".join(map(repr, (x.start, x.step, 0.0, y.start, 0.0, y.step))),
+        }
+    for attributes in (selection.attrs, *(part.attrs for part in selection.variables.values())):
+        for key in _PLACING & set(attributes):
+            del attributes[key]
+            attributes |= {key: new[key]} if new else {}
+    return selection
 
 
 def raster_dims(dataset: xr.Dataset) -> tuple[str, str] | None:

@@ -16,8 +16,7 @@ from geobatch.query.view import Names, View
 Method = Literal["nearest", "bilinear", "exact"]
 Flags = NDArray[np.bool_]
 
-STATUSES = np.array(["ok", "masked", "outside", "missing"])
-_OK, _MASKED, _OUTSIDE, _MISSING = range(4)
+_STATUSES = np.array(["ok", "masked", "outside", "missing"])
 _BATCH_BYTES = 64 * 2**20
 
 
@@ -46,21 +45,24 @@ def sample(view: View, points: Points, method: Method, variables: Names) -> xr.D
             for read, field in zip(readers, fields, strict=True)
         ]
     masked = np.logical_and.reduce([f.blank(v) for f, v in zip(fields, values, strict=True)])
-    status = np.where(masked, _MASKED, _OK)
-    if not inside.all():
-        status[~inside] = _OUTSIDE
-        status[np.isnan(points.x) | np.isnan(points.y)] = _MISSING
+    status = statuses(masked, ~inside, np.isnan(points.x) | np.isnan(points.y))
     result = {
         field.name: xr.Variable(("point", *field.others), vectors, field.plain_attributes)
         for field, vectors in zip(fields, values, strict=True)
     }
-    result["status"] = xr.Variable(("point",), STATUSES[status])
+    result["status"] = xr.Variable(("point",), status)
     coordinates = view.feature_coordinates(fields)
     coordinates["lon"] = xr.Variable(("point",), lon.copy())
     coordinates["lat"] = xr.Variable(("point",), lat.copy())
     if points.labels is not None:
         coordinates["point"] = xr.Variable(("point",), points.labels)
     return xr.Dataset(result, coordinates, {"geobatch:method": method})
+
+
+def statuses(masked: Flags, outside: Flags, missing: Flags) -> NDArray[np.str_]:
+    codes = masked.astype(np.uint8)
+    codes[outside], codes[missing] = 2, 3
+    return _STATUSES[codes]
 
 
 def _nearest(
@@ -126,7 +128,7 @@ def _recomputable(view: View, field: Field) -> StoredField:
         axes = zip((view.raster.y, view.raster.x), (opened.y, opened.x), strict=True)
         if view.raster.crs == opened.crs and all(
             np.allclose(
-                stored.positions(axis.start + (ends + 0.5) * axis.step),
+                stored.positions(axis.centres(ends)),
                 field.in_store(axis.dim, ends) + 0.5,
                 rtol=0,
                 atol=1e-3,

@@ -92,6 +92,13 @@ class View:
             raise SettingsError(f"There are several embeddings: {names}. Say which variable.")
         return fields[0]
 
+    def only_field(self, name: Names) -> Field:
+        """Return the named variable, or the only one that there is."""
+        if len(fields := self.fields(name)) > 1:
+            names = ", ".join(field.name for field in fields)
+            raise SettingsError(f"There are several variables: {names}. Name just one.")
+        return fields[0]
+
     def feature_coordinates(self, fields: Iterable[Field]) -> dict[Hashable, xr.Variable]:
         variables = self.dataset.variables
         return {dim: variables[dim] for field in fields for dim in field.others if dim in variables}

@@ -1,0 +1,177 @@
+"""Boxes and polygons, and how much of each cell they cover."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyproj
+import shapely
+from numpy.typing import NDArray
+
+from geobatch.coordinates import WGS84, Floats, as_floats, transformer
+from geobatch.errors import InputError
+from geobatch.kernels.queries import add_coverage
+from geobatch.query.points import crs_of_shapes, crs_text, is_layer
+from geobatch.query.raster import Indices, Raster
+from geobatch.sources.grid import Bounds, Grid
+from geobatch.sources.mask import project_polygons, valid_polygons
+
+Shapes = NDArray[np.object_]
+
+TOUCHED = 1e-9
+"""A cell with a smaller share than this only has an edge in common with a polygon."""
+
+
+@dataclass(frozen=True)
+class Areas:
+    shapes: Shapes
+    crs: str
+    labels: Any = None
+    """The index of the frame that they came from."""
+    box: Bounds | None = None
+    """If that is how the one area was given. In degrees, its east is never less than its west."""
+
+    @classmethod
+    def of(cls, areas: Any, crs: Any) -> Self:
+        if is_layer(areas):
+            shapes, labels = np.asarray(areas.geometry), areas.index.to_flat_index()
+            return cls(shapes, crs_of_shapes(areas, crs), labels)._checked()
+        crs, items = crs_text(crs), np.atleast_1d(np.asarray(areas, object))
+        if items.ndim == 1 and shapely.is_valid_input(items).all():
+            return cls(items, crs)._checked()
+        box = _box(areas, in_degrees=pyproj.CRS(crs).is_geographic)
+        return cls(np.array([shapely.box(*box)]), crs, box=box)
+
+    def polygons(self) -> tuple[Shapes, Indices]:
+        """Return valid single polygons, and the area that each belongs to."""
+        kinds = shapely.get_type_id(self.shapes)
+        plain = np.isin(kinds, _POLYGONS) & shapely.is_valid(self.shapes)
+        parts, index = shapely.get_parts(self.shapes[plain], return_index=True)
+        pieces = [(parts, np.flatnonzero(plain)[index])]
+        for owner in np.flatnonzero(~plain & (kinds >= 0)):
+            mended = valid_polygons([self.shapes[owner]])
+            pieces.append((mended, np.full(len(mended), owner)))
+        polygons, owners = map(np.concatenate, zip(*pieces, strict=True))
+        solid = ~shapely.is_empty(polygons)
+        return polygons[solid], owners[solid]
+
+    def in_cells(self, raster: Raster) -> tuple[Shapes, Indices]:
+        """Like `polygons`, as (column, row), and repeated for each turn that meets the raster."""
+        polygons, owners = self.polygons()
+        if self.crs != raster.crs and len(polygons):
+            source, grid = pyproj.CRS(self.crs), _grid_around(raster)
+            moved = [project_polygons(np.array([part]), source, grid, 0) for part in polygons]
+            owners = np.repeat(owners, list(map(len, moved)))
+            polygons = np.concatenate(moved)
+        x, y = raster.x, raster.y
+        whole = shapely.box(0, 0, x.size, y.size)
+        pieces = []
+        for shift in (0, -360, 360) if raster.in_degrees else (0,):
+            origin, step = np.array([x.start + shift, y.start]), np.array([x.step, y.step])
+            cells = shapely.transform(polygons, lambda at, o=origin, s=step: (at - o) / s)
+            meets = shapely.intersects(shapely.envelope(cells), whole)
+            pieces.append((cells[meets], owners[meets]))
+        cells, owners = map(np.concatenate, zip(*pieces, strict=True))
+        broken = ~shapely.is_valid(cells)  # moving vertices can make near edges cross
+        cells[broken] = shapely.make_valid(cells[broken], method="structure")
+        return cells, owners
+
+    def _checked(self) -> Self:
+        kinds = shapely.get_type_id(self.shapes)
+        flat = (kinds >= 0) & (shapely.get_dimensions(self.shapes) < 2)
+        if (flat := flat & ~shapely.is_empty(self.shapes)).any():
+            raise InputError(
+                f"Geometry {flat.argmax()} is a {self.shapes[flat][0].geom_type}, which has no "
+                "area. Buffer it, or use geobatch.sample or geobatch.near for points."
+            )
+        reach = np.abs(shapely.bounds(self.shapes))
+        if pyproj.CRS(self.crs).is_geographic and (reach > (361, 91) * 2).any():
+            raise InputError(
+                "The polygons are not in degrees of longitude and latitude. Give their crs."
+            )
+        return self
+
+
+class Inside:
+    """Tells which points, in degrees, lie in or on any of the areas."""
+
+    def __init__(self, areas: Areas) -> None:
+        self.crs, (self.polygons, _) = areas.crs, areas.polygons()
+        self.turns = (0, -360, 360) if pyproj.CRS(areas.crs).is_geographic else (0,)
+
+    def __call__(self, lon: Floats, lat: Floats) -> Indices:
+        x, y = (lon, lat) if self.crs == WGS84 else transformer(WGS84, self.crs).transform(lon, lat)
+        inside = np.zeros(len(x), bool)
+        order = np.argsort(y) if len(self.polygons) > 1 else None
+        ys = y if order is None else y[order]
+        for polygon in self.polygons:
+            west, south, east, north = polygon.bounds
+            if order is None:
+                band = np.flatnonzero((y >= south) & (y <= north))
+            else:
+                band = order[ys.searchsorted(south) : ys.searchsorted(north, "right")]
+            for turn in self.turns:
+                near = band[(x[band] + turn >= west) & (x[band] + turn <= east)]
+                if len(near):
+                    # A copy, because threads must not share a prepared geometry.
+                    own = shapely.from_wkb(polygon.wkb)
+                    inside[near] |= shapely.intersects_xy(own, x[near] + turn, y[near])
+        return np.flatnonzero(inside)
+
+
+def cell_window(shapes: Any, rows: slice, columns: slice) -> tuple[slice, slice]:
+    """Return the part of a window that holds shapes which are given in cells."""
+    left, top, right, bottom = shapely.total_bounds(shapes)
+    return (
+        slice(max(math.floor(top), rows.start), min(math.ceil(bottom), rows.stop)),
+        slice(max(math.floor(left), columns.start), min(math.ceil(right), columns.stop)),
+    )
+
+
+def cut(shapes: Shapes, rows: slice, columns: slice) -> tuple[Shapes, NDArray[np.bool_]]:
+    """Return the shapes' pieces within a window, and flag the shapes that have one."""
+    window = shapely.box(columns.start, rows.start, columns.stop, rows.stop)
+    pieces = np.array(shapes, object)
+    crossing = ~shapely.covers(window, shapely.envelope(pieces))
+    pieces[crossing] = shapely.intersection(pieces[crossing], window)
+    solid = shapely.area(pieces) > 0
+    return pieces[solid], solid
+
+
+def coverage(pieces: Any, rows: slice, columns: slice) -> Floats:
+    """Return the exact share of each cell of a window that pieces within it cover."""
+    rings = shapely.get_rings(shapely.orient_polygons(shapely.get_parts(pieces)))
+    vertices, ring = shapely.get_coordinates(rings, return_index=True)
+    changes = np.zeros((rows.stop - rows.start, columns.stop - columns.start + 1))
+    add_coverage(vertices - (columns.start, rows.start), ring.astype(np.intp), changes)
+    shares: Floats = np.abs(changes.cumsum(axis=1)[:, :-1])
+    shares[shares < TOUCHED] = 0
+    return shares
+
+
+_POLYGONS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
+
+
+def _box(values: Any, *, in_degrees: bool) -> Bounds:
+    numbers = as_floats("A box", values)
+    if numbers.shape != (4,) or not np.isfinite(numbers).all():
+        raise InputError("Give a box as (west, south, east, north), or give polygons.")
+    west, south, east, north = numbers.tolist()
+    if in_degrees:
+        if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
+            raise InputError(
+                f"{values} are not degrees in the order west, south, east, north. "
+                "For metres or feet, give the crs too."
+            )
+        east += 360 * (east < west)
+    if west >= east or south >= north:
+        raise InputError(f"The box {values} is empty. Give west, south, east, north.")
+    return west, south, east, north
+
+
+def _grid_around(raster: Raster) -> Grid:
+    west, south, east, north = raster.bounds
+    side = min(abs(raster.x.step), abs(raster.y.step))
+    height, width = round((north - south) / side), round((east - west) / side)
+    return Grid(crs=raster.crs, west=west, north=north, resolution=side, height=height, width=width)

@@ -1,0 +1,81 @@
+"""The part of a raster within a box or polygons."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import shapely
+import xarray as xr
+from numpy.typing import NDArray
+
+from geobatch.errors import InputError
+from geobatch.query.areas import Areas, Shapes, coverage, cut
+from geobatch.query.fields import as_indexer
+from geobatch.query.raster import Axis, Indices, Raster, georeferenced
+from geobatch.query.view import View
+
+
+def clip_raster(view: View, areas: Areas) -> xr.Dataset:
+    raster = view.raster
+    if areas.box and areas.crs == raster.crs:
+        west, south, east, north = areas.box
+        return _select(view, raster.y.overlapped(south, north), raster.x.overlapped(west, east))
+    shapes, _ = cut(areas.in_cells(raster)[0], slice(0, raster.y.size), slice(0, raster.x.size))
+    left, top, right, bottom = shapely.bounds(shapes).T
+    rows, columns = _run(raster.y, top, bottom), _run(raster.x, left, right)
+    selection = _select(view, rows, columns)
+    # Across the antimeridian, the first columns of the raster now follow its last.
+    laps = np.where(right <= columns[0] + 1e-6, raster.x.size, 0)
+    for lap in np.unique(laps):
+        offset = np.array([lap - columns[0], -rows[0]])
+        shapes[laps == lap] = shapely.transform(shapes[laps == lap], lambda at, by=offset: at + by)
+    touched, clipped = _Touched(shapes), View(selection)
+    for field in clipped.fields():
+        chunks = [[span.stop - span.start for span in field.spans(dim)] for dim in raster.dims]
+        kept = da.map_blocks(touched, chunks=tuple(map(tuple, chunks)), meta=np.empty((0, 0), bool))
+        kept = xr.Variable(raster.dims, kept if field.variable.chunks else kept.compute())
+        masked = xr.DataArray(field.variable).astype(field.dtype).where(kept, field.missing)
+        selection[field.name] = (masked.dims, masked.data, field.variable.attrs)
+    return selection
+
+
+@dataclass(frozen=True)
+class _Touched:
+    shapes: Shapes
+
+    def __call__(self, block_info: dict[Any, Any]) -> NDArray[np.bool_]:
+        rows, columns = (slice(*span) for span in block_info[None]["array-location"])
+        return coverage(cut(self.shapes, rows, columns)[0], rows, columns) > 0
+
+
+def _run(axis: Axis, starts: Any, stops: Any) -> Indices:
+    """Return the shortest run of cells that holds every span. It may cross the antimeridian."""
+    needed = np.zeros(axis.size, bool)
+    for start, stop in zip(np.floor(starts + 1e-6), np.ceil(stops - 1e-6), strict=True):
+        needed[int(start) : int(stop)] = True
+    if not len(cells := np.flatnonzero(needed)):
+        return cells
+    gaps = np.diff(cells, append=cells[0] + axis.size)
+    if axis.wraps and gaps.max() > gaps[-1]:
+        widest = gaps.argmax()
+        return np.arange(cells[widest + 1], cells[widest] + axis.size + 1) % axis.size
+    return np.arange(cells[0], cells[-1] + 1)
+
+
+def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
+    raster = view.raster
+    if not (len(rows) and len(columns)):
+        raise InputError(f"The area lies outside the raster, {_describe(raster)}. Check its CRS.")
+    indexers = dict(zip(raster.dims, map(as_indexer, (rows, columns)), strict=True))
+    selection = view.dataset.isel(indexers)
+    if (laps := np.cumsum(np.diff(columns, prepend=columns[0]) < 0)).any():
+        centres = selection.variables[raster.x.dim]
+        lon = centres.values + laps * np.copysign(360, raster.x.step)
+        lon -= 360 * np.sign(lon.mean()) * (np.abs(lon).max() > 360)
+        selection = selection.assign_coords({raster.x.dim: (raster.x.dim, lon, centres.attrs)})
+    return georeferenced(selection)
+
+
+def _describe(raster: Raster) -> str:
+    return f"whose bounds are {', '.join(f'{edge:.10g}' for edge in raster.bounds)}"

@@ -1,0 +1,86 @@
+"""A raster as a Cloud-Optimised GeoTIFF, written a block at a time."""
+
+import itertools
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from geobatch.errors import InputError, ResourceError, import_extra
+from geobatch.query.fields import Field
+from geobatch.query.view import Names, View
+
+_MAX_BANDS = 65_535
+_TILE_BYTES = 16 * 2**20
+_BLOCKS_AT_ONCE = 4
+_CACHE_MB = 256
+
+
+def write_cog(view: View, name: Names, path: Path) -> None:
+    """`path` lies in a scratch folder: GDAL's COG driver only copies, from a plain file."""
+    rasterio = import_extra("rasterio", extra="raster")
+    copy = import_extra("rasterio.shutil", extra="raster").copy
+    view = _north_up(view)
+    raster, field = view.raster, view.only_field(name)
+    bands = view.feature_names(field) or [field.name]
+    dtype = np.dtype(np.float32) if field.dtype == np.float16 else field.dtype
+    _check_size(field, dtype, path)
+    # A tile holds every band, and GDAL keeps several in memory.
+    pixel_bytes = len(bands) * dtype.itemsize
+    tile = next((side for side in (256, 128) if side**2 * pixel_bytes <= _TILE_BYTES), 128)
+    plain = path.with_name(f"plain-{path.name}")
+    profile = {
+        "width": raster.x.size,
+        "height": raster.y.size,
+        "count": len(bands),
+        "dtype": dtype.name,
+        "crs": raster.crs,
+        "transform": rasterio.Affine(*raster.transform),
+        "nodata": field.missing,
+    }
+    tiling = {"tiled": True, "blockxsize": tile, "blockysize": tile, "sparse_ok": True}
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_MB * 2**20):
+        with rasterio.open(
+            plain, "w", driver="GTiff", bigtiff="yes", interleave="band", **profile, **tiling
+        ) as file:
+            file.descriptions = bands
+            _write_blocks(file, field, dtype)
+        copy(
+            plain,
+            path,
+            driver="COG",
+            blocksize=tile,
+            compress="deflate",
+            level=1,
+            predictor="yes",
+            resampling="nearest" if field.discrete else "average",
+            bigtiff="if_safer",
+            num_threads="all_cpus",
+        )
+
+
+def _north_up(view: View) -> View:
+    x, y = view.raster.x, view.raster.y
+    flips = {axis.dim: slice(None, None, -1) for axis in (x, y) if (axis.step > 0) == (axis is y)}
+    return View(view.dataset.isel(flips)) if flips else view
+
+
+def _check_size(field: Field, dtype: np.dtype[Any], path: Path) -> None:
+    if field.width > _MAX_BANDS:
+        raise InputError(f"A GeoTIFF holds {_MAX_BANDS:,} bands at most. Select fewer features.")
+    needed = 2.5 * field.variable.size * dtype.itemsize  # both files, and overviews
+    if needed > (free := shutil.disk_usage(path.parent).free):
+        raise ResourceError(
+            f"This export needs up to {needed / 2**30:,.1f} GiB while it runs, and the disk has "
+            f"{free / 2**30:,.1f} GiB free. Export a smaller window."
+        )
+
+
+def _write_blocks(file: Any, field: Field, dtype: np.dtype[Any]) -> None:
+    regions = field.blocks()
+    while batch := list(itertools.islice(regions, _BLOCKS_AT_ONCE)):
+        blocks = field.map((region, np.atleast_3d) for region in batch)
+        for region, values in zip(batch, blocks, strict=True):
+            window = tuple((span.start, span.stop) for span in region.values())
+            file.write(np.ascontiguousarray(np.moveaxis(values, -1, 0), dtype), window=window)

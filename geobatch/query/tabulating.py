@@ -1,0 +1,102 @@
+"""Samples, zones, rows or tiles as a wide table, with a column for each feature."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+from numpy.typing import NDArray
+
+from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.query.export_table import table_rows
+from geobatch.query.opening import Origin
+from geobatch.query.view import Names
+from geobatch.sources.tables.names import distinct
+from geobatch.store.layout import BLOCK_BYTES
+
+_DIMS = ("point", "polygon", "row", "tile")
+
+
+def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
+    """Yield all rows in order, in one table or more."""
+    dim = next((dim for dim in _DIMS if dim in dataset.dims), None)
+    if dim is None:
+        raise InputError(
+            "This Dataset has no rows. Export a raster as .tif, or take a geobatch.sample of it."
+        )
+    names = _columns(dataset, dim, variables)
+    origin = Origin.of(dataset)
+    if origin and dim == "row" and all(origin.shows(dataset, name) for name in names):
+        # The store knows each column's first name and type, which xarray's decoding loses.
+        return table_rows(origin.store, names)
+    return _slices(dataset, dim, names)
+
+
+def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
+    frame = pa.concat_tables(tables(dataset, variables)).to_pandas()
+    dim = next(dim for dim in _DIMS if dim in dataset.dims)
+    if dim in dataset.indexes:  # as it is, so that the frame joins the one that was sampled
+        frame = frame.drop(columns=dim).set_axis(dataset.indexes[dim])
+    return frame
+
+
+def beside(points: pa.Table, samples: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Put the columns that `read_points` kept, under their own names, before their samples."""
+    start = 0
+    for table in samples:
+        taken = set(table.column_names)
+        kept = (field.metadata[b"original_name"].decode() or field.name for field in points.schema)
+        names = [f"{name}_input" if name in taken else name for name in kept]
+        columns = [column[start : start + len(table)] for column in points.columns]
+        yield pa.Table.from_arrays(columns + table.columns, distinct(names + table.column_names))
+        start += len(table)
+
+
+def _columns(dataset: xr.Dataset, dim: str, variables: Names) -> list[str]:
+    coordinates, known = (
+        [str(name) for name, variable in group.variables.items() if dim in variable.dims]
+        for group in (dataset.coords, dataset.data_vars)
+    )
+    wanted: Sequence[str] = [variables] if isinstance(variables, str) else variables or known
+    for name in wanted:
+        if name not in known:
+            raise SettingsError(f"There is no variable {name!r}. {suggest(name, known)}")
+        if dataset.variables[name].ndim > 2:
+            raise InputError(f"{name} has more than two dimensions. Select from the others.")
+    return sorted([*coordinates, *wanted], key=lambda name: dataset.variables[name].ndim)
+
+
+def _slices(dataset: xr.Dataset, dim: str, names: list[str]) -> Iterator[pa.Table]:
+    variables = {name: dataset.variables[name].transpose(dim, ...) for name in names}
+    header = [
+        column
+        for name, variable in variables.items()
+        for column in (
+            [f"{name}_{feature}" for feature in dataset[variable.dims[1]].values]
+            if variable.ndim == 2
+            else [name]
+        )
+    ]
+    size, step = dataset.sizes[dim], max(BLOCK_BYTES // (4 * max(len(header), 1)), 1)
+    plain = xr.Dataset({str(number): value for number, value in enumerate(variables.values())})
+    schema = None
+    for start in range(0, max(size, 1), step):
+        part = plain.isel({dim: slice(start, start + step)}).compute()
+        columns = [column for value in part.variables.values() for column in _arrow(value.values)]
+        table = pa.Table.from_arrays(columns, distinct(header))
+        schema = schema or table.schema
+        yield table.cast(schema)
+
+
+def _arrow(values: NDArray[Any]) -> list[pa.Array]:
+    if values.dtype == np.float16:  # which few readers of Parquet know
+        values = values.astype(np.float32)
+    if values.ndim == 2:
+        return [pa.array(column) for column in np.ascontiguousarray(values.T)]
+    try:
+        column = pa.array(values, from_pandas=values.dtype.kind != "f")
+    except pa.ArrowException:  # labels of mixed types, or tuples from a MultiIndex
+        column = pa.array(map(str, values))
+    return [column.cast(pa.string()) if pa.types.is_null(column.type) else column]

@@ -1,0 +1,104 @@
+"""A raster's mean within each polygon, weighted by the area that each cell has inside it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyproj
+import shapely
+import xarray as xr
+from numpy.typing import NDArray
+
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats
+from geobatch.errors import InputError
+from geobatch.kernels.queries import weighted_sums
+from geobatch.query.areas import Areas, Shapes, cell_window, coverage, cut
+from geobatch.query.fields import Field, group_by
+from geobatch.query.raster import Indices, Raster
+from geobatch.query.sampling import statuses
+from geobatch.query.view import Names, View
+
+
+def zonal_mean(view: View, areas: Areas, variables: Names) -> xr.Dataset:
+    raster, fields = view.raster, view.fields(variables)
+    ids = [field.name for field in fields if field.discrete]
+    if ids and (variables is not None or len(ids) == len(fields)):
+        raise InputError(f"{ids[0]} holds ids or codes, which have no mean.")
+    fields = [field for field in fields if not field.discrete]
+    shapes, owners = areas.in_cells(raster)
+    count = len(areas.shapes)
+    inside, area, result = np.zeros(count, bool), np.zeros(count), {}
+    for field in fields:
+        sums, met = _sums(field, raster, shapes, owners, count)
+        with np.errstate(invalid="ignore"):
+            means = (sums[:, 0] / sums[:, 1]).astype(np.result_type(field.dtype, np.float32))
+        means = means.reshape(count, *field.other_shape)
+        result[field.name] = xr.Variable(("polygon", *field.others), means, field.plain_attributes)
+        inside, area = inside | met, np.maximum(area, sums[:, 1].max(axis=1))
+    missing = shapely.is_missing(areas.shapes) | shapely.is_empty(areas.shapes)
+    result["status"] = xr.Variable(("polygon",), statuses(area == 0, ~inside, missing))
+    result["area_km2"] = xr.Variable(("polygon",), area, {"long_name": "area that has data"})
+    coordinates = view.feature_coordinates(fields)
+    if areas.labels is not None:
+        coordinates["polygon"] = xr.Variable(("polygon",), areas.labels)
+    return xr.Dataset(result, coordinates)
+
+
+def _sums(
+    field: Field, raster: Raster, shapes: Shapes, owners: Indices, count: int
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Read each block once, as far as polygons reach into it. Also flag those that met one."""
+    blocks = [tuple(region.values()) for region in field.blocks()]
+    boxes = [shapely.box(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in blocks]
+    shape_numbers, block_numbers = shapely.STRtree(boxes).query(shapes, predicate="intersects")
+    calls, owners_by_call = [], []
+    for pairs in group_by(block_numbers):
+        block, chosen = blocks[block_numbers[pairs[0]]], shape_numbers[pairs]
+        pieces, solid = cut(shapes[chosen], *block)
+        if len(pieces):
+            window = cell_window(pieces, *block)
+            calls.append(
+                (dict(zip(raster.dims, window, strict=True)), _Sum(raster, pieces, *window))
+            )
+            owners_by_call.append(owners[chosen[solid]])
+    sums, met = np.zeros((count, 2, field.width)), np.zeros(count, bool)
+    for owner, part in zip(owners_by_call, field.map(calls), strict=True):
+        np.add.at(sums, owner, part)
+        met[owner] = True
+    return sums, met
+
+
+@dataclass(frozen=True)
+class _Sum:
+    raster: Raster
+    pieces: Shapes
+    rows: slice
+    columns: slice
+
+    def __call__(self, values: NDArray[Any]) -> Floats:
+        planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+        planes = np.ascontiguousarray(planes, np.result_type(planes, np.float32))
+        areas = _cell_areas(self.raster, self.rows, self.columns)
+        out = np.empty((len(self.pieces), 2, len(planes)))
+        for number, piece in enumerate(self.pieces):
+            rows, columns = cell_window(piece, self.rows, self.columns)
+            shares = coverage(piece, rows, columns)
+            top, left = rows.start - self.rows.start, columns.start - self.columns.start
+            weights = shares * areas[top : top + shares.shape[0], left : left + shares.shape[1]]
+            out[number] = weighted_sums(planes, top, left, weights)
+        return out
+
+
+def _cell_areas(raster: Raster, rows: slice, columns: slice) -> Floats:
+    """In km²: on the sphere for degrees, and with the projection's own distortion undone."""
+    shape = (rows.stop - rows.start, columns.stop - columns.start)
+    if raster.in_degrees:
+        edges = np.clip(raster.y.edges[rows.start : rows.stop + 1], -90, 90)
+        bands = np.abs(np.diff(np.sin(np.radians(edges))) * np.radians(raster.x.step))
+        return np.broadcast_to(bands[:, None] * EARTH_RADIUS_KM**2, shape)
+    crs = pyproj.CRS(raster.crs)
+    projection = pyproj.Proj(crs)
+    x, y = np.meshgrid(raster.x.centres(columns), raster.y.centres(rows))
+    scales = projection.get_factors(*projection(x, y, inverse=True)).areal_scale
+    km = crs.axis_info[0].unit_conversion_factor / 1000
+    return np.asarray(abs(raster.x.step * raster.y.step) * km**2 / scales)
