@@ -7,6 +7,8 @@ from geobatch._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from geobatch import encoders as encoders
+    from geobatch import interop as interop
+    from geobatch import training as training
     from geobatch.encoders import Encoder as Encoder
     from geobatch.encoders import encoder as encoder
     from geobatch.errors import GeobatchError as GeobatchError
@@ -33,7 +35,7 @@ _HOMES = {
     "status": "runtime.watching",
     "verify": "jobs.verify",
 }
-_SUBPACKAGES = ("encoders", "errors", "interop")
+_SUBPACKAGES = ("encoders", "errors", "interop", "training")
 
 
 def __getattr__(name: str) -> Any:
