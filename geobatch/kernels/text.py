@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 from numba import uint64 as at
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
-from geobatch.kernels.words import copy_16_bytes
+from geobatch.kernels.words import copy_16_bytes, load_8_bytes
 
 Octets = NDArray[np.uint8]
 Offsets = NDArray[np.int32]
@@ -21,7 +22,8 @@ Dialect = tuple[int, bool, bool, bool]
 
 _LF, _CR, _TAB, _SPACE, _QUOTE, _BACKSLASH = b'\n\r\t "\\'
 _PLUS, _MINUS, _POINT, _COMMA, _ZERO, _SMALL_E, _CAPITAL_E = b"+-.,0eE"
-_POWERS_OF_TEN = 10.0 ** np.arange(16)
+_POWERS_OF_TEN = 10 ** np.arange(16)
+_EACH_BYTE = 0x0101010101010101
 
 # What `read_numbers` saw, one bit each.
 NUMBER, TEXT, NEGATIVE, FRACTION, POINT, COMMA, UNGROUPED, BEYOND_FLOAT, BEYOND_INT64, UNREAD = (
@@ -142,8 +144,10 @@ def gather_column(
                     out[at(size)] = byte
                     size, i = size + 1, i + 1
             elif stop + 16 <= len(data):
-                for done in range(0, stop - i, 16):
-                    copy_16_bytes(data, i + done, out, size + done)
+                copy_16_bytes(data, i, out, size)
+                if stop - i > 16:
+                    for done in range(16, stop - i, 16):
+                        copy_16_bytes(data, i + done, out, size + done)
                 size += stop - i
             else:
                 for k in range(i, stop):
@@ -158,8 +162,9 @@ def read_numbers(offsets: Offsets, data: Octets, out: NDArray[np.float64]) -> in
 
     Codes only look like numbers: 007, +4420 and twenty-one digits in a row are text. Unless the
     answer has UNREAD, `out` gets the values: up to 15 digits, one division rounds correctly.
+    `data` must have eight bytes or more.
     """
-    seen = 0
+    seen, last_word = 0, len(data) - 8
     for cell in range(len(out)):
         start, stop = offsets[at(cell)] + 0, offsets[at(cell + 1)] + 0
         if start == stop:
@@ -167,16 +172,19 @@ def read_numbers(offsets: Offsets, data: Octets, out: NDArray[np.float64]) -> in
             continue
         sign = data[at(start)]
         start += (sign == _MINUS) | (sign == _PLUS)
-        digits, mark, i = at(0), -1, start
-        while i < stop:
-            digit = at(data[at(i)]) - at(_ZERO)
-            if digit <= at(9):
-                digits = digits * at(10) + digit
-            elif mark < 0 and (data[at(i)] == _POINT) | (data[at(i)] == _COMMA):
-                mark = i
-            else:
+        digits, mark, i = 0, -1, start
+        while True:
+            place = min(i, last_word)
+            count, value = _leading_digits(
+                load_8_bytes(data, place) >> at(8 * (i - place) & 63), stop - i
+            )
+            digits, i = digits * _POWERS_OF_TEN[at(count)] + value, i + count
+            if i == stop:
                 break
-            i += 1
+            if count < 8:
+                if mark >= 0 or (data[at(i)] != _POINT) & (data[at(i)] != _COMMA):
+                    break
+                mark, i = i, i + 1
         whole, decimals = (i - start, 0) if mark < 0 else (mark - start, i - mark - 1)
         if whole + decimals == 0 or (whole > 1) & (data[at(start)] == _ZERO):
             return TEXT
@@ -185,7 +193,7 @@ def read_numbers(offsets: Offsets, data: Octets, out: NDArray[np.float64]) -> in
             seen |= FRACTION | (POINT if data[at(mark)] == _POINT else COMMA)
             if decimals != 3 or not 0 < whole <= 3 or data[at(start)] == _ZERO or i < stop:
                 seen |= UNGROUPED  # unlike 1,234, this cannot be a thousand and more
-        elif i == stop and (sign == _PLUS or (sign == _MINUS) & (digits == at(0))):
+        elif (i == stop) & ((sign == _PLUS) | (sign == _MINUS) & (digits == 0)):
             if sign == _PLUS:
                 return TEXT
             seen |= FRACTION  # no integer keeps the sign of -0
@@ -194,9 +202,22 @@ def read_numbers(offsets: Offsets, data: Octets, out: NDArray[np.float64]) -> in
             if seen & TEXT:
                 return TEXT
         else:
-            value = np.int64(digits) / _POWERS_OF_TEN[at(decimals)]
-            out[at(cell)] = value * (1 - 2 * (sign == _MINUS))
+            out[at(cell)] = digits / _POWERS_OF_TEN[at(decimals)] * (1 - 2 * (sign == _MINUS))
     return seen
+
+
+@helper
+def _leading_digits(word: Any, most: int) -> tuple[int, int]:
+    """Count the digits that start eight bytes, and return their value, all without a branch."""
+    word ^= at(_ZERO * _EACH_BYTE)
+    others = (word | word + at(0x76 * _EACH_BYTE)) & at(0x80 * _EACH_BYTE)  # bytes above 9
+    count = min(np.int64(trailing_zeros(others)) >> 3, most)
+    half = at(32 - 4 * count)  # one shift by 64 is undefined
+    word = word << half << half
+    word = (word * at(10) + (word >> at(8))) & at(0x00FF00FF00FF00FF)
+    word = (word * at(100) + (word >> at(16))) & at(0x0000FFFF0000FFFF)
+    word = (word * at(10_000) + (word >> at(32))) & at(0xFFFFFFFF)
+    return count, np.int64(word)  # type: ignore[return-value]
 
 
 @helper

@@ -35,7 +35,7 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
     columns = dict(batch.columns)
     out: dict[str, pa.Array] = {}
 
-    x = y = np.full(batch.rows, np.nan)
+    x = y = np.broadcast_to(np.nan, batch.rows)
     for name, shape in reader.shapes.items():
         if name in columns:
             columns[name] = geometry.as_wkb(columns[name], name, shape.get("encoding"), faults)

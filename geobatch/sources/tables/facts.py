@@ -108,8 +108,10 @@ def describe_cells(cells: pa.Array, *, marks: str) -> tuple[Facts, pa.Array]:
 
 def read_numbers(cells: pa.Array) -> tuple[Facts, Floats]:
     """Return facts, and values that hold unless those have TEXT or UNREAD."""
-    numbers = np.empty(len(cells))
-    return Facts(text.read_numbers(*arrays.text_buffers(cells), numbers)), numbers
+    numbers, (offsets, data) = np.empty(len(cells)), arrays.text_buffers(cells)
+    if len(data) < 8:
+        data = np.frombuffer(data.tobytes().ljust(8), np.uint8)
+    return Facts(text.read_numbers(offsets, data, numbers)), numbers
 
 
 def _describe_cells(cells: pa.Array) -> Facts:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, count
 
 from geobatch.errors import InputError, suggest
@@ -85,9 +85,12 @@ def distinct(header: Iterable[str]) -> list[str]:
     """Give every column a name of its own: a repeated `id` becomes `id (2)`."""
     names = [name.strip() or placeholder(position) for position, name in enumerate(header)]
     taken, seen = set(names), set()
+    numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(2))
     for position, name in enumerate(names):
         if name in seen:
-            names[position] = next(new for n in count(2) if (new := f"{name} ({n})") not in taken)
+            names[position] = next(
+                new for n in numbers[name] if (new := f"{name} ({n})") not in taken
+            )
             taken.add(names[position])
         seen.add(name)
     return names

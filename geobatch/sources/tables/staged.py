@@ -19,6 +19,9 @@ from geobatch.sources.tables.stored import Column
 DERIVED_SPEED = "speed"
 """The key of a column that has files of its own, one beside each part."""
 
+_Window = tuple[int, dict[str, pa.ChunkedArray]]
+"""A number of rows of one part, and their columns."""
+
 
 class Origin(Value):
     """Where in the parts a column's values are, and how to convert them."""
@@ -60,40 +63,39 @@ class StagedTable(Value):
     ) -> dict[str, pa.Array]:
         """Return columns in their own types."""
         keys = {self.origins[name].key for name in names}
-        tables = list(self._tables(folder, keys, start, stop))
-        return {name: _convert(tables, self.origins[name]) for name in names}
+        windows = list(self._windows(folder, keys, start, stop))
+        return {name: _convert(windows, self.origins[name]) for name in names}
 
     def encoder_inputs(self, needs: Sequence[str], columns: Mapping[str, Any]) -> dict[str, Any]:
         """Put stored columns together as the keywords of `Encoder.encode`."""
         return {need: _as_input([columns[name] for name in self.inputs[need]]) for need in needs}
 
-    def _tables(
+    def _windows(
         self, folder: Location, keys: set[str], start: int, stop: int
-    ) -> Iterator[pa.Table]:
+    ) -> Iterator[_Window]:
         for number in range(bisect.bisect(self.edges, start) - 1, len(self.parts)):
             first, last = self.edges[number : number + 2]
             if first >= stop:
                 return
-            name, window = self._names[number], (max(start - first, 0), min(stop, last) - first)
-            table = read_part(folder / name, keys, *window)
+            name, rows = self._names[number], (max(start - first, 0), min(stop, last) - first)
+            columns = read_part(folder / name, keys, *rows)
             if DERIVED_SPEED in keys:
-                speeds = read_part(folder / f"{name}.{DERIVED_SPEED}", keys, *window)
-                table = table.append_column(DERIVED_SPEED, speeds[0])
-            yield table
+                columns |= read_part(folder / f"{name}.{DERIVED_SPEED}", keys, *rows)
+            yield rows[1] - rows[0], columns
 
     @cached_property
     def _names(self) -> list[str]:
         return list(self.parts)
 
 
-def _convert(tables: Sequence[pa.Table], origin: Origin) -> pa.Array:
+def _convert(windows: Sequence[_Window], origin: Origin) -> pa.Array:
     kind = stored.read_type(origin.type)
     chunks = []
-    for table in tables:
-        if origin.key not in table.schema.names:  # this file lacks the column
-            chunks.append(pa.nulls(len(table), kind))
+    for rows, columns in windows:
+        if origin.key not in columns:  # this file lacks the column
+            chunks.append(pa.nulls(rows, kind))
             continue
-        for chunk in table[origin.key].chunks:
+        for chunk in columns[origin.key].chunks:
             if chunk.null_count == len(chunk):
                 chunk = pa.nulls(len(chunk), kind)
             elif origin.cells is not None:

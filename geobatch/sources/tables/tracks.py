@@ -44,7 +44,7 @@ def _steps(
         table = read_part(folder / name, (*_FIX, "track"), 0, rows)
         fixes = np.column_stack([arrays.to_numpy(whole(table[key])) for key in _FIX])
         tracks = np.zeros(rows, np.int64)
-        if "track" in table.schema.names:
+        if "track" in table:
             ids = whole(table["track"]).dictionary_encode()
             own = [numbers.setdefault(key, len(numbers)) for key in ids.dictionary.to_pylist()]
             tracks = np.array(own)[arrays.to_numpy(ids.indices)]

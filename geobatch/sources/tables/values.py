@@ -80,6 +80,8 @@ def _no_number(name: str, cell: str, marks: str) -> str:
     for mark, word in ((",", "comma"), (".", "point")):
         if mark not in marks and digits.replace(mark, "", 1).isdigit():
             return f"{fault} If that is a decimal {word}, set `decimal` to {mark!r}."
+    if ";" in cell:
+        return f"{fault} If semicolons separate the fields, set `delimiter` to ';'."
     if any(map(str.isdigit, cell)) and set(cell) & set("°º′″'\""):
         return f"{fault} Convert it to signed decimal degrees."
     return fault

@@ -23,6 +23,7 @@ MAX_ROW_BYTES = 64 * 2**20
 _ENCODING_SAMPLE = 16 * 2**20
 _HEAD = 2**20
 _DIALECT_ROWS = 200
+_DIALECT_WIDTH = 1500
 _OVERRUN = 2**16
 _ENDLESS = 2**62
 _BOM = "\ufeff".encode()
@@ -111,7 +112,10 @@ class DelimitedReader(Reader):
             for number, line in enumerate(lines)
             if names_coordinates(re.split(r'[,;\t|"]', line, maxsplit=base.MAX_COLUMNS), options)
         )
-        return "".join(f"{line}\n" for line in lines[next(headers, 0) :][:_DIALECT_ROWS])
+        first, *rest = lines[next(headers, 0) :][:_DIALECT_ROWS] or [""]
+        # The sniffer takes many seconds over thousands of columns, or one huge field.
+        short = [line for line in rest if max(len(first), len(line) // 4) <= _DIALECT_WIDTH]
+        return "".join(f"{line}\n" for line in (first[:_DIALECT_WIDTH], *short))
 
     def _stream(self, file: Location) -> AbstractContextManager[Any]:
         return text.open_text(file, self.container, self.member, self.encoding)

@@ -90,7 +90,9 @@ def _to_arrow(frame: Any) -> pa.Table:
 
 def _to_array(values: Any) -> pa.Array:
     if values.dtype.name == "geometry":
-        return pa.array(values.array.to_wkb(), pa.large_binary())
+        import shapely
+
+        return pa.array(shapely.to_wkb(values.to_numpy()), pa.large_binary())
     try:
         array = pa.array(values, from_pandas=True)
         # Periods and intervals would otherwise be bare ordinals.
