@@ -15,12 +15,12 @@ from geobatch.kernels.queries import add_coverage
 from geobatch.query.points import crs_of_shapes, crs_text, is_layer
 from geobatch.query.raster import Indices, Raster
 from geobatch.sources.grid import Bounds, Grid
-from geobatch.sources.mask import project_polygons, valid_polygons
+from geobatch.sources.polygons import Polygons, check_degrees, project_polygons, valid_polygons
 
 Shapes = NDArray[np.object_]
 
-TOUCHED = 1e-9
-"""A cell with a smaller share than this only has an edge in common with a polygon."""
+_SLIVER = 1e-9
+"""Less than this share of a cell, or of a smaller polygon, is only rounding along an edge."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Areas:
     @classmethod
     def of(cls, areas: Any, crs: Any) -> Self:
         if is_layer(areas):
-            shapes, labels = np.asarray(areas.geometry), areas.index.to_flat_index()
+            shapes, labels = np.asarray(areas.geometry), areas.index
             return cls(shapes, crs_of_shapes(areas, crs), labels)._checked()
         crs, items = crs_text(crs), np.atleast_1d(np.asarray(areas, object))
         if items.ndim == 1 and shapely.is_valid_input(items).all():
@@ -43,27 +43,12 @@ class Areas:
         box = _box(areas, in_degrees=pyproj.CRS(crs).is_geographic)
         return cls(np.array([shapely.box(*box)]), crs, box=box)
 
-    def polygons(self) -> tuple[Shapes, Indices]:
-        """Return valid single polygons, and the area that each belongs to."""
-        kinds = shapely.get_type_id(self.shapes)
-        plain = np.isin(kinds, _POLYGONS) & shapely.is_valid(self.shapes)
-        parts, index = shapely.get_parts(self.shapes[plain], return_index=True)
-        pieces = [(parts, np.flatnonzero(plain)[index])]
-        for owner in np.flatnonzero(~plain & (kinds >= 0)):
-            mended = valid_polygons([self.shapes[owner]])
-            pieces.append((mended, np.full(len(mended), owner)))
-        polygons, owners = map(np.concatenate, zip(*pieces, strict=True))
-        solid = ~shapely.is_empty(polygons)
-        return polygons[solid], owners[solid]
-
-    def in_cells(self, raster: Raster) -> tuple[Shapes, Indices]:
-        """Like `polygons`, as (column, row), and repeated for each turn that meets the raster."""
-        polygons, owners = self.polygons()
-        if self.crs != raster.crs and len(polygons):
-            source, grid = pyproj.CRS(self.crs), _grid_around(raster)
-            moved = [project_polygons(np.array([part]), source, grid, 0) for part in polygons]
-            owners = np.repeat(owners, list(map(len, moved)))
-            polygons = np.concatenate(moved)
+    def in_cells(self, raster: Raster) -> Polygons:
+        """Return single polygons as (column, row), one for each turn that meets the raster."""
+        polygons, owners = valid_polygons(self.shapes)
+        source, grid = pyproj.CRS(self.crs), _grid_around(raster)
+        polygons, index = project_polygons(polygons, source, grid, 0)
+        owners = owners[index]
         x, y = raster.x, raster.y
         whole = shapely.box(0, 0, x.size, y.size)
         pieces = []
@@ -73,9 +58,8 @@ class Areas:
             meets = shapely.intersects(shapely.envelope(cells), whole)
             pieces.append((cells[meets], owners[meets]))
         cells, owners = map(np.concatenate, zip(*pieces, strict=True))
-        broken = ~shapely.is_valid(cells)  # moving vertices can make near edges cross
-        cells[broken] = shapely.make_valid(cells[broken], method="structure")
-        return cells, owners
+        cells, index = valid_polygons(cells)  # moving vertices can make near edges cross
+        return cells, owners[index]
 
     def _checked(self) -> Self:
         kinds = shapely.get_type_id(self.shapes)
@@ -85,11 +69,7 @@ class Areas:
                 f"Geometry {flat.argmax()} is a {self.shapes[flat][0].geom_type}, which has no "
                 "area. Buffer it, or use geobatch.sample or geobatch.near for points."
             )
-        reach = np.abs(shapely.bounds(self.shapes))
-        if pyproj.CRS(self.crs).is_geographic and (reach > (361, 91) * 2).any():
-            raise InputError(
-                "The polygons are not in degrees of longitude and latitude. Give their crs."
-            )
+        check_degrees(self.shapes, pyproj.CRS(self.crs))
         return self
 
 
@@ -97,7 +77,7 @@ class Inside:
     """Tells which points, in degrees, lie in or on any of the areas."""
 
     def __init__(self, areas: Areas) -> None:
-        self.crs, (self.polygons, _) = areas.crs, areas.polygons()
+        self.crs, (self.polygons, _) = areas.crs, valid_polygons(areas.shapes)
         self.turns = (0, -360, 360) if pyproj.CRS(areas.crs).is_geographic else (0,)
 
     def __call__(self, lon: Floats, lat: Floats) -> Indices:
@@ -135,7 +115,7 @@ def cut(shapes: Shapes, rows: slice, columns: slice) -> tuple[Shapes, NDArray[np
     pieces = np.array(shapes, object)
     crossing = ~shapely.covers(window, shapely.envelope(pieces))
     pieces[crossing] = shapely.intersection(pieces[crossing], window)
-    solid = shapely.area(pieces) > 0
+    solid = shapely.area(pieces) > _SLIVER * np.minimum(shapely.area(shapes), 1)
     return pieces[solid], solid
 
 
@@ -146,11 +126,8 @@ def coverage(pieces: Any, rows: slice, columns: slice) -> Floats:
     changes = np.zeros((rows.stop - rows.start, columns.stop - columns.start + 1))
     add_coverage(vertices - (columns.start, rows.start), ring.astype(np.intp), changes)
     shares: Floats = np.abs(changes.cumsum(axis=1)[:, :-1])
-    shares[shares < TOUCHED] = 0
+    shares[shares < _SLIVER * min(shares.max(initial=0), 1)] = 0
     return shares
-
-
-_POLYGONS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 
 
 def _box(values: Any, *, in_degrees: bool) -> Bounds:

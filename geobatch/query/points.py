@@ -1,13 +1,17 @@
 """The points that a user asks about: arrays, a DataFrame or point geometries, in any CRS."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import xarray as xr
 
 from geobatch.coordinates import WGS84, Crs, Floats, as_floats, check_lonlat, to_lonlat, transformer
 from geobatch.errors import InputError
 from geobatch.settings import Settings
+
+INDEX_NAMES = "index_names"
 
 
 class _Reference(Settings):
@@ -48,7 +52,7 @@ class Points:
         labels = None
         if frame is not None:
             lon, lat, crs = _from_frame(frame, lon, lat, crs)
-            labels = frame.index.to_flat_index()
+            labels = frame.index
         x, y = as_floats("lon", lon), as_floats("lat", lat)
         if x.ndim != 1 or x.shape != y.shape:
             raise InputError(
@@ -66,6 +70,14 @@ class Points:
         if crs == WGS84:
             return to_lonlat(self.crs, x=self.x, y=self.y)
         return transformer(self.crs, crs).transform(self.x, self.y)
+
+
+def labelled(dim: str, index: Any) -> dict[Hashable, xr.Variable]:
+    """Return a frame's index as a coordinate. It is flat: its levels may be called lon or lat."""
+    if index is None:
+        return {}
+    names = {INDEX_NAMES: list(index.names)} if index.names != [None] else {}
+    return {dim: xr.Variable((dim,), index.to_flat_index(), names)}
 
 
 def one_point(*, lon: Any, lat: Any, crs: Any = None) -> tuple[float, float]:

@@ -90,7 +90,7 @@ class Axis:
         return cells % self.size, weights
 
     def overlapped(self, low: float, high: float) -> Indices:
-        """Return the cells that share more than an edge with a range, starting from its start."""
+        """Return the cells that share more than an edge with a range; round a globe, in its order."""
         first, last = sorted((value - self.start) / self.step for value in (low, high))
         turns = (-2, -1, 0, 1, 2) if self.turn else (0,)
         runs = [
@@ -100,8 +100,8 @@ class Axis:
             )
             for shift in (-turn * (self.turn or 0) for turn in turns)
         ]
-        cells = np.concatenate(runs)
-        return cells[np.sort(np.unique(cells, return_index=True)[1])]
+        cells, firsts = np.unique(np.concatenate(runs), return_index=True)
+        return cells[np.argsort(firsts)] if self.wraps else cells
 
     def _holds(self, positions: Floats) -> NDArray[np.bool_]:
         return (positions >= -_SNAP) & (positions <= self.size + _SNAP)

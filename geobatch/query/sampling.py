@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from geobatch.coordinates import WGS84, Floats
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.query.fields import Field, StoredField, group_by
-from geobatch.query.points import Points
+from geobatch.query.points import Points, labelled
 from geobatch.query.raster import Raster
 from geobatch.query.view import Names, View
 
@@ -54,8 +54,7 @@ def sample(view: View, points: Points, method: Method, variables: Names) -> xr.D
     coordinates = view.feature_coordinates(fields)
     coordinates["lon"] = xr.Variable(("point",), lon.copy())
     coordinates["lat"] = xr.Variable(("point",), lat.copy())
-    if points.labels is not None:
-        coordinates["point"] = xr.Variable(("point",), points.labels)
+    coordinates |= labelled("point", points.labels)
     return xr.Dataset(result, coordinates, {"geobatch:method": method})
 
 

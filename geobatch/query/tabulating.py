@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.query.export_table import table_rows
 from geobatch.query.opening import Origin
+from geobatch.query.points import INDEX_NAMES
 from geobatch.query.view import Names
 from geobatch.sources.tables.names import distinct
 from geobatch.store.layout import BLOCK_BYTES
@@ -38,7 +39,9 @@ def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
     frame = pa.concat_tables(tables(dataset, variables)).to_pandas()
     dim = next(dim for dim in _DIMS if dim in dataset.dims)
     if dim in dataset.indexes:  # as it is, so that the frame joins the one that was sampled
-        frame = frame.drop(columns=dim).set_axis(dataset.indexes[dim])
+        index, names = dataset.indexes[dim], dataset[dim].attrs.get(INDEX_NAMES, [dim])
+        index = pd.MultiIndex.from_tuples(index, names=names) if names[1:] else index
+        frame = frame.drop(columns=dim).set_axis(index.set_names(names))
     return frame
 
 

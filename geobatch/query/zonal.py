@@ -14,6 +14,7 @@ from geobatch.errors import InputError
 from geobatch.kernels.queries import weighted_sums
 from geobatch.query.areas import Areas, Shapes, cell_window, coverage, cut
 from geobatch.query.fields import Field, group_by
+from geobatch.query.points import labelled
 from geobatch.query.raster import Indices, Raster
 from geobatch.query.sampling import statuses
 from geobatch.query.view import Names, View
@@ -38,9 +39,7 @@ def zonal_mean(view: View, areas: Areas, variables: Names) -> xr.Dataset:
     missing = shapely.is_missing(areas.shapes) | shapely.is_empty(areas.shapes)
     result["status"] = xr.Variable(("polygon",), statuses(area == 0, ~inside, missing))
     result["area_km2"] = xr.Variable(("polygon",), area, {"long_name": "area that has data"})
-    coordinates = view.feature_coordinates(fields)
-    if areas.labels is not None:
-        coordinates["polygon"] = xr.Variable(("polygon",), areas.labels)
+    coordinates = view.feature_coordinates(fields) | labelled("polygon", areas.labels)
     return xr.Dataset(result, coordinates)
 
 

@@ -7,14 +7,11 @@ import pyproj
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
-from geobatch.coordinates import WGS84, Crs, Floats, transformer
+from geobatch.coordinates import WGS84, Crs, Floats
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, InputPath, StorageOptions
 from geobatch.settings import Settings, Value
 from geobatch.sources.grid import Grid
-
-_STEP_METRES = 5_000  # edges this short stay straight, to metres, in any usual projection
-_METRES_PER_DEGREE = 111_320
 
 
 class Shapes(Value):
@@ -57,6 +54,8 @@ class MaskSource(Settings):
             return None
         import shapely
 
+        from geobatch.sources.polygons import project_polygons, valid_polygons
+
         if isinstance(self.mask, Shapes):
             shapes, crs = shapely.from_wkb([self.mask.hex_wkb]), self.mask.crs
         else:
@@ -64,12 +63,12 @@ class MaskSource(Settings):
 
             layer = read_layer(self.mask, storage_options=storage_options)
             shapes, crs = layer.shapes, layer.crs
-        polygons = valid_polygons(shapes)
+        polygons, _ = valid_polygons(shapes)
         if not len(polygons):
             raise InputError(
                 "The mask has no polygons. Give a layer of areas, not points or lines."
             )
-        polygons = project_polygons(polygons, pyproj.CRS(crs), grid, self.mask_buffer)
+        polygons, _ = project_polygons(polygons, pyproj.CRS(crs), grid, self.mask_buffer)
         rings = shapely.get_rings(shapely.orient_polygons(polygons))
         cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
         ends = np.cumsum(shapely.get_num_coordinates(rings))
@@ -105,74 +104,3 @@ def _may_touch(rings: Floats, buffer: float, grid: Grid) -> bool:
     high = np.fmax.reduce(rings, initial=-np.inf) + pad
     across = any(low[0] <= grid.width + shift and high[0] >= shift for shift in _turns(grid))
     return bool(across and low[1] <= grid.height and high[1] >= 0)
-
-
-def valid_polygons(shapes: Any) -> NDArray[np.object_]:
-    """Return the valid single polygons that make up any shapes."""
-    import shapely
-
-    parts = np.array(shapes, object)
-    broken = ~shapely.is_valid(parts)
-    parts[broken] = shapely.make_valid(parts[broken], method="structure")
-    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
-        parts = shapely.get_parts(parts)
-    is_polygon = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
-    polygons: NDArray[np.object_] = parts[is_polygon & ~shapely.is_empty(parts)]
-    return polygons
-
-
-def project_polygons(polygons: Any, source: pyproj.CRS, grid: Grid, buffer: float) -> Any:
-    """Bring polygons into the grid's CRS, or at least their parts within `buffer` of it."""
-    import shapely
-
-    if source.is_geographic and (np.abs(shapely.total_bounds(polygons)) > (361, 91) * 2).any():
-        raise InputError("The mask claims to be in degrees, but looks projected. Correct its CRS.")
-    if source.equals(grid.crs, ignore_axis_order=True):
-        return polygons
-    if source.is_geographic:
-        # Far from its own area a projection folds over, or has no values at all.
-        boxes = _boxes_around(grid, buffer, source)
-        polygons = valid_polygons(shapely.intersection(polygons[:, None], boxes).ravel())
-    unit = _METRES_PER_DEGREE if source.is_geographic else _metres_per_unit(source)
-    polygons = shapely.segmentize(polygons, _STEP_METRES / unit)
-    forward = transformer(source.to_wkt(), grid.crs).transform
-    polygons = shapely.transform(polygons, forward, interleaved=False)
-    _check_untorn(polygons, pyproj.CRS(grid.crs))
-    return polygons
-
-
-def _metres_per_unit(crs: pyproj.CRS) -> float:
-    return crs.axis_info[0].unit_conversion_factor
-
-
-def _boxes_around(grid: Grid, buffer: float, degrees: pyproj.CRS) -> Any:
-    import shapely
-
-    margin = buffer + grid.resolution
-    left, bottom, right, top = np.add(grid.bounds, (-margin, -margin, margin, margin))
-    inverse = transformer(grid.crs, degrees.to_wkt())
-    corners = [left, left, right, right], [bottom, top, bottom, top]
-    lon, lat = inverse.transform(*corners)
-    if not np.allclose(inverse.transform(lon, lat, direction="INVERSE"), corners, atol=1000):
-        # The corners lie off the map, so the grid may reach every longitude.
-        middle = inverse.transform([(left + right) / 2] * 2, [bottom, top])[1]
-        south, north = np.where(np.isfinite(middle), middle, (-90, 90))
-        return [shapely.box(-180, min(south, north), 180, max(south, north))]
-    west, south, east, north = inverse.transform_bounds(left, bottom, right, top, densify_pts=999)
-    east += 360 * (east < west)
-    return [shapely.box(west + turn, south, east + turn, north) for turn in (-360, 0, 360)]
-
-
-def _check_untorn(polygons: Any, target: pyproj.CRS) -> None:
-    """Refuse a polygon that the edge of the map cuts, which would flood the cells between."""
-    import shapely
-
-    points, ring = shapely.get_coordinates(shapely.get_rings(polygons), return_index=True)
-    with np.errstate(invalid="ignore"):
-        steps = np.abs(np.diff(points, axis=0))[np.diff(ring) == 0]
-    longest = 180 if target.is_geographic else 200 * _STEP_METRES / _metres_per_unit(target)
-    if not (steps < longest).all():
-        raise InputError(
-            f"The mask crosses an edge or a pole of the grid's map ({target.name}). "
-            "Cut it there, or convert it to the grid's CRS first."
-        )

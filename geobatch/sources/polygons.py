@@ -1,0 +1,87 @@
+"""Any shapes as valid single polygons in a grid's CRS, each traced to the shape it came from."""
+
+from typing import Any
+
+import numpy as np
+import pyproj
+import shapely
+from numpy.typing import NDArray
+
+from geobatch.coordinates import transformer
+from geobatch.errors import InputError
+from geobatch.sources.grid import Grid
+
+Polygons = tuple[NDArray[np.object_], NDArray[np.intp]]
+"""Polygons, and for each the position of its shape in the input."""
+
+_STEP_METRES = 5_000  # edges this short stay straight, to metres, in any usual projection
+_METRES_PER_DEGREE = 111_320
+
+
+def valid_polygons(shapes: Any) -> Polygons:
+    parts = np.array(shapes, object)
+    owners = np.arange(len(parts))
+    broken = ~shapely.is_valid(parts)
+    parts[broken] = shapely.make_valid(parts[broken], method="structure")
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts, index = shapely.get_parts(parts, return_index=True)
+        owners = owners[index]
+    kept = (shapely.get_type_id(parts) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(parts)
+    return parts[kept], owners[kept]
+
+
+def check_degrees(shapes: Any, crs: pyproj.CRS) -> None:
+    if crs.is_geographic and (np.abs(shapely.bounds(shapes)) > (361, 91) * 2).any():
+        raise InputError("A polygon claims to be in degrees, but looks projected. Correct its CRS.")
+
+
+def project_polygons(polygons: Any, source: pyproj.CRS, grid: Grid, buffer: float) -> Polygons:
+    """Bring polygons into the grid's CRS, or at least their parts within `buffer` of it."""
+    check_degrees(polygons, source)
+    owners = np.arange(len(polygons))
+    if source.equals(grid.crs, ignore_axis_order=True):
+        return polygons, owners
+    if source.is_geographic:
+        # Far from its own area a projection folds over, or has no values at all.
+        boxes = _boxes_around(grid, buffer, source)
+        polygons, pairs = valid_polygons(shapely.intersection(polygons[:, None], boxes).ravel())
+        owners = pairs // len(boxes)
+    unit = _METRES_PER_DEGREE if source.is_geographic else _metres_per_unit(source)
+    polygons = shapely.segmentize(polygons, _STEP_METRES / unit)
+    forward = transformer(source.to_wkt(), grid.crs).transform
+    polygons = shapely.transform(polygons, forward, interleaved=False)
+    _check_untorn(polygons, pyproj.CRS(grid.crs))
+    return polygons, owners
+
+
+def _metres_per_unit(crs: pyproj.CRS) -> float:
+    return crs.axis_info[0].unit_conversion_factor
+
+
+def _boxes_around(grid: Grid, buffer: float, degrees: pyproj.CRS) -> Any:
+    margin = buffer + grid.resolution
+    left, bottom, right, top = np.add(grid.bounds, (-margin, -margin, margin, margin))
+    inverse = transformer(grid.crs, degrees.to_wkt())
+    corners = [left, left, right, right], [bottom, top, bottom, top]
+    lon, lat = inverse.transform(*corners)
+    if not np.allclose(inverse.transform(lon, lat, direction="INVERSE"), corners, atol=1000):
+        # The corners lie off the map, so the grid may reach every longitude.
+        middle = inverse.transform([(left + right) / 2] * 2, [bottom, top])[1]
+        south, north = np.where(np.isfinite(middle), middle, (-90, 90))
+        return [shapely.box(-180, min(south, north), 180, max(south, north))]
+    west, south, east, north = inverse.transform_bounds(left, bottom, right, top, densify_pts=999)
+    east += 360 * (east < west)
+    return [shapely.box(west + turn, south, east + turn, north) for turn in (-360, 0, 360)]
+
+
+def _check_untorn(polygons: Any, target: pyproj.CRS) -> None:
+    """Refuse a polygon that the edge of the map cuts, which would flood the cells between."""
+    points, ring = shapely.get_coordinates(shapely.get_rings(polygons), return_index=True)
+    with np.errstate(invalid="ignore"):
+        steps = np.abs(np.diff(points, axis=0))[np.diff(ring) == 0]
+    longest = 180 if target.is_geographic else 200 * _STEP_METRES / _metres_per_unit(target)
+    if not (steps < longest).all():
+        raise InputError(
+            f"A polygon crosses an edge or a pole of the grid's map ({target.name}). "
+            "Cut it there, or convert it to the grid's CRS first."
+        )
