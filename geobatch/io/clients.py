@@ -78,6 +78,8 @@ def _connect(root: str, options: Credentials, environment: Credentials) -> Conne
             config = _s3_config(root, config, environment)
         url = f"gs://{place}" if kind is GCSStore else root
         return Connection(kind.from_url(url, **common, **config))
+    except SettingsError:
+        raise
     except (BaseError, TypeError, ValueError) as error:
         cause = environment.conceal(options.conceal(str(error).partition("\n")[0]))
     # Outside the handler, so that no traceback chains the error that was not concealed.

@@ -95,6 +95,7 @@ class Driver:
     ) -> None:
         self._run, self._job_type, self._kit, self._crew = run, job_type, kit, crew
         self._submitted, self._refused = submission is not None, False
+        self._arrays: list[str] = []
         self._heart = Heartbeat(run, crew, submission, key)
         crew.interruption = lambda: self._heart.interruption
 
@@ -152,6 +153,7 @@ class Driver:
 
     def _write(self, workspace: ClusterWorkspace, plan: Plan, done: bytearray) -> None:
         run, layout = self._run, plan.layout
+        self._arrays = list(layout.arrays)
         task = partial(_write_block, run, StoredPlan.of(run, self._job_type.plan_type, self._kit))
         receipts, indices = ReceiptTable(run, layout), range(layout.tasks)
         for _ in range(2):
@@ -172,7 +174,7 @@ class Driver:
         run = self._run
         # Dask starts a submitted run's driver again elsewhere, when its worker leaves.
         moving = self._submitted and isinstance(error, ClusterLostError)
-        if moving or isinstance(error, RelievedError) or withdraw(run):
+        if moving or isinstance(error, RelievedError) or withdraw(run, self._arrays):
             return
         if self._refused and not run.planned:
             if not self._submitted:

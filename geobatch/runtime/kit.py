@@ -64,6 +64,11 @@ def _encoder_names(document: Any) -> Iterator[str]:
 
 def _pickle_classes(classes: list[type[Encoder]]) -> bytes:
     for kind in classes:
+        # pydantic keeps the local variables of the function that defined a class.
+        for base in kind.__mro__:
+            if issubclass(base, Encoder) and base.__pydantic_parent_namespace__:
+                base.model_rebuild()
+                base.__pydantic_parent_namespace__ = None
         # Like a notebook, a lone file beside the user's script is not installed on the workers.
         module = sys.modules.get(kind.__module__)
         if module and not module.__package__ and kind.__module__ != "__main__":

@@ -8,6 +8,7 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -28,6 +29,7 @@ from geobatch.runtime.crew import POLL_SECONDS, ClusterLostError, Crew
 
 ATTEMPTS = 3
 _MOST_CALLS = 512
+_FETCH_SECONDS = 5.0
 # An adaptive cluster grows when it has more than 5 s of work for each thread in sight.
 _BACKLOG_SECONDS = 12.0
 _BUNDLES_PER_THREAD = (3, math.ceil(_BACKLOG_SECONDS / BUNDLE_SECONDS))
@@ -65,6 +67,8 @@ class _Window:
         self._returned: deque[tuple[int, Call]] = deque()
         self._running: dict[Future[Any], Bundle] = {}
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
+        self._reported: list[Future[Any]] = []
+        """Ended, but not yet collected. A result may be lost with its worker, and made again."""
         self._attempts: Counter[int] = Counter()
         self._stop_at = count
         """The number of the first call that is not to run."""
@@ -92,12 +96,13 @@ class _Window:
         return bool(self._running)
 
     def collect(self) -> Iterator[Any]:
-        futures = []
         with suppress(queue.Empty):
-            futures.append(self._finished.get(timeout=POLL_SECONDS))
+            self._reported.append(self._finished.get(timeout=POLL_SECONDS))
             while True:
-                futures.append(self._finished.get_nowait())
-        for future, outcome in zip(futures, self._outcomes(futures), strict=True):
+                self._reported.append(self._finished.get_nowait())
+        outcomes = self._outcomes(self._reported)
+        self._reported = [future for future in self._reported if future not in outcomes]
+        for future, outcome in outcomes.items():
             bundle = self._running.pop(future)
             if isinstance(outcome, BaseException):
                 self._retry(bundle, outcome)
@@ -153,11 +158,20 @@ class _Window:
             self._running[future] = bundle
             future.add_done_callback(self._finished.put)
 
-    def _outcomes(self, futures: list[Future[Any]]) -> list[Any]:
-        if futures and all(future.status == "finished" for future in futures):
-            with suppress(Exception):  # each is then asked by itself
-                return list(self._crew.client.gather(futures))
-        return [_outcome(future) for future in futures]
+    def _outcomes(self, futures: list[Future[Any]]) -> dict[Future[Any], Any]:
+        client = self._crew.client
+        outcomes = {f: _error(f) for f in futures if f.status in ("error", "cancelled")}
+        if finished := [future for future in futures if future.status == "finished"]:
+            fetch = partial(client.gather, finished, asynchronous=True)
+            try:
+                results = client.sync(fetch, callback_timeout=_FETCH_SECONDS)
+                outcomes.update(zip(finished, results, strict=True))
+            except OSError:  # too slow, or cut off: the next turn tells whether the cluster is left
+                pass
+            except Exception:
+                if all(future.status == "finished" for future in finished):
+                    raise
+        return outcomes
 
     def _retry(self, bundle: Bundle, error: BaseException) -> None:
         number = bundle[0][0]
@@ -177,15 +191,13 @@ class _Window:
             run_everywhere(self._crew.client, seal(halt, self._id, number))
 
 
-def _outcome(future: Future[Any]) -> Any:
-    try:
-        return future.result()
-    except KilledWorker:
+def _error(future: Future[Any]) -> BaseException:
+    if future.status == "cancelled":
+        raise ClusterLostError
+    error = future.exception()
+    if isinstance(error, KilledWorker):
         return ResourceError(
             "One task killed several workers, most likely by running out of memory. "
             "Give each thread more memory, then run the same job again to resume."
         )
-    except Exception as error:
-        if future.status != "error":
-            raise ClusterLostError from error
-        return explained(error)
+    return explained(error)

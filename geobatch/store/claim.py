@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -98,14 +99,14 @@ def abandon(run: Run) -> None:
         run.folder.delete()
 
 
-def withdraw(run: Run) -> bool:
+def withdraw(run: Run, arrays: Iterable[str]) -> bool:
     """If another job has taken the store over, remove what this one went on to write there."""
     with suppress(GeobatchError, OSError):  # the error that ended the run matters more
         holder = _holder(run.store)
         if holder in (None, run.fingerprint) or (not run.planned and _has_recipe(run)):
             return False
         if holder and replace(run, fingerprint=holder).planned:
-            for name in _arrays_of(run.store, run.fingerprint) - _arrays_of(run.store, holder):
+            for name in set(arrays) - _planned_arrays(run.store, holder):
                 (run.store / name).delete()
         run.folder.delete()
         return True
@@ -201,10 +202,13 @@ def _jobs_in(store: Location) -> set[str]:
     return set((store / OWN_FOLDER).children()) - {ZARR_JSON} - _LITTER
 
 
-def _arrays_of(store: Location, fingerprint: str) -> set[str]:
+def _planned_arrays(store: Location, fingerprint: str) -> set[str]:
     plan = job_folder(store, fingerprint) / PLAN
-    named = Layout(**read_json(plan)["layout"]).arrays if plan.stat() else {}
-    return set(store.children()) & set(named)
+    return set(Layout(**read_json(plan)["layout"]).arrays) if plan.stat() else set()
+
+
+def _arrays_of(store: Location, fingerprint: str) -> set[str]:
+    return set(store.children()) & _planned_arrays(store, fingerprint)
 
 
 def _check_replaceable(store: Location) -> None:
