@@ -7,38 +7,20 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
-from geobatch.encoders import AnyEncoder, Encoder, IndexEncoder, encoder
+from geobatch.encoders import Encoder, IndexEncoder, encoder
 from geobatch.errors import InputError, SettingsError
 from geobatch.interop import one_hot
 from geobatch.io import StorageOptions
 from geobatch.training import probes
 from geobatch.training.candidates import as_toml, candidates, parameters, spell
-from geobatch.training.examples import Examples, Target
+from geobatch.training.examples import Examples
+from geobatch.training.options import CompareOptions
 from geobatch.training.scores import columns
 from geobatch.training.splits import Split, extent_km
 
 MAX_FEATURES = 2048
 _MAX_ROWS = {"regression": 50_000, "classes": 10_000}
-
-
-class CompareOptions(Target):
-    encoders: tuple[AnyEncoder, ...] = Field(
-        default=(), description="Default: about 30, with scales that suit the data's extent."
-    )
-    folds: int = Field(default=5, ge=3, le=20, description="Folds of the cross-validation.")
-    block_km: float | None = Split.model_fields["block_km"]  # type: ignore[assignment]
-    max_rows: int | None = Field(
-        default=None,
-        ge=100,
-        description="A larger table is sampled. Default: 50,000, or 10,000 for classes.",
-    )
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Picks the folds and the sample.")
-
-    @classmethod
-    def label(cls) -> str:
-        return "compare"
 
 
 @dataclass(frozen=True)

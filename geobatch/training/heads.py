@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
 from geobatch.encoders.learned import Dense, Sum, residual
 from geobatch.encoders.learned.layers import Activation
+from geobatch.training.options import Head
 from geobatch.training.pytorch import nn, torch
-
-Head = Literal["linear", "siren", "fcnet"]
 
 DEPTHS = {"linear": 0, "siren": 2, "fcnet": 4}
 _FIRST_GAIN = 2.0
@@ -42,7 +40,7 @@ def build(head: Head, *, inputs: int, outputs: int, width: int, depth: int) -> n
     if head == "siren":
         for _ in range(depth - 1):
             hidden.append(layer := DenseModule(width, width, "sine"))
-            # Sitzmann et al. 2020: this keeps the spread of the sines' arguments from layer to layer.
+            # Sitzmann et al. 2020: every layer's sines then get arguments of the same spread.
             nn.init.uniform_(layer.weight, -math.sqrt(6 / width), math.sqrt(6 / width))
     else:
         for _ in range(depth):  # Mac Aodha et al. 2019

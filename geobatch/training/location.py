@@ -8,45 +8,25 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from geobatch.coordinates import EARTH_RADIUS_KM
-from geobatch.encoders import AnyEncoder, Encoder, Network
+from geobatch.encoders import Encoder, Network
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import StorageOptions
 from geobatch.training import heads
 from geobatch.training.candidates import default_encoder, spell
-from geobatch.training.examples import Examples, Target
-from geobatch.training.pytorch import Device, find_device, nn, seeded, torch
+from geobatch.training.examples import Examples
+from geobatch.training.options import LocationOptions
+from geobatch.training.pytorch import find_device, nn, seeded, torch
 from geobatch.training.scores import Confusion, columns
 from geobatch.training.splits import PARTS, SAMPLE, Split, extent_km, rounded
 
 _STEPS_A_CHECK = 50
 _PATIENCE = 10  # checks, or as many steps again as it took to reach the best, if that is more
 _AVERAGING = 0.98
+_WEIGHT_DECAY = 0.1
 _ROWS_AT_ONCE = 2**13
-
-
-class LocationOptions(Target):
-    encoder: AnyEncoder | None = Field(
-        default=None,
-        description="The position encoder. Default: harmonics, or space2vec_theory for a region.",
-    )
-    head: heads.Head = Field(default="siren", description="linear, siren or fcnet.")
-    width: int = Field(default=256, ge=1, le=8192, description="Units in a hidden layer.")
-    depth: int | None = Field(
-        default=None, ge=1, le=64, description="siren's layers (2), or fcnet's blocks (4)."
-    )
-    steps: int = Field(default=5000, ge=1, description="The most steps; validation stops sooner.")
-    batch_size: int = Field(default=256, ge=1, description="Rows in a step.")
-    learning_rate: float = Field(default=3e-3, gt=0, le=1, description="AdamW's.")
-    seed: int = Field(default=0, ge=0, lt=2**32, description="For the weights and the order.")
-    device: Device = "cpu"
-
-    @classmethod
-    def label(cls) -> str:
-        return "train location"
 
 
 @dataclass(frozen=True)
@@ -187,7 +167,9 @@ class _Fit:
         average = copy.deepcopy(head).requires_grad_(False)
         # A linear head's weights are as large as its outputs, and have far to go.
         rate = options.learning_rate * (10 if options.head == "linear" else 1)
-        optimiser = torch.optim.AdamW(head.parameters(), rate, weight_decay=0.1, fused=True)
+        optimiser = torch.optim.AdamW(
+            head.parameters(), rate, weight_decay=_WEIGHT_DECAY, fused=True
+        )
         for step in range(1, options.steps + 1):
             batch = self.rows[random.integers(len(self.rows), size=options.batch_size)]
             optimiser.zero_grad()

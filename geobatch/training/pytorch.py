@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import Field
+from typing import TYPE_CHECKING
 
 from geobatch.errors import ResourceError, import_extra
 
@@ -14,10 +12,6 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", extra="torch")
     nn = torch.nn
-
-Device = Annotated[
-    str, Field(pattern=r"^(cpu|cuda(:[0-9]{1,2})?)$", description="cpu, cuda or cuda:1.")
-]
 
 
 def find_device(name: str) -> torch.device:

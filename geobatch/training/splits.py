@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,16 @@ _SMALLEST_KM = 0.001
 _FEWEST_BLOCKS = 20
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
+BlockKm = Annotated[
+    float | None,
+    Field(
+        ge=_SMALLEST_KM,
+        le=20_000,
+        description="A block's side in km. Default: a tenth of the data's extent, halved while "
+        "the data fills too few blocks.",
+    ),
+]
+
 
 class Split(Settings):
     """A place's part depends only on the place and these settings, never on the other data.
@@ -31,13 +41,7 @@ class Split(Settings):
     Blocks are bands of latitude, each cut into as many equal columns as makes them squarest.
     """
 
-    block_km: float | None = Field(
-        default=None,
-        ge=_SMALLEST_KM,
-        le=20_000,
-        description="A block's side in km. Default: a tenth of the data's extent, halved while "
-        "the data fills too few blocks.",
-    )
+    block_km: BlockKm = None
     validation: float = Field(default=0.1, ge=0, lt=1, description="Share of blocks to tune on.")
     test: float = Field(default=0.2, ge=0, lt=1, description="Share of blocks to score on.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Picks the blocks.")

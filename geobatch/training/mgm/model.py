@@ -1,11 +1,12 @@
 """A trained model as plain arrays, and the encoder that embeds tiles with it."""
 
+import json
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from geobatch.coordinates import Floats
 from geobatch.encoders import Array, Encoder
@@ -38,8 +39,6 @@ class TileModel(Settings):
 
     @classmethod
     def load(cls, path: PathLike, storage_options: StorageOptions = None) -> Self:
-        import json
-
         from safetensors import safe_open
 
         with (
@@ -101,6 +100,8 @@ class TileEmbedding(Encoder):
     tiles: InputPath = Field(description="The tile store. The input `tile` is a position in it.")
     model: TileModel = Field(repr=False, description="The trained model.")
 
+    _storage_options: StorageOptions = PrivateAttr(None)
+
     @property
     def inputs(self) -> tuple[str, ...]:
         return ("tile",)
@@ -117,6 +118,11 @@ class TileEmbedding(Encoder):
         root = (open_tiles(self.tiles, storage_options).location / ZARR_JSON).stat()
         return [root] if root else []
 
+    def loaded(self, storage_options: StorageOptions = None) -> Self:
+        loaded = self.replace()
+        loaded._storage_options = storage_options  # for the tiles, and out of the recipe
+        return loaded
+
     @cached_property
     def _network(self) -> "Transformer":
         return self.model.network()
@@ -124,7 +130,7 @@ class TileEmbedding(Encoder):
     def _fill(self, out: NDArray[Any], /, *, tile: Floats) -> None:
         from geobatch.training.tile_items import Tiles
 
-        items = Tiles(open_tiles(self.tiles, None), None, max_entities=None)
+        items = Tiles(open_tiles(self.tiles, self._storage_options), None, max_entities=None)
         if not ((tile >= 0) & (tile < items.shape[0]) & (tile % 1 == 0)).all():
             raise InputError(f"tile must be a whole number from 0 to {items.shape[0] - 1}.")
         starts, counts = items.spans(tile.astype(np.intp))

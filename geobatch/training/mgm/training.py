@@ -4,45 +4,26 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
 from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions
-from geobatch.settings import Settings
 from geobatch.store.reading import Store
 from geobatch.training.batches import Batches
 from geobatch.training.items import Batch
 from geobatch.training.mgm.model import TileModel, describe_tiles, open_tiles
 from geobatch.training.mgm.network import Transformer
-from geobatch.training.pytorch import Device, find_device, nn, seeded, torch
+from geobatch.training.options import MgmOptions
+from geobatch.training.pytorch import find_device, nn, seeded, torch
 from geobatch.training.scores import Confusion, columns
 from geobatch.training.splits import PARTS, Part, Split
 
 HIDDEN_SHARE = 0.15
 _TEST_DRAWS = 5
 _WEIGHT_DECAY = 0.1
-
-
-class MgmOptions(Settings):
-    epochs: int = Field(default=30, ge=1, description="Passes over the training tiles.")
-    masking: Literal["inverse", "uniform"] = Field(
-        default="inverse",
-        description="Draw the hidden entities by inverse class frequency (inverse), or uniform.",
-    )
-    attention: bool = Field(
-        default=True, description="Without it, an entity is judged by its own shape alone."
-    )
-    max_entities: int = Field(
-        default=128, ge=1, le=4096, description="A larger tile gives a random subset each time."
-    )
-    batch_size: int = Field(default=16, ge=1, description="Tiles in a step.")
-    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="AdamW's, at its peak.")
-    seed: int = Field(default=0, ge=0, lt=2**32, description="For weights, order and masks.")
-    device: Device = "cpu"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,185 @@
+"""Commands that train on stores and tables. Their options come from the settings' own fields."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+from pydantic.fields import FieldInfo
+
+from geobatch.cli.jobs import RunOptions, _execute, _option, _parse_encoder
+from geobatch.cli.options import AsJson, Flag, show
+from geobatch.errors import SettingsError
+from geobatch.io import Location, locate
+from geobatch.sources.tables.options import TableOptions
+from geobatch.training.examples import UNUSED
+from geobatch.training.options import CompareOptions, LocationOptions, MgmOptions
+from geobatch.training.splits import Split
+
+train = App(name="train", help="Train a model on tiles or on a table.")
+
+Command = Callable[..., None]
+Table = Annotated[str, Parameter(help="Any table that `geobatch table` reads.", required=True)]
+Tiles = Annotated[str, Parameter(help="A store that `geobatch tiles` wrote.")]
+ModelFile = Annotated[
+    str | None, Parameter(alias="-o", help="Save the model here, as in model.safetensors.")
+]
+Replace = Annotated[Flag, Parameter(help="Replace a model or store that is already there.")]
+
+_SPLIT = {
+    "block_km": "block_km",
+    "validation_share": "validation",
+    "test_share": "test",
+    "split_seed": "seed",
+}
+_SPLIT_FIELDS = {option: Split.model_fields[field] for option, field in _SPLIT.items()}
+
+
+def _with_options(*groups: Mapping[str, FieldInfo]) -> Callable[[Command], Command]:
+    """Turn a command's `**given` into an option for each field that it does not declare itself."""
+
+    def declare(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        taken = {*UNUSED, *(option.name for option in own)}
+        fields = [field for group in groups for field in group.items() if field[0] not in taken]
+        fields.sort(key=lambda field: field[0] in TableOptions.model_fields)  # rarely needed
+        options = [*own, *(_option(*field) for field in fields)]
+        options.sort(key=lambda option: (option.kind, option.default is not option.empty))
+        command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+        command.__annotations__ = {option.name: option.annotation for option in options}
+        return command
+
+    return declare
+
+
+@train.command
+@_with_options(MgmOptions.model_fields, _SPLIT_FIELDS)
+def mgm(
+    tiles: Tiles,
+    /,
+    *,
+    output: ModelFile = None,
+    embeddings: str | None = None,
+    overwrite: Replace = False,
+    as_json: AsJson = False,
+    **given: Any,
+) -> None:
+    """Train the Masked Geospatial Model, and score it on held-out blocks.
+
+    Parameters
+    ----------
+    embeddings
+        Write a store here with one embedding for each tile.
+    """
+    from geobatch.training.mgm.training import train_mgm
+
+    file = _free_file(output, overwrite)
+    if embeddings and not file:
+        raise SettingsError("--embeddings needs --output, so that a failed write loses no model.")
+    result = train_mgm(tiles, split=_take_split(given), progress=_tell, **_set(given))
+    show(result, result.to_dict(), as_json=as_json)
+    if file:
+        result.model.save(file.url)
+        _tell(f"The model is saved as {file}.")
+    if embeddings:
+        job = result.model.embedding_job(tiles)
+        job.write(job.target(embeddings), overwrite=overwrite, progress=True)
+        _tell(f"{embeddings} is complete.")
+
+
+@train.command
+def embed(model: str, tiles: Tiles, /, *, options: RunOptions = RunOptions()) -> None:  # noqa: B008
+    """Write a store with one embedding for each tile.
+
+    Parameters
+    ----------
+    model
+        A file that `geobatch train mgm` saved.
+    """
+    from geobatch.training.mgm.model import TileModel
+
+    _execute(TileModel.load(model).embedding_job(tiles), options)
+
+
+@train.command
+@_with_options(LocationOptions.model_fields, _SPLIT_FIELDS)
+def location(
+    *table: Table,
+    encoder: Annotated[str | None, Parameter(alias="-e")] = None,
+    test_table: str | None = None,
+    output: ModelFile = None,
+    overwrite: Replace = False,
+    as_json: AsJson = False,
+    **given: Any,
+) -> None:
+    """Predict a column from place alone, and save the model as a network encoder.
+
+    Parameters
+    ----------
+    encoder
+        As ENCODER[:KEY=VALUE,...]. Default: harmonics, or space2vec_theory for a region.
+    test_table
+        Score on this table, instead of on held-out blocks.
+    """
+    from geobatch.training.location import train_location
+
+    file = _free_file(output, overwrite)
+    result = train_location(
+        table,
+        encoder=_parse_encoder(encoder)[1] if encoder else None,
+        test_table=test_table,
+        split=_take_split(given),
+        progress=_tell,
+        **_set(given),
+    )
+    show(result, result.to_dict(), as_json=as_json)
+    if file:
+        result.network.save(file.url)
+        _tell(f"The model is saved. Use it as: -e network:weights={output}")
+
+
+@_with_options(CompareOptions.model_fields)
+def compare(
+    *table: Table,
+    encoders: Annotated[list[str] | None, Parameter(name=("--encoder", "-e"), negative="")] = None,
+    as_json: AsJson = False,
+    **given: Any,
+) -> None:
+    """Rank encoders and scales by a linear probe, under spatial cross-validation.
+
+    Parameters
+    ----------
+    encoders
+        Compare only these, each as ENCODER[:KEY=VALUE,...]. Default: about 30 that suit the data.
+    """
+    from geobatch.training.comparing import compare
+
+    recipes = [_parse_encoder(text)[1] for text in encoders or ()]
+    result = compare(table, encoders=recipes, progress=_tell, **_set(given))
+    show(result, result.to_dict(), as_json=as_json)
+
+
+def _set(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _take_split(given: dict[str, Any]) -> Split:
+    return Split(**_set({field: given.pop(option, None) for option, field in _SPLIT.items()}))
+
+
+def _free_file(output: str | None, overwrite: bool) -> Location | None:
+    """Find out before training, not after, that the model has nowhere to go."""
+    if not output:
+        return None
+    file = locate(output)
+    file.require_writable()
+    if not file.name.endswith(".safetensors") or (not file.stat() and file.children()):
+        raise SettingsError(f"{file} cannot be a model. Name a file, as in model.safetensors.")
+    if file.stat() and not overwrite:
+        raise SettingsError(f"{file} already exists. Choose another name, or give --overwrite.")
+    return file
+
+
+def _tell(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
