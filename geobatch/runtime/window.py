@@ -28,7 +28,7 @@ from geobatch.runtime.bundles import (
 from geobatch.runtime.crew import POLL_SECONDS, ClusterLostError, Crew
 
 ATTEMPTS = 3
-_MOST_CALLS = 512
+MOST_CALLS = 512
 _FETCH_SECONDS = 5.0
 # An adaptive cluster grows when it has more than 5 s of work for each thread in sight.
 _BACKLOG_SECONDS = 12.0
@@ -125,7 +125,7 @@ class _Window:
         if not (self._recent_calls and self._recent_seconds):
             return lambda: 1, fewest * threads
         seconds = self._recent_seconds / self._recent_calls
-        calls = min(int(BUNDLE_SECONDS / seconds), _MOST_CALLS)
+        calls = min(int(BUNDLE_SECONDS / seconds), MOST_CALLS)
         room = threads * min(max(math.ceil(_BACKLOG_SECONDS / seconds), fewest), most)
         # Bundles shrink toward the end, so that the threads finish together.
         return lambda: max(min(calls, self._unsent // (4 * threads)), 1), room
