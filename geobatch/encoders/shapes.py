@@ -75,7 +75,7 @@ class ShapeEncoder(Encoder):
             missing = missing | (np.isnan(flat.bounds()[:, 0]) & (np.diff(flat.first_path) > 0))
             xy = np.nan_to_num(xy, posinf=0, neginf=0)
         out = np.empty((len(flat), self.width), self._working_dtype)
-        self._fill(out, geometry=(xy, flat.first_vertex, flat.kinds, flat.first_path))
+        self._fill(out, geometry=(xy, *flat.paths[1:]))
         out[missing] = self.missing_value
         return out.astype(self.output_dtype, copy=False)
 
@@ -108,19 +108,34 @@ class MultiPointProximity(ShapeEncoder):
     @cached_property
     def _frame(self) -> tuple[tuple[float, ...], NDArray[Any]]:
         """An origin and 1 / scale, and the reference points as seen from there."""
+        from geobatch.kernels.lanes import LANES, scratch
+
         xs, ys = self.axes
         x0, y0 = float(xs[0] + xs[-1]) / 2, float(ys[0] + ys[-1]) / 2
         zoom = 1 / (self.scale or self.resolution)
         points = np.reshape(np.meshgrid((xs - x0) * zoom, (ys - y0) * zoom), (2, -1))
         narrow = self.dtype != "float64" and np.hypot(*points[:, 0]) <= _FLOAT32_REACH
-        return (x0, y0, zoom), points.astype(np.float32 if narrow else np.float64)
+        rows = -(-self.width // LANES)
+        aligned = scratch(2 * rows, np.float32 if narrow else np.float64).reshape(2, -1)
+        aligned[:] = np.pad(points, [(0, 0), (0, rows * LANES - self.width)], "edge")
+        return (x0, y0, zoom), aligned
+
+    @property
+    def _working_dtype(self) -> np.dtype[Any]:
+        from geobatch.kernels.lanes import WRITES_HALF
+
+        # NumPy takes ten times as long as the kernel to round such small values to float16.
+        return self.output_dtype if WRITES_HALF else super()._working_dtype
 
     def _fill(self, out: NDArray[Any], /, *, geometry: "Paths") -> None:
+        from geobatch.kernels.lanes import LANES, scratch, storable
         from geobatch.kernels.shapes import proximity
 
         xs, ys = self.axes
         lattice = float(xs[0]), float(ys[0]), self.resolution, len(xs), len(ys)
-        proximity(geometry, lattice, *self._frame, self.floor, out)
+        frame, points = self._frame
+        nearest = scratch(points.shape[1] // LANES, points.dtype).ravel()
+        proximity(geometry, lattice, frame, points, self.floor, nearest, storable(out))
 
 
 class DiscreteIndicator(ShapeEncoder):

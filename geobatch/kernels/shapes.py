@@ -8,6 +8,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
+from geobatch.kernels.lanes import LANES, greater, lesser, like, load, store, store_some
 from geobatch.kernels.shapes_wkb import HOLE, SHELL, Bytes, Integers
 
 Floats = NDArray[np.float64]
@@ -57,11 +58,14 @@ def _fill_polygons(
         row_a = _points_before(ay, y0, per_step, rows)
         for vertex in range(first_vertex[path], first_vertex[path + 1]):
             bx, by = xy[vertex, 0], xy[vertex, 1]
+            if row_a - 1 < (by - y0) * per_step <= row_a:  # most edges cross no row
+                ax, ay = bx, by
+                continue
             row_b = _points_before(by, y0, per_step, rows)
             for row in range(min(row_a, row_b), max(row_a, row_b)):
                 along = _least(_most((y0 + row * step - ay) / (by - ay), 0.0), 1.0)
                 flips[row, _points_before(ax + along * (bx - ax), x0, per_step, columns)] ^= 1
-            low, high = min(low, row_b), max(high, row_b)
+            low, high = min(low, row_a, row_b), max(high, row_a, row_b)
             ax, ay, row_a = bx, by, row_b
         # Each polygon is filled on its own, because the parts of a shape may overlap.
         if path + 1 == first_path[shape + 1] or kinds[path + 1] != HOLE:
@@ -76,23 +80,27 @@ def _fill_polygons(
 
 
 @helper
-def _approach(ax: float, ay: float, bx: float, by: float, points: Reals, nearest: Reals) -> None:
-    """Lower each point's squared distance to that of a segment.
+def _approach(
+    xy: Floats, a: int, b: int, frame: tuple[float, ...], points: Reals, nearest: Reals
+) -> None:
+    """Lower each point's squared distance to that of the segment from vertex a to vertex b.
 
     The segment's own frame is worked out in float64, so the rounding in the loop grows with the
     size of the grid, and not with how far off the segment ends.
     """
-    real = nearest.dtype.type
+    x0, y0, zoom = frame
+    ax, ay = (xy[a, 0] - x0) * zoom, (xy[a, 1] - y0) * zoom
+    bx, by = (xy[b, 0] - x0) * zoom, (xy[b, 1] - y0) * zoom
     length = math.sqrt((bx - ax) ** 2 + (by - ay) ** 2)
     dx, dy = ((bx - ax) / length, (by - ay) / length) if length > 1e-100 else (1.0, 0.0)
-    start, stop = real(ax * dx + ay * dy), real(bx * dx + by * dy)
-    side, ux, uy = real(ay * dx - ax * dy), real(dx), real(dy)
-    for point in range(len(nearest)):
-        x, y = points[0, point], points[1, point]
+    start, stop = like(points, ax * dx + ay * dy), like(points, bx * dx + by * dy)
+    side, ux, uy = like(points, ay * dx - ax * dy), like(points, dx), like(points, dy)
+    for at in range(0, len(nearest), LANES):
+        x, y = load(points, (0, at)), load(points, (1, at))
         along = x * ux + y * uy
         across = y * ux - side - x * uy
-        beyond = along - _least(_most(along, start), stop)
-        nearest[point] = _least(across * across + beyond * beyond, nearest[point])
+        beyond = along - lesser(greater(along, start), stop)
+        store(nearest, at, lesser(across * across + beyond * beyond, load(nearest, at)))
 
 
 @helper
@@ -133,18 +141,18 @@ def proximity(
     frame: tuple[float, ...],
     points: Reals,
     floor: float,
+    nearest: Reals,
     out: Reals,
 ) -> None:
     """Write exp(-distance) from each shape to each of the lattice's points.
 
     `frame` is an origin and 1 / scale. `points` holds the x and the y of the lattice in that
-    frame, in the precision to work in.
+    frame, in the precision to work in, padded to whole lanes. `nearest` is scratch, like one
+    of its rows.
     """
     xy, first_vertex, _, first_path = paths
-    x0, y0, zoom = frame
-    nearest = np.empty(points.shape[1], points.dtype)
+    width = out.shape[1]
     flips = np.zeros((lattice[4], lattice[3] + 1), np.uint8)
-    lowest = out.dtype.type(floor)
     for shape in range(len(out)):
         for point in range(len(nearest)):
             nearest[point] = _FAR**2
@@ -154,25 +162,22 @@ def proximity(
             long = last - first > 8 * _STRETCH
             # A few vertices first: they bound the distances, so that most stretches are skipped.
             for vertex in range(first, last + 1 if long or first == last else first, 4 * _STRETCH):
-                x, y = (xy[vertex, 0] - x0) * zoom, (xy[vertex, 1] - y0) * zoom
-                _approach(x, y, x, y, points, nearest)
+                _approach(xy, vertex, vertex, frame, points, nearest)
             for start in range(first, last, _STRETCH):
                 stop = min(start + _STRETCH, last)
                 if long and not _could_be_nearer(xy[start : stop + 1], frame, points, nearest):
                     continue
                 for vertex in range(start, stop):
-                    ax, ay = (xy[vertex, 0] - x0) * zoom, (xy[vertex, 1] - y0) * zoom
-                    bx, by = (xy[vertex + 1, 0] - x0) * zoom, (xy[vertex + 1, 1] - y0) * zoom
-                    _approach(ax, ay, bx, by, points, nearest)
-        row = out[shape]
-        if out.itemsize == 4:
-            for point in range(len(row)):
-                value = _decay(np.sqrt(np.float32(nearest[point])))
-                row[point] = value if value > lowest else np.float32(0)
-        else:
-            for point in range(len(row)):
+                    _approach(xy, vertex, vertex + 1, frame, points, nearest)
+        for point in range(len(nearest)):
+            if out.itemsize == 8:
                 value = math.exp(-math.sqrt(nearest[point]))
-                row[point] = value if value > lowest else 0.0
+                nearest[point] = value if value > floor else 0.0
+            else:
+                single = _decay(np.sqrt(np.float32(nearest[point])))
+                nearest[point] = single if single > np.float32(floor) else np.float32(0)
+        for at in range(0, width, LANES):
+            store_some(out, (shape, at), load(nearest, at), width - at)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -91,6 +91,13 @@ def test_both_agree_with_shapely(seed, snap, origin, resolution, scale, center):
     np.testing.assert_array_equal(div.encode(geometry=shapes), div_by_shapely(div, shapes))
 
 
+def test_float16_is_float32_rounded():
+    shapes = random_shapes(2, snap=False)
+    single, half = (gb.encoder("mpp", dtype=dtype, **GRID) for dtype in ("float32", "float16"))
+    expected = single.encode(geometry=shapes).astype(np.float16)
+    np.testing.assert_array_equal(half.encode(geometry=shapes), expected, strict=True)
+
+
 def test_a_segment_whose_ends_are_far_away_stays_exact():
     line = [shapely.linestrings([(-3e6, -4e6 + 17), (3e6, 4e6 + 17)])]
     mpp = gb.encoder("mpp", **GRID)

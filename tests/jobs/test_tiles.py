@@ -1,6 +1,9 @@
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 import xarray as xr
@@ -154,3 +157,22 @@ def test_bad_input_leaves_no_store(tmp_path, region):
     with pytest.raises(InputError, match="cut short"):
         TileJob(cut).run(tmp_path / "out.zarr", progress=False)
     assert not (tmp_path / "out.zarr").exists()
+
+
+def test_the_example_pipeline(tmp_path, region, cli):
+    pipeline = shutil.copy(Path(__file__).parents[2] / "pipelines/tiles_osm.toml", tmp_path)
+    (tmp_path / "data").mkdir()
+    shutil.copy(region[0], tmp_path / "data")
+    assert cli("run", pipeline, "-o", tmp_path / "out.zarr")[0] == 0
+    dataset = gb.open(tmp_path / "out.zarr")
+    assert dataset["tile_count"].min() > 10
+    assert set(dataset["tile_x0"].values % 1000) == {0, 500}
+
+
+@pytest.mark.slow
+def test_inputs_and_the_store_may_be_urls(tmp_path, region, s3, http_server):
+    frame(in_degrees([shapely.box(-500, -500, 500, 500)])).to_file(tmp_path / "park.shp")
+    paths = [region[0], tmp_path / "park.shp"]
+    urls = [s3.upload(region[0]), f"{http_server.url}/park.shp"]
+    remote = entities(TileJob(urls).run(f"{s3.url}/out.zarr", progress=False))
+    pd.testing.assert_frame_equal(remote, tiled(paths))

@@ -142,11 +142,26 @@ def test_a_cut_extract_keeps_what_it_can_and_counts_the_rest(tmp_path):
     assert areas(table) == pytest.approx(expected, abs=10)
     assert {key: value for key, value in table.attrs.items() if ": " in key} == {
         "dropped: areas whose way is not closed": 1,
+        "dropped: entities of tiles outside the extract's box": 2,
         "dropped: tiles outside the extract's box": 2,
         "dropped: ways with too few nodes in the extract": 1,
         "repaired: invalid shapes": 1,
         "repaired: ways with missing nodes": 3,
     }
+
+
+def test_a_line_that_starts_outside_the_extract_counts_as_cut(tmp_path):
+    path = village().write(tmp_path / "cut.osm.pbf", keep=lambda x, y: (x, y) != (100, 900))
+    assert tiled(path).attrs["repaired: ways with missing nodes"] == 1
+
+
+def test_a_box_that_is_not_the_extent_drops_nothing(tmp_path):
+    town = village()
+    for x in range(5000, 5200):
+        town.node(x, 500, shop="books")
+    table = tiled(town.write(tmp_path / "merged.osm.pbf", box=(0, 0, 900, 900)))
+    assert table.attrs["classes"]["commercial_amenity"] == 200
+    assert table.attrs["ignored: declared boxes that leave out much of the data"] == 1
 
 
 def test_overlapping_extracts_double_nothing_and_lose_nothing(tmp_path):

@@ -9,6 +9,7 @@ from geobatch.errors import InputError, SettingsError
 from geobatch.jobs.tiles import TileJob
 from geobatch.kernels.shapes_checks import surely_valid
 from geobatch.sources.shapes.flat import Wkb, to_wkb
+from geobatch.sources.tiling import projecting
 from geobatch.sources.tiling.clipping import clip_to_squares
 from tests.maps import UTM, X0, Y0, frame, in_degrees, tiled, transformed
 
@@ -157,6 +158,19 @@ def test_a_large_shape_is_cut_in_steps_without_loss():
     assert shapely.area(areas).sum() == pytest.approx(lake.area)
     assert shapely.length(lines).sum() == pytest.approx(lake.exterior.length)
     assert shapely.is_valid(table.geometry).all()
+
+
+def test_long_edges_bend_and_are_taken_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(projecting, "_MOST_GAINED", 30)
+    parallels = [shapely.LineString([(8.5, lat), (9.5, lat)]) for lat in (60, 61, 62)]
+    table = tiled(frame(parallels), tile_size=20_000)
+    for row in table.itertuples():
+        middle = shapely.get_coordinates(row.geometry.centroid) + np.array(
+            [row.tile_x0, row.tile_y0]
+        )
+        lat = transformed(shapely.points(middle[0]), UTM, 4326).y
+        assert lat == pytest.approx(60 + int(row.source_id[-1]), abs=1e-4)  # a chord is 1e-3 off
+    assert table.source_id.nunique() == 3
 
 
 def test_shapes_on_the_edges_of_tiles_count_once():

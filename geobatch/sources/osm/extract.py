@@ -1,11 +1,12 @@
 """An extract as batches of classed shapes in longitude and latitude."""
 
 import json
+import os
 import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +18,7 @@ import shapely
 from geobatch.errors import InputError, ResourceError
 from geobatch.io import Location
 from geobatch.sources.osm.rules import Classes
+from geobatch.sources.shapes.flat import Wkb
 from geobatch.sources.shapes.repair import repair
 
 FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.gz": "osm.gz", ".osm.bz2": "osm.bz2"}
@@ -33,30 +35,44 @@ class Extract:
         """Once it is read: its declared `box`, whether it has `coastline`, and `counts`."""
 
     def __iter__(self) -> Iterator[pa.Table]:
+        shapes = beyond = 0
         with self._scan() as stream, suppress(EOFError, pickle.UnpicklingError):
-            while isinstance(message := pickle.load(stream), list):
-                if message:
-                    yield _table(message)
+            box = message = pickle.load(stream)
+            while not isinstance(message, dict):
+                if isinstance(message := pickle.load(stream), list) and message:
+                    yield (table := _table(message))
+                    shapes, beyond = shapes + len(table), beyond + _count_beyond(table, box)
             self.findings = message
         if fault := self.findings.get("fault"):
             raise InputError(
                 f"{self.file} cannot be read as OpenStreetMap data: {fault}. "
                 "If it is cut short or damaged, download it again."
             )
+        # Merging files can leave the first one's box in the header, and osmium turns one across
+        # the antimeridian inside out. A true box has only a few whole shapes beyond it.
+        if beyond > max(100, shapes // 5):
+            self.findings["counts"]["ignored: declared boxes that leave out much of the data"] = 1
+        elif shapes:
+            self.findings["box"] = box
 
     @contextmanager
     def _scan(self) -> Iterator[IO[bytes]]:
         [suffix] = (suffix for suffix in FORMATS if self.file.url.lower().endswith(suffix))
         rules = [value.model_dump()["rules"] for value in self.classes.values()]
-        # -P: a user's own osmium.py or geobatch/ in the working folder must not be imported.
+        # It imports from where this process does, and not from the working folder.
         command = [sys.executable, "-P", "-m", "geobatch.sources.osm.scan"]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         with self.file.as_path() as path, tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
             request = {"path": str(path), "file_format": FORMATS[suffix], "classes": rules}
             log = Path(folder, "log")
             with (
                 log.open("wb") as errors,
                 subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
+                    command,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                    env=environment,
                 ) as child,
             ):
                 assert child.stdin
@@ -73,6 +89,13 @@ class Extract:
                     f"osmium stopped while reading {self.file} ({last or child.returncode}). It "
                     f"needs 16 bytes for each node in {tempfile.gettempdir()}, which TMPDIR moves."
                 )
+
+
+def _count_beyond(table: pa.Table, box: Sequence[float] | None) -> int:
+    if box is None:
+        return 0
+    bounds = Wkb(table["geometry"].chunk(0)).flat.bounds()
+    return int(((bounds[:, 2:] < box[:2]) | (bounds[:, :2] > box[2:])).any(axis=1).sum())
 
 
 def _table(rows: list[Any]) -> pa.Table:

@@ -13,6 +13,7 @@ import sqlite3
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -51,15 +52,19 @@ class Scan:
         self.lines = Matcher(classes, "line")
         self.areas = Matcher(classes, "polygon")
         self.index = osmium.index.create_map(f"sparse_file_array,{Path(folder, 'nodes')}")
+        with suppress(PermissionError):  # where an open file can be removed, no kill leaves it
+            Path(folder, "nodes").unlink()
         self.locations = osmium.NodeLocationsForWays(self.index)
         self.locations.ignore_errors()
-        self.database = sqlite3.connect(Path(folder, "relations"))
+        self.database = sqlite3.connect("")  # a temporary file
         self.database.executescript(_TABLES)
         self.factory = osmium.geom.WKBFactory()
         with osmium.io.Reader(self.file, osmium.osm.NOTHING) as reader:
             self.header = reader.header()
         box = self.header.box()
-        corners = (box.bottom_left, box.top_right) if box.valid() and box.size() > 0 else ()
+        # JOSM declares a box for each download, and osmium gives only the first.
+        declared = box.valid() and box.size() > 0 and self.header.get("generator") != "JOSM"
+        corners = (box.bottom_left, box.top_right) if declared else ()
         self.box = [value for corner in corners for value in (corner.lon, corner.lat)] or None
         self.new_nodes: dict[int, bytes] | None = None
         self.superseded: set[tuple[int, int]] = set()
@@ -76,7 +81,7 @@ class Scan:
         yield from self._tagged_ways()
 
     def findings(self) -> dict[str, Any]:
-        return {"box": self.box, "coastline": self.coastline, "counts": dict(+self.counts)}
+        return {"coastline": self.coastline, "counts": dict(+self.counts)}
 
     def _read(self, entities: Any, *handlers: Any) -> Iterator[Any]:
         with osmium.io.Reader(self.file, entities) as reader:
@@ -219,11 +224,12 @@ class Scan:
 
 
 def main() -> None:
-    """Read `Scan`'s arguments as JSON. Write lists of rows, then the findings or a fault."""
+    """Read `Scan`'s arguments as JSON. Write the box, lists of rows, and findings or a fault."""
     out = sys.stdout.buffer
     batch, size = [], 0
     try:
         scan = Scan(**json.load(sys.stdin))
+        pickle.dump(scan.box, out)
         for row in scan.rows():
             batch.append(row)
             size += len(row[3]) + _ROW_BYTES

@@ -11,16 +11,17 @@ import shapely
 
 from geobatch.errors import InputError
 from geobatch.io import Location
-from geobatch.sources.shapes.flat import Flags
 from geobatch.sources.tiling.clipping import Clipper
 from geobatch.sources.tiling.lattice import Lattice, from_keys, to_keys
-from geobatch.sources.tiling.projecting import Projection
+from geobatch.sources.tiling.projecting import Projection, projections
 from geobatch.sources.tiling.reading import Input, joined, part_file
 from geobatch.sources.tiling.spill import read_table, write_table
 from geobatch.sources.tiling.zones import Box, Zone
 
 MOST_TILES_COVERED = 20 * 10**6
 _FILE_BYTES = 48 * 2**20
+_SOURCE_BIT, _PART_BIT = 42, 22
+"""A piece's `place` packs its input, part and row, so that it sorts in the order of the input."""
 _BLOCK = 16
 """Land polygons are cut only within the blocks of this many tiles a side that have entities."""
 
@@ -68,28 +69,31 @@ class Cutter:
         table = read_table(part_file(self.folder, source.number, part))
         shapes = {name: table[name].chunk(0) for name in table.column_names}
         labels = np.array(portion.labels, np.int16)[np.asarray(shapes["label"])]
-        projection = Projection(shapes["geometry"], portion.crs, source.file.name)
-        if source.is_land:
-            _check_land(projection, source)
-        else:
-            self._check_size(projection, source)
-        placed: Flags = np.zeros(len(table), bool)
-        for zone, rows, wkb in projection.into_zones(self.lattice, self.bounds, self._zones()):
-            areas = self._areas(zone)
-            if not len(rows) or shapely.is_empty(areas).any():
-                continue
-            for pieces in Clipper(self.lattice, areas).cut(rows, wkb):
-                placed[pieces.rows] = True
+        for first, projection in projections(shapes["geometry"], portion.crs, source.file.name):
+            if source.is_land:
+                _check_land(projection, source)
+            else:
+                self._check_size(projection, source)
+            for keys, rows, wkb in self._clip(projection, counts):
                 yield pa.table(
                     {
-                        "key": to_keys(zone.number, pieces.cells),
-                        "place": (source.number << 42 | part << 22) + pieces.rows,
-                        "label": labels[pieces.rows],
-                        "source_id": shapes["source_id"].take(pieces.rows),
-                        "partial": shapes["partial"].take(pieces.rows),
-                        "geometry": pieces.wkb,
+                        "key": keys,
+                        "place": (source.number << _SOURCE_BIT | part << _PART_BIT) + first + rows,
+                        "label": labels[first + rows],
+                        "source_id": shapes["source_id"].take(first + rows),
+                        "partial": shapes["partial"].take(first + rows),
+                        "geometry": wkb,
                     }
                 )
+
+    def _clip(self, projection: Projection, counts: Counter[str]) -> Iterator[tuple[Any, Any, Any]]:
+        placed = np.zeros(len(projection.bounds), bool)
+        for zone, rows, wkb in projection.into_zones(self.lattice, self.bounds, self._zones()):
+            areas = self._areas(zone)
+            if len(rows) and not shapely.is_empty(areas).any():
+                for pieces in Clipper(self.lattice, areas).cut(rows, wkb):
+                    placed[pieces.rows] = True
+                    yield to_keys(zone.number, pieces.cells), pieces.rows, pieces.wkb
         counts.update(projection.count(placed))
 
     def _zones(self) -> Sequence[Zone]:
@@ -120,7 +124,7 @@ class Cutter:
 
 def source_of(places: Any) -> Any:
     """Return the number of the input that each piece came from."""
-    return places >> 42
+    return places >> _SOURCE_BIT
 
 
 def ranges_of(files: Mapping[str, Sequence[int]], batches: int) -> list[tuple[int, int, list[str]]]:

@@ -79,8 +79,10 @@ class Gatherer:
         sizes = np.bincount(tiles[single], minlength=len(keys))
         kept = inside & (sizes >= self.min_entities)
         counts["dropped: second copies from overlapping extracts"] = int((~single).sum())
-        counts["dropped: tiles outside the extract's box"] = int((~inside).sum())
-        counts["dropped: tiles with too few entities"] = int((inside & ~kept).sum())
+        reasons = {"outside the extract's box": ~inside, "with too few entities": inside & ~kept}
+        for reason, dropped in reasons.items():
+            counts[f"dropped: tiles {reason}"] = int(dropped.sum())
+            counts[f"dropped: entities of tiles {reason}"] = int(sizes[dropped].sum())
         rows = np.flatnonzero(single & kept[tiles])
         found = {"tiles": int(kept.sum()), "counts": dict(+counts)}
         if not len(rows):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from geobatch.kernels.shapes_checks import surely_valid
 from geobatch.kernels.shapes_wkb import Integers
 from geobatch.sources.shapes.flat import Flags, Wkb, measure, replace, to_shapely, to_wkb
 from geobatch.sources.shapes.repair import is_collection, of_dimension, repair, simple_parts
+from geobatch.sources.tiling.clipping import batches
 from geobatch.sources.tiling.lattice import Lattice
 from geobatch.sources.tiling.zones import STEP_DEGREES, Box, Zone, near, snapped
 
@@ -29,22 +31,21 @@ _STEP_METRES = 2000
 _JUMP = 270
 """An edge over more degrees of longitude than this goes the short way, across the antimeridian."""
 _BEYOND_EARTH = 1e9
+_MOST_GAINED = 10**6
 
 
 class Projection:
     """A column of plain WKB on its way into zones. It notes what becomes of each row."""
 
-    def __init__(self, column: pa.LargeBinaryArray, crs: str, name: str) -> None:
+    def __init__(self, source: Wkb, crs: str, name: str) -> None:
         self.crs = crs
-        self.repaired, self.collapsed = np.zeros((2, len(column)), bool)
-        self.source = Wkb(column)
+        self.repaired, self.collapsed = np.zeros((2, len(source.flat)), bool)
+        self.source = source
         self.empty = np.diff(self.source.flat.first_path) == 0
-        system = None if crs == WGS84 else pyproj.CRS(crs)
-        if system is None or system.is_geographic:
+        step, degrees = _longest_edge(crs)
+        if degrees:
             _check_degrees(self.source.flat.xy, name)
-            self._divide_edges(STEP_DEGREES, degrees=True)
-        else:
-            self._divide_edges(_STEP_METRES / system.axis_info[0].unit_conversion_factor)
+        self._divide_edges(step, degrees=degrees)
         x, y = self.source.flat.xy.T
         if crs == WGS84:
             self.lonlat = np.column_stack([x, np.clip(y, -90, 90)])
@@ -103,7 +104,7 @@ class Projection:
         }
         return +Counter({reason: int(rows.sum()) for reason, rows in flags.items()})
 
-    def _divide_edges(self, step: float, *, degrees: bool = False) -> None:
+    def _divide_edges(self, step: float, *, degrees: bool) -> None:
         """Add vertices to long edges, which are straight in this CRS and not in others."""
         flat = self.source.flat
         steps = measure(flat.xy, flat.first_vertex)[:, 4]
@@ -163,6 +164,31 @@ class Projection:
         parts[plain] = of_dimension(parts[plain], shapely.get_dimensions(shapes[plain]))
         kept = ~(shapely.is_empty(parts) | shapely.is_missing(parts))
         return rows[kept], to_wkb(parts[kept])
+
+
+def projections(
+    column: pa.LargeBinaryArray, crs: str, name: str
+) -> Iterator[tuple[int, Projection]]:
+    """Yield runs of rows, each with its first. Long edges gain vertices, and make shorter runs."""
+    whole = Wkb(column)
+    west, south, east, north, edge = measure(whole.flat.xy, whole.flat.shape_offsets).T
+    step = _longest_edge(crs)[0]
+    gained = np.where(edge > step, np.fmin((east - west + north - south) / step, _MOST_GAINED), 0)
+    for rows in batches(gained.astype(np.int64), _MOST_GAINED):
+        run = (
+            whole
+            if rows.stop - rows.start == len(column)
+            else Wkb(pa.concat_arrays([column[rows]]))
+        )
+        yield rows.start, Projection(run, crs, name)
+
+
+@cache
+def _longest_edge(crs: str) -> tuple[float, bool]:
+    """Return the longest edge to project as it is, in the CRS's unit, and if that is degrees."""
+    if crs == WGS84 or (system := pyproj.CRS(crs)).is_geographic:
+        return STEP_DEGREES, True
+    return _STEP_METRES / system.axis_info[0].unit_conversion_factor, False
 
 
 def _check_degrees(xy: Floats, name: str) -> None:
