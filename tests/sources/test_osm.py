@@ -194,7 +194,7 @@ def test_the_sea_is_never_land(tmp_path):
     inland.node(5500, 500, amenity="pub")
     table = tiled([path, inland.write(tmp_path / "inland.osm.pbf")])
     assert list(table.tile_x0[table.kind == "land"]) == [545_000]
-    assert "coast.osm.pbf has coastline" in table.attrs["no land"]
+    assert "coastline in coast.osm.pbf" in table.attrs["no land"]
 
     halves = [shapely.box(-2e5, -2e5, 300, 2e5), shapely.box(250, -2000, 600, 2000)]
     halves = in_degrees(shapely.segmentize(halves, 500))
@@ -225,6 +225,14 @@ def test_a_tile_in_a_lake_has_no_land(tmp_path):
     middle = table[table.tile_id == "32632_540000_5220000"]
     assert list(middle.kind) == ["lake"]
     assert (middle.mpp.item() == 1).all()
+
+
+def test_a_setting_for_the_other_kind_of_input_is_refused(tmp_path):
+    with pytest.raises(SettingsError, match="class_column is only for vector layers"):
+        tiled(village().write(tmp_path / "town.osm.pbf"), class_column="highway")
+    classes = {"well": {"rules": [{"shapes": "point", "tags": {"use": "well"}}]}}
+    with pytest.raises(SettingsError, match="classes is only for OpenStreetMap"):
+        tiled(frame([shapely.Point(1, 1)], use=["well"]), classes=classes)
 
 
 def test_a_rule_file_replaces_the_classes(tmp_path):

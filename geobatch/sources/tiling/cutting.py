@@ -19,7 +19,7 @@ from geobatch.sources.tiling.spill import read_table, write_table
 from geobatch.sources.tiling.zones import Box, Zone
 
 MOST_TILES_COVERED = 20 * 10**6
-_FILE_BYTES = 48 * 2**20
+_FILE_BYTES = 40 * 2**20
 _SOURCE_BIT, _PART_BIT = 42, 22
 """A piece's `place` packs its input, part and row, so that it sorts in the order of the input."""
 _BLOCK = 16

@@ -20,8 +20,8 @@ from geobatch.workspace import Workspace
 # Every gathering task may read from every file of pieces. So tasks stay few while the input is
 # small enough, and then grow to these limits, which bound their memory.
 _TASKS = 32
-_MOST_PARTS = 6
-_RANGE_BYTES = (8 * 2**20, 48 * 2**20)
+_MOST_PARTS = 3
+_RANGE_BYTES = (8 * 2**20, 32 * 2**20)
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ def partition(
     coastal = [one.file.name for one, found in inputs.items() if found.coastline]
     if coastal and land is not None and not shore:
         summary["no land"] = (
-            f"{', '.join(coastal)} has coastline, so its tiles have no land entities. "
-            "Give land polygons with land"
+            f"there is coastline in {', '.join(coastal)}, so those tiles have no land entities. "
+            "To get them, give land polygons as `land`"
         )
     elif shore and not by_class[land or 0]:
         summary["no land"] = "the land polygons meet none of the tiles"

@@ -119,9 +119,15 @@ class TileSource(Settings):
             for number, file in enumerate(files + shore)
         ]
         if all(one.is_osm for one in sources[: len(files)]):
-            self._refuse(("class_column", "id_column", "layer"), "vector layers", "classes")
+            self._refuse(
+                ("class_column", "id_column", "layer"),
+                "vector layers",
+                "a rule file in classes decides an extract's classes",
+            )
         elif not any(one.is_osm for one in sources) and self.rules(options) != read_classes(None):
-            self._refuse(("classes",), "OpenStreetMap extracts", "class_column")
+            self._refuse(
+                ("classes",), "OpenStreetMap extracts", "class_column gives a layer's classes"
+            )
         reader = Reader(
             workspace.folder, self.rules(options), self.class_column, self.id_column, self.layer
         )
@@ -133,9 +139,7 @@ class TileSource(Settings):
     def _refuse(self, names: tuple[str, ...], kind: str, instead: str) -> None:
         for name in names:
             if getattr(self, name):
-                raise SettingsError(
-                    f"{name} is for {kind}, and the input has none. Class it with {instead}."
-                )
+                raise SettingsError(f"{name} is only for {kind}. Leave it out: {instead}.")
 
     def _files(self, scratch: Location | None, storage_options: StorageOptions) -> list[Location]:
         """List each input file once. Frames are files only once there is a scratch folder."""
