@@ -204,6 +204,8 @@ class Encoder(Settings):
 
     def _column(self, name: str, values: ArrayLike) -> NDArray[Any]:
         """Convert one input. Override it, and `_missing`, for inputs that are not numbers."""
+        if getattr(getattr(values, "dtype", None), "kind", None) in ("m", "M"):
+            raise InputError(f"{name} holds times. Convert them to numbers, in a unit you choose.")
         column = as_floats(name, values)
         if column.ndim != 1:
             raise InputError(

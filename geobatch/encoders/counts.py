@@ -151,11 +151,10 @@ class RadialCounts(ContextEncoder[Points]):
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         angles = np.array(self.radii) / (1000 * EARTH_RADIUS_KM)
         squared_chords = np.where(angles < np.pi, (2 * np.sin(angles / 2)) ** 2, np.inf)
-        vectors, forest = self._index
+        vectors, (_, boxes, links, roots) = self._index
         queries = read_only(unit_vectors(lon=lon, lat=lat))
-        count_within(
-            out, queries, vectors, forest.boxes, forest.links, forest.roots, squared_chords
-        )
+        order = plant(queries, queries, np.array([0, len(out)]), _LEAF_SIZE).order
+        count_within(out, queries, order, vectors, boxes, links, roots, squared_chords)
 
 
 def _select(

@@ -70,8 +70,8 @@ class _Search:
         return edges[first[(splits > 0) & (splits < self.total)]]
 
 
-def _keys(values: NDArray[Any]) -> Integers:
-    bits = values.astype(np.float32).view(np.uint32).astype(np.int64)
+def _sorted_keys(values: NDArray[Any]) -> Integers:
+    bits = np.sort(values.astype(np.float32)).view(np.uint32).astype(np.int64)
     return np.where(bits < _SIGN, bits + _SIGN, 2 * _SIGN - bits)  # -0 and 0 share a key
 
 
@@ -84,10 +84,8 @@ def _count_digits(prefixes: list[Integers], shift: int, bits: int, block: Block)
     """Return the cells of the table of counts that are not zero, above their counts."""
     tables = []
     for values, wanted in zip((block.lon, block.lat), prefixes, strict=True):
-        keys = _keys(values) >> shift
-        keys = keys[np.isin(keys >> bits, wanted)]
-        cells = wanted.searchsorted(keys >> bits) << bits | keys & 2**bits - 1
-        tables.append(np.bincount(cells, minlength=len(wanted) << bits))
+        edges = ((wanted[:, None] << bits) + np.arange(2**bits + 1)) << shift
+        tables.append(np.diff(_sorted_keys(values).searchsorted(edges)).ravel())
     counts = np.concatenate(tables)
     filled = np.flatnonzero(counts)
     return np.stack([filled, counts[filled]])

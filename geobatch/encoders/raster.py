@@ -1,13 +1,11 @@
 """The values of a map at each place, or in a patch around it."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr, TypeAdapter, model_validator
 
@@ -16,14 +14,11 @@ from geobatch.encoders.context import ContextEncoder, Distinct, from_lonlat, who
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, InputPath, Location, StorageOptions, locate
 from geobatch.settings import Value
-
-if TYPE_CHECKING:
-    from geobatch.sources.rasters import Raster
+from geobatch.sources.patches import Tiles
+from geobatch.sources.rasters import Raster, open_raster, raster_files
 
 MAX_CLASSES = 1024
 
-_TILE_VALUES = 2**20
-_CACHE_VALUES = 2**26
 _BATCH_VALUES = 2**18
 _MAX_HASHED_BYTES = 2**28
 _MAX_SEARCHED_CELLS = 2**31
@@ -102,8 +97,6 @@ class RasterSample(ContextEncoder[MapFacts]):
         return 1e-6 if self.pooling == "mean" else 0.0
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        from geobatch.sources.rasters import raster_files
-
         return raster_files(locate(self.path, storage_options))
 
     def loaded(self, storage_options: StorageOptions = None) -> Self:
@@ -120,9 +113,7 @@ class RasterSample(ContextEncoder[MapFacts]):
     def _width(self, facts: MapFacts) -> int:
         return len(facts.bands) * self._cells * (1 if facts.classes is None else len(facts.classes))
 
-    def _open(self, storage_options: StorageOptions) -> tuple["Raster", str]:
-        from geobatch.sources.rasters import open_raster
-
+    def _open(self, storage_options: StorageOptions) -> tuple[Raster, str]:
         location = locate(self.path, storage_options)
         files = self.input_files(storage_options)
         raster = open_raster(location, self.variable)
@@ -150,12 +141,12 @@ class RasterSample(ContextEncoder[MapFacts]):
         self._check_width(self._width(facts), "Change the bands, the patch or its pooling.")
         return facts
 
-    def _find_classes(self, raster: "Raster", bands: list[int]) -> tuple[int, ...]:
+    def _find_classes(self, raster: Raster, bands: list[int]) -> tuple[int, ...]:
         if raster.shape[0] * raster.shape[1] * len(bands) > _MAX_SEARCHED_CELLS:
             raise SettingsError(
                 f"{self.path} is too large to search for its classes. Give classes."
             )
-        tiles, found = _Tiles(raster, bands, reach=0, wraps=False), np.empty(0)
+        tiles, found = Tiles(raster, bands, reach=0, wraps=False), np.empty(0)
         for number in range(tiles.count):
             values = tiles.read(number)
             found = np.union1d(found, values[~np.isnan(values)])
@@ -167,7 +158,7 @@ class RasterSample(ContextEncoder[MapFacts]):
         return tuple(map(int, found))
 
     @cached_property
-    def _tiles(self) -> "_Tiles":
+    def _tiles(self) -> Tiles:
         facts = self._content
         raster, checksum = self._open(self._storage_options)
         if checksum != facts.checksum:
@@ -178,7 +169,7 @@ class RasterSample(ContextEncoder[MapFacts]):
         width, shear, _, tilt, _, _ = raster.affine
         gap = abs(raster.shape[1] * abs(width) - facts.turn)
         wraps = gap < abs(width) / 2 and not shear and not tilt
-        return _Tiles(raster, list(facts.bands), reach=self.patch // 2, wraps=wraps)
+        return Tiles(raster, list(facts.bands), reach=self.patch // 2, wraps=wraps)
 
     def _locate(self, lon: Floats, lat: Floats) -> tuple[Integers, Integers, Integers]:
         """Return the points that are on the map, with their rows and columns."""
@@ -222,55 +213,6 @@ class RasterSample(ContextEncoder[MapFacts]):
             sums = np.where(present, patches, 0).sum(axis=2, dtype=np.float64, keepdims=True)
         with np.errstate(invalid="ignore"):
             return np.asarray(sums / np.count_nonzero(present, axis=2, keepdims=True))
-
-
-class _Tiles:
-    """A map cut into squares, each with a margin for patches. The latest are kept in memory."""
-
-    def __init__(self, raster: "Raster", bands: list[int], *, reach: int, wraps: bool) -> None:
-        self.raster, self.reach, self.wraps = raster, reach, wraps
-        self.side = 2 ** max((_TILE_VALUES // len(bands)).bit_length() // 2, 5)
-        down, self.across = (-(-size // self.side) for size in raster.shape)
-        self.count = down * self.across
-        room = max(_CACHE_VALUES // (len(bands) * (self.side + 2 * reach) ** 2), 1)
-        self.read: Callable[[int], NDArray[Any]] = lru_cache(room)(partial(self._read, bands))
-
-    def patches(
-        self, rows: Integers, columns: Integers, batch: int
-    ) -> Iterator[tuple[Integers, NDArray[Any]]]:
-        """Yield some of the points and their `(points, bands, cells)`, a tile after another."""
-        numbers = rows // self.side * self.across + columns // self.side
-        order = numbers.astype(np.min_scalar_type(self.count)).argsort(kind="stable")
-        size = 2 * self.reach + 1
-        for points in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            if not len(points):
-                continue
-            windows = sliding_window_view(self.read(int(numbers[points[0]])), (size, size), (0, 1))
-            for some in np.split(points, range(batch, len(points), batch)):
-                patches = windows[rows[some] % self.side, columns[some] % self.side]
-                yield some, patches.reshape(len(some), -1, size * size)
-
-    def _read(self, bands: list[int], number: int) -> NDArray[Any]:
-        """Return `(rows, columns, bands)`, with NaN beyond the edges of the map."""
-        height, width = self.raster.shape
-        top, left = (self.side * index for index in divmod(number, self.across))
-        rows = np.arange(top - self.reach, min(top + self.side, height) + self.reach)
-        columns = np.arange(left - self.reach, min(left + self.side, width) + self.reach)
-        columns = columns % width if self.wraps else columns
-        inner_rows, inner_columns = (
-            np.flatnonzero((wanted >= 0) & (wanted < size))
-            for wanted, size in ((rows, height), (columns, width))
-        )
-        wanted = columns[inner_columns]
-        span = slice(int(rows[inner_rows[0]]), int(rows[inner_rows[-1]]) + 1)
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
-        pieces = [self.raster.read(bands, span, slice(int(r[0]), int(r[-1]) + 1)) for r in runs]
-        margins = [
-            (inner[0], len(whole) - 1 - inner[-1])
-            for inner, whole in ((inner_rows, rows), (inner_columns, columns))
-        ]
-        values = np.moveaxis(np.concatenate(pieces, axis=2), 0, 2)
-        return np.pad(values, [*margins, (0, 0)], constant_values=np.nan)
 
 
 def _checksum(location: Location, files: list[FileInfo], metadata: str) -> str:

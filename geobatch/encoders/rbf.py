@@ -146,14 +146,18 @@ class RadialBasis(Encoder):
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         factor = -0.5 / self._sigma**2
         for start, batch in self._distances(self._points(lon, lat)):
-            batch *= batch
-            batch *= factor
-            visible = batch > _LEAST_EXPONENT
-            np.exp(np.maximum(batch, _LEAST_EXPONENT, out=batch), out=batch)
-            np.multiply(batch, visible, out=out[start : start + len(batch)])
+            rows = out[start : start + len(batch)]
+            np.multiply(np.square(batch, out=batch), factor, out=rows)
+            visible = rows > _LEAST_EXPONENT
+            np.exp(np.maximum(rows, _LEAST_EXPONENT, out=rows), out=rows)
+            rows *= visible
 
 
 def _draw_places(count: int, seed: int, block: Block) -> Floats:
     """Keep the distinct places of lowest hash: a sample that no order or partitioning changes."""
-    _, rows = np.unique(place_hashes(block, seed), return_index=True)
-    return np.column_stack([block.lon[rows[:count]], block.lat[rows[:count]]]) + 0.0
+    hashes = place_hashes(block, seed)
+    ordered = np.sort(hashes)  # far quicker than finding where each came from
+    cutoff = ordered[np.diff(ordered, prepend=~ordered[:1]) != 0][:count].max(initial=0)
+    rows = np.flatnonzero(hashes <= cutoff)
+    rows = rows[np.unique(hashes[rows], return_index=True)[1]]
+    return np.column_stack([block.lon[rows], block.lat[rows]]) + 0.0

@@ -134,12 +134,14 @@ class RegionLookup(ContextEncoder[Regions]):
         regions, index = self._content, self._index
         x, y = from_lonlat(regions.crs, lon=lon, lat=lat)
         found = np.full(len(out), len(regions.attributes[0].values) - 1)
+        find_owners(found, read_only(x), read_only(y), *index)
         west, _, east, _ = index.boxes[0]
         # A layer may run from 0 to 360 or across the antimeridian, and -180 is also 180.
-        turns = [-1] * int(west <= -regions.turn / 2) + [1] * int(east >= regions.turn / 2)
-        for turn in [0, *turns] if regions.turn else [0]:
-            moved = x + turn * regions.turn if turn else x
-            find_owners(found, read_only(moved), read_only(y), *index)
+        for turn in (-regions.turn, regions.turn) if regions.turn else ():
+            if len(rows := np.flatnonzero((x >= west - turn) & (x <= east - turn))):
+                owners = found[rows]
+                find_owners(owners, read_only(x[rows] + turn), read_only(y[rows]), *index)
+                found[rows] = owners
         start = 0
         for attribute in regions.attributes:
             values = attribute.values[found]

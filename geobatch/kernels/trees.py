@@ -12,6 +12,8 @@ from geobatch.kernels.jit import helper, kernel
 
 Array = NDArray[Any]
 
+_BATCH = 512
+
 
 class Forest(NamedTuple):
     """One tree for each group of items."""
@@ -100,19 +102,26 @@ def _count_leaf(points: Array, start: int, stop: int, x: Any, y: Any, z: Any, li
 def count_within(
     out: Array,
     queries: Array,
+    order: Array,
     points: Array,
     boxes: Array,
     links: Array,
     roots: Array,
     limits: Array,
 ) -> None:
-    """Count each group's `points[3, item]` within each squared distance of `queries[query, 3]`."""
-    for query in range(len(out)):
-        x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
-        for group in range(len(roots) - 1):
-            for ring in range(len(limits)):
-                limit, count, node = limits[ring], 0, np.uintp(roots[group])
-                while node < np.uintp(roots[group + 1]):
+    """Count each group's `points[3, item]` within each squared distance of `queries[query, 3]`.
+
+    Taken in an `order` that keeps neighbours together, queries find the tree in the cache and
+    their branches predicted.
+    """
+    for first in range(0, len(order), _BATCH):
+        for column in range(out.shape[1]):
+            group, ring = divmod(column, len(limits))
+            limit, root, end = limits[ring], np.uintp(roots[group]), np.uintp(roots[group + 1])
+            for position in range(first, min(first + _BATCH, len(order))):
+                query, count, node = order[position], 0, root
+                x, y, z = queries[query, 0], queries[query, 1], queries[query, 2]
+                while node < end:
                     nearest = farthest = 0.0
                     for axis, value in enumerate((x, y, z)):
                         below, above = boxes[node, axis] - value, value - boxes[node, axis + 3]
@@ -126,4 +135,4 @@ def count_within(
                         count, node = count + int(stop) - int(start), after
                     elif node == after:
                         count += _count_leaf(points, start, stop, x, y, z, limit)
-                out[query, group * len(limits) + ring] = count
+                out[query, column] = count

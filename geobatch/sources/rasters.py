@@ -24,6 +24,8 @@ class Raster(ABC):
     """Safe to read from several threads."""
 
     shape: tuple[int, int]
+    block_shape: tuple[int, int]
+    """The rows and columns that the file decodes at once."""
     band_names: list[str]
     affine: Affine
     crs: Any
@@ -66,6 +68,7 @@ class _GeoTiff(Raster):
         if any(dtype.startswith("complex") for dtype in file.dtypes):
             raise InputError(f"{location} holds complex numbers. Save their parts as bands.")
         self.shape, self.affine = file.shape, file.transform[:6]
+        self.block_shape = file.block_shapes[0]
         self._scaling = np.array([file.scales, file.offsets])
         self.decoding = repr((file.nodatavals, file.scales, file.offsets))
         self.crs = file.crs.to_wkt() if file.crs else None
@@ -130,6 +133,8 @@ class _Zarr(Raster):
             )
         self._variable, self._axes, self._bands = array.variable, (y, x), others
         self.shape = array.sizes[y], array.sizes[x]
+        chunks = dict(zip(dataset[variable].dims, array.encoding["chunks"], strict=True))
+        self.block_shape = chunks[y], chunks[x]
         (left, width), (top, height) = (
             _spacing(array[axis].values, axis, location) for axis in (x, y)
         )

@@ -12,8 +12,8 @@ import xarray as xr
 from rasterio import Affine
 
 import geobatch as gb
-from geobatch.encoders import raster
 from geobatch.errors import InputError, SettingsError
+from geobatch.sources import patches
 
 LAMBERT = Affine(100, 0, 140_000, 0, -100, 180_000)
 nan = np.nan
@@ -21,7 +21,8 @@ nan = np.nan
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(raster, "_TILE_VALUES", 1)
+    monkeypatch.setattr(patches, "_LEAST_TILE_VALUES", 1)
+    monkeypatch.setattr(patches, "_CACHE_VALUES", 2**11)
 
 
 def write(path, values, transform, crs="EPSG:4326", **profile):

@@ -51,6 +51,8 @@ def test_sinusoidal_follows_the_formula():
     np.testing.assert_allclose(scaled.encode(lon=60 * values), expected, rtol=0, atol=1e-10)
     with pytest.raises(InputError, match="infinity"):
         encoder.encode(value=[np.inf])
+    with pytest.raises(InputError, match="holds times"):
+        encoder.encode(value=np.array(["2024-01-01", "NaT"], "datetime64[s]"))
 
 
 def test_rff_approximates_a_gaussian_across_the_antimeridian():

@@ -37,9 +37,12 @@ def places(table):
     return {"lon": table.longitude, "lat": table.latitude}
 
 
-def pipeline(name, folder):
-    (folder / "data").mkdir()
-    return shutil.copy(ROOT / "pipelines" / f"{name}.toml", folder)
+@pytest.fixture
+def pipeline(tmp_path, monkeypatch):
+    """Copy an example pipeline into an empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    return lambda name: shutil.copy(ROOT / "pipelines" / f"{name}.toml", tmp_path)
 
 
 def write_map(path, values, transform, crs):
@@ -73,8 +76,8 @@ def test_a_grid_takes_only_an_encoder_that_is_fitted(listings, tmp_path):
         )
 
 
-def test_the_listings_pipeline(listings, tmp_path):
-    file, tracts = pipeline("listings_context", tmp_path), tmp_path / "data" / "tracts.gpkg"
+def test_the_listings_pipeline(pipeline, listings, tmp_path):
+    file, tracts = pipeline("listings_context"), tmp_path / "data" / "tracts.gpkg"
     listings.to_csv(tmp_path / "data" / "listings.csv", index=False)
     frame([shapely.box(-75, 40.73, -73, 41)], pop_2010=[4321]).to_file(tracts)
     store = gb.load_pipeline(file).run()
@@ -95,8 +98,8 @@ def test_the_listings_pipeline(listings, tmp_path):
         )
 
 
-def test_the_habitat_pipeline(tmp_path):
-    file, classes = pipeline("habitat", tmp_path), np.full((50, 50), 2, np.uint8)
+def test_the_habitat_pipeline(pipeline, tmp_path):
+    file, classes = pipeline("habitat"), np.full((50, 50), 2, np.uint8)
     classes[:, 25:] = 5
     write_map(
         tmp_path / "data/land_use.tif", classes, rasterio.Affine(100, 0, -2500, 0, -100, 2500), 3857
@@ -109,9 +112,9 @@ def test_the_habitat_pipeline(tmp_path):
     )
 
 
-def test_the_gps_pipeline_and_example(tmp_path, capsys):
+def test_the_gps_pipeline_and_example(pipeline, tmp_path, capsys):
     example = runpy.run_path(str(ROOT / "examples" / "unusual_route.py"))
-    file, trips = pipeline("gps_codes", tmp_path), example["simulated_commutes"]()
+    file, trips = pipeline("gps_codes"), example["simulated_commutes"]()
     trips.to_csv(tmp_path / "data" / "tracks.csv", index=False)
     store = gb.load_pipeline(file).run()
     code = store.geobatch.encoder("code").encode(lon=trips.lon, lat=trips.lat, speed=store["speed"])
