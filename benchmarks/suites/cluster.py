@@ -80,7 +80,7 @@ def _satclip():
 
 @benchmark
 def two_workers(context):
-    job = gb.GridJob(resolution=180 / round(720 * context.scale**0.5), features={"e": _satclip()})
+    job = gb.GridJob(resolution=180 / round(1080 * context.scale**0.5), features={"e": _satclip()})
     stores = [context.scratch / f"{workers}.zarr" for workers in (2, 1)]
     with _cluster(context.scratch, 2) as (two, _), _cluster(context.scratch, 1) as (one, _):
         seconds = race(

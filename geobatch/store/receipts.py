@@ -16,6 +16,7 @@ from geobatch.store.run import WRITE_STAGE, Run
 
 _BATCH = 4096
 _SAVE_SECONDS = 5.0
+_PAUSE_PER_SAVE = 50  # so that saving a huge table takes a fiftieth of the time at most
 
 
 class ReceiptTable:
@@ -36,7 +37,7 @@ class ReceiptTable:
         self.rows[task.rows] = [receipt[array.name] for array in task.arrays]
         if (start := time.monotonic()) > self._due:
             write_array(self._copy, self.rows)
-            self._due = start + max(_SAVE_SECONDS, 50 * (time.monotonic() - start))
+            self._due = start + max(_SAVE_SECONDS, _PAUSE_PER_SAVE * (time.monotonic() - start))
 
     def complete(self) -> None:
         """Read the receipts of the tasks that reported to another driver."""
