@@ -115,6 +115,7 @@ class Driver:
     def _work(self, progress: bool) -> None:
         run, heart = self._run, self._heart
         try:
+            self._crew.count()
             heart.start()
             with bars(progress) as bar:
                 workspace = ClusterWorkspace(
