@@ -1,9 +1,4 @@
-"""Small tables for the tests of the table source and job."""
-
-import pytest
-
-from geobatch.sources.tables import read_points
-from geobatch.sources.tables.readers import base
+"""A small table, as text and as the rows that it must give."""
 
 CLEAN = """\
 id,name,lat,lon,price
@@ -19,28 +14,3 @@ ROWS = {
     "name": ["Old Mill", "Café, East", "Harbour"],
     "price": [149.5, 1225.25, 80.0],
 }
-
-
-@pytest.fixture
-def save(tmp_path):
-    """Write text or bytes, exactly as given, and return the path."""
-
-    def write(content, name="points.csv"):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
-
-
-@pytest.fixture
-def read(save):
-    return lambda content, **options: read_points(save(content), **options)
-
-
-@pytest.fixture
-def small_pieces(monkeypatch):
-    """Cut a file of a few dozen rows into many pieces and parts."""
-    monkeypatch.setattr(base, "BATCH_BYTES", 256)
-    monkeypatch.setattr(base, "BATCH_ROWS", 7)

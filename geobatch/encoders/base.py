@@ -41,7 +41,7 @@ class Encoder(Settings):
     instead_of_fitting: ClassVar[str] = "give its state as parameters"
     """Ends the error of an encoder that `needs_fit`."""
 
-    dtype: str = Field("float32", description=DTYPE_HELP)
+    dtype: str = Field(default="float32", description=DTYPE_HELP)
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:

@@ -1,11 +1,11 @@
 """The values of a map at each place, or in a patch around it."""
 
-import hashlib
 from functools import cached_property
 from itertools import product
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr, TypeAdapter, model_validator
 
@@ -20,6 +20,7 @@ from geobatch.sources.rasters import Raster, open_raster, raster_files
 MAX_CLASSES = 1024
 
 _BATCH_VALUES = 2**18
+_READ_BYTES = 2**23
 _MAX_HASHED_BYTES = 2**28
 _MAX_SEARCHED_CELLS = 2**31
 
@@ -115,7 +116,7 @@ class RasterSample(ContextEncoder[MapFacts]):
 
     def _open(self, storage_options: StorageOptions) -> tuple[Raster, str]:
         location = locate(self.path, storage_options)
-        files = self.input_files(storage_options)
+        files = raster_files(location)
         raster = open_raster(location, self.variable)
         return raster, _checksum(location, files, f"{raster.affine} {raster.decoding}")
 
@@ -148,7 +149,7 @@ class RasterSample(ContextEncoder[MapFacts]):
             )
         tiles, found = Tiles(raster, bands, reach=0, wraps=False), np.empty(0)
         for number in range(tiles.count):
-            values = tiles.read(number)
+            values = tiles.decoded(number)
             found = np.union1d(found, values[~np.isnan(values)])
             if len(found) > MAX_CLASSES or not np.array_equal(found % 1, np.zeros_like(found)):
                 raise InputError(
@@ -218,8 +219,14 @@ class RasterSample(ContextEncoder[MapFacts]):
 def _checksum(location: Location, files: list[FileInfo], metadata: str) -> str:
     """Hash the content, or for a large map each file's size and its time or ETag."""
     small = sum(file.size for file in files) <= _MAX_HASHED_BYTES and len(files) <= 256
-    checksum = hashlib.sha256(metadata.encode())
+    checksum = xxhash.xxh3_128(metadata.encode())
     for file in files:
         checksum.update(f"{file.url.removeprefix(location.url)} {file.size} ".encode())
-        checksum.update(location.at(file.url).read() if small else file.version.encode())
+        if small:
+            for start in range(0, file.size, _READ_BYTES):
+                checksum.update(
+                    location.at(file.url).read(start, min(start + _READ_BYTES, file.size))
+                )
+        else:
+            checksum.update(file.version.encode())
     return checksum.hexdigest()

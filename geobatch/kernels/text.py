@@ -211,7 +211,7 @@ def _leading_digits(word: Any, most: int) -> tuple[int, int]:
     """Count the digits that start eight bytes, and return their value, all without a branch."""
     word ^= at(_ZERO * _EACH_BYTE)
     others = (word | word + at(0x76 * _EACH_BYTE)) & at(0x80 * _EACH_BYTE)  # bytes above 9
-    count = min(np.int64(trailing_zeros(others)) >> 3, most)
+    count: Any = min(np.int64(trailing_zeros(others)) >> 3, most)
     half = at(32 - 4 * count)  # one shift by 64 is undefined
     word = word << half << half
     word = (word * at(10) + (word >> at(8))) & at(0x00FF00FF00FF00FF)
@@ -223,7 +223,8 @@ def _leading_digits(word: Any, most: int) -> tuple[int, int]:
 @helper
 def _describe_rest(data: Octets, start: int, point: int, i: int, stop: int) -> int:
     """Describe the size of a number's whole part, and its exponent, which starts at `i`."""
-    seen, value = 0, at(0)
+    seen: int = 0
+    value = at(0)
     for k in range(start, point):
         digit = at(data[k] - _ZERO)
         if value > (at(2**64 - 1) - digit) // at(10):

@@ -1,4 +1,4 @@
-"""Unaligned reads and copies of a fixed size, which Numba cannot otherwise do in one instruction."""
+"""Unaligned reads and copies of a fixed size, each in one instruction."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,14 +8,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
-def _pointer(context: Any, builder: Any, signature: Any, values: Any, argument: int) -> Any:
+def _pointer(context: Any, builder: Any, call: Any, argument: int) -> Any:
+    signature, values = call
     array = context.make_array(signature.args[argument])(context, builder, values[argument])
     return builder.gep(array.data, [values[argument + 1]])
 
 
 def _copy_16_bytes(_: Any, source: Any, start: Any, target: Any, position: Any) -> Any:
     def emit(context: Any, builder: Any, *call: Any) -> Any:
-        origin, destination = (_pointer(context, builder, *call, argument) for argument in (0, 2))
+        origin, destination = (_pointer(context, builder, call, argument) for argument in (0, 2))
         cgutils.raw_memcpy(builder, destination, origin, context.get_constant(types.intp, 16), 1)
         return context.get_dummy_value()
 
@@ -25,7 +26,7 @@ def _copy_16_bytes(_: Any, source: Any, start: Any, target: Any, position: Any) 
 def _load_8_bytes(_: Any, source: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, *call: Any) -> Any:
         word = context.get_value_type(types.uint64)
-        pointer = builder.bitcast(_pointer(context, builder, *call, 0), word.as_pointer())
+        pointer = builder.bitcast(_pointer(context, builder, call, 0), word.as_pointer())
         return builder.load(pointer, align=1)
 
     return types.uint64(source, types.intp), emit

@@ -55,7 +55,7 @@ def _helpers(array: Array) -> list[str]:
 
 def _exported_name(array: Array, taken: Collection[str]) -> str:
     original: str = array.attributes.get("original_name", array.name)
-    return array.name if original in taken else original
+    return original if original and original not in taken else array.name
 
 
 def _column(array: Array, block: Block) -> pa.Array:

@@ -90,7 +90,7 @@ class Axis:
         return cells % self.size, weights
 
     def overlapped(self, low: float, high: float) -> Indices:
-        """Return the cells that share more than an edge with a range; round a globe, in its order."""
+        """Return the cells that overlap a range. Round a globe, they start where it starts."""
         first, last = sorted((value - self.start) / self.step for value in (low, high))
         turns = (-2, -1, 0, 1, 2) if self.turn else (0,)
         runs = [

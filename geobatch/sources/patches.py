@@ -1,7 +1,7 @@
 """Squares of cells around scattered points of a map that may not fit in memory."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,13 @@ class Tiles:
     """A map cut into tiles, each with a margin for patches. The latest are kept in memory."""
 
     def __init__(self, raster: Raster, bands: list[int], *, reach: int, wraps: bool) -> None:
-        self.raster, self.reach, self.wraps = raster, reach, wraps
+        self.raster, self.bands, self.reach, self.wraps = raster, bands, reach, wraps
         self.rows, self.columns = _tile_shape(raster, len(bands), reach)
         self.across = -(-raster.shape[1] // self.columns)
         self.count = -(-raster.shape[0] // self.rows) * self.across
         values = len(bands) * (self.rows + 2 * reach) * (self.columns + 2 * reach)
         room = max(_CACHE_VALUES // values, 1)
-        self.read: Callable[[int], NDArray[Any]] = lru_cache(room)(partial(self._read, bands))
+        self._cached: Callable[[int], NDArray[Any]] = lru_cache(room)(self._read)
 
     def patches(
         self, rows: Integers, columns: Integers, batch: int
@@ -38,32 +38,55 @@ class Tiles:
         for points in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
             if not len(points):
                 continue
-            windows = sliding_window_view(self.read(int(numbers[points[0]])), (size, size), (0, 1))
-            for some in np.split(points, range(batch, len(points), batch)):
-                patches = windows[rows[some] % self.rows, columns[some] % self.columns]
+            tile = self._cached(int(numbers[points[0]]))
+            for start in range(0, len(points), batch):
+                some = points[start : start + batch]
+                cells = rows[some] % self.rows, columns[some] % self.columns
+                if self.reach:
+                    patches = sliding_window_view(tile, (size, size), (0, 1))[cells]
+                else:
+                    patches = self.raster.decode(self.bands, tile[cells])
                 yield some, patches.reshape(len(some), -1, size * size)
 
-    def _read(self, bands: list[int], number: int) -> NDArray[Any]:
-        """Return `(rows, columns, bands)`, with NaN beyond the edges of the map."""
+    def decoded(self, number: int) -> NDArray[Any]:
+        """Return a tile as `(rows, columns, bands)`, with NaN beyond the edges of the map."""
+        rows, columns = (
+            np.arange(span.start - self.reach, span.stop + self.reach)
+            for span in self._spans(number)
+        )
         height, width = self.raster.shape
-        top, left = number // self.across * self.rows, number % self.across * self.columns
-        rows = np.arange(top - self.reach, min(top + self.rows, height) + self.reach)
-        columns = np.arange(left - self.reach, min(left + self.columns, width) + self.reach)
         columns = columns % width if self.wraps else columns
         inner_rows, inner_columns = (
-            np.flatnonzero((wanted >= 0) & (wanted < size))
-            for wanted, size in ((rows, height), (columns, width))
+            rows[(rows >= 0) & (rows < height)],
+            columns[(columns >= 0) & (columns < width)],
         )
-        wanted = columns[inner_columns]
-        span = slice(int(rows[inner_rows[0]]), int(rows[inner_rows[-1]]) + 1)
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) != 1) + 1)
-        pieces = [self.raster.read(bands, span, slice(int(r[0]), int(r[-1]) + 1)) for r in runs]
+        runs = np.split(inner_columns, np.flatnonzero(np.diff(inner_columns) != 1) + 1)
+        pieces = [self._window(_span(inner_rows), _span(run)) for run in runs]
+        values = self.raster.decode(self.bands, np.concatenate(pieces, axis=1))
         margins = [
-            (inner[0], len(whole) - 1 - inner[-1])
-            for inner, whole in ((inner_rows, rows), (inner_columns, columns))
+            ((rows < 0).sum(), (rows >= height).sum()),
+            ((columns < 0).sum(), (columns >= width).sum()),
+            (0, 0),
         ]
-        values = np.moveaxis(np.concatenate(pieces, axis=2), 0, 2)
-        return np.pad(values, [*margins, (0, 0)], constant_values=np.nan) if self.reach else values
+        return np.pad(values, margins, constant_values=np.nan)
+
+    def _read(self, number: int) -> NDArray[Any]:
+        # Single cells are decoded once they are picked, which spares all the others.
+        return self.decoded(number) if self.reach else self._window(*self._spans(number))
+
+    def _spans(self, number: int) -> tuple[slice, slice]:
+        top, left = number // self.across * self.rows, number % self.across * self.columns
+        height, width = self.raster.shape
+        return slice(top, min(top + self.rows, height)), slice(
+            left, min(left + self.columns, width)
+        )
+
+    def _window(self, rows: slice, columns: slice) -> NDArray[Any]:
+        return self.raster.read(self.bands, rows, columns).transpose(1, 2, 0)
+
+
+def _span(consecutive: Integers) -> slice:
+    return slice(int(consecutive[0]), int(consecutive[-1]) + 1)
 
 
 def _tile_shape(raster: Raster, bands: int, reach: int) -> tuple[int, int]:

@@ -34,8 +34,12 @@ class Raster(ABC):
     """What else decides the values, if it can come from a file beside the map."""
 
     @abstractmethod
-    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
-        """Return `(bands, rows, columns)` values, scaled as the file says, and NaN for nodata."""
+    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[Any]:
+        """Return `(bands, rows, columns)` values that have yet to be decoded."""
+
+    def decode(self, bands: list[int], stored: NDArray[Any]) -> NDArray[Any]:
+        """Turn `(..., bands)` values into floats, scaled as the file says, with NaN for nodata."""
+        return stored.astype(np.promote_types(stored.dtype, np.float32), copy=False)
 
 
 def raster_files(location: Location) -> list[FileInfo]:
@@ -69,18 +73,33 @@ class _GeoTiff(Raster):
             raise InputError(f"{location} holds complex numbers. Save their parts as bands.")
         self.shape, self.affine = file.shape, file.transform[:6]
         self.block_shape = file.block_shapes[0]
+        # Asking GDAL for its mask doubles the cost, so the simple kinds are worked out in `decode`.
+        flags = {flag.name for band in file.mask_flag_enums for flag in band}
+        whole_nodata = flags == {"nodata"} and np.can_cast(file.dtypes[0], np.int32)
+        self._masked = not (whole_nodata or flags == {"all_valid"})
+        self._nodata = file.nodata if whole_nodata else None
         self._scaling = np.array([file.scales, file.offsets])
         self.decoding = repr((file.nodatavals, file.scales, file.offsets))
         self.crs = file.crs.to_wkt() if file.crs else None
         self.band_names = _distinct_or_numbered(file.descriptions)
 
-    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
+    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[Any]:
         window = (rows.start, rows.stop), (columns.start, columns.stop)
-        stored = self._call(self._file.read, [b + 1 for b in bands], window=window, masked=True)
-        values = stored.astype(np.promote_types(stored.dtype, np.float32)).filled(np.nan)
-        scales, offsets = self._scaling[:, bands, None, None]
-        scaled = (scales != 1).any() or offsets.any()
-        return np.asarray(values * scales + offsets if scaled else values)
+        numbers = [band + 1 for band in bands]
+        stored: NDArray[Any]
+        stored = self._call(self._file.read, numbers, window=window, masked=self._masked)
+        return np.ma.filled(super().decode(bands, stored), np.nan) if self._masked else stored
+
+    def decode(self, bands: list[int], stored: NDArray[Any]) -> NDArray[Any]:
+        values = super().decode(bands, stored)
+        if self._nodata is not None:
+            values = np.where(values == self._nodata, np.nan, values)
+        scales, offsets = self._scaling[:, bands]
+        return (
+            np.asarray(values * scales + offsets)
+            if (scales != 1).any() or offsets.any()
+            else values
+        )
 
     @staticmethod
     def _opener(location: Location) -> Any:
@@ -122,6 +141,11 @@ class _Zarr(Raster):
             raise InputError(f"{location} has no map {variable!r}. {suggest(variable, maps)}")
         y, x = maps[variable]
         array = dataset[variable]
+        if "geobatch:scale" in array.attrs:
+            raise InputError(
+                f"{variable} in {location} is stored as int8 with a scale for each cell. "
+                "Sample it with geobatch.open(...).geobatch.sample."
+            )
         array = array.squeeze(
             [dim for dim in array.dims if array.sizes[dim] == 1 and dim not in (y, x)]
         )
@@ -143,13 +167,12 @@ class _Zarr(Raster):
         labels = array[others[0]].values if others else []
         self.band_names = _distinct_or_numbered([f"{variable}_{v}" for v in labels] or [variable])
 
-    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[np.floating]:
+    def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[Any]:
         window = dict(zip(self._axes, (rows, columns), strict=True)) | dict.fromkeys(
             self._bands, bands
         )
         stored = self._variable.isel(window).load().transpose(..., *self._axes).values
-        values = stored.reshape(len(bands), *stored.shape[-2:])
-        return np.asarray(values, np.promote_types(values.dtype, np.float32))
+        return np.asarray(stored).reshape(len(bands), *stored.shape[-2:])
 
 
 def _distinct_or_numbered(names: Any) -> list[str]:

@@ -2,11 +2,15 @@
 
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
+import numpy as np
 from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
@@ -14,7 +18,7 @@ from geobatch.errors import DamagedStoreError
 from geobatch.io import Location
 from geobatch.io.local import LocalLocation
 from geobatch.store import shards
-from geobatch.store.layout import Array
+from geobatch.store.layout import VARIABLE_LENGTH, Array
 
 Use = TypeVar("Use")
 Item = TypeVar("Item")
@@ -24,7 +28,9 @@ Span = tuple[int, int, Use]
 
 _REQUESTS_AT_ONCE = 32
 _REQUEST_BYTES = 4 * 2**20
-_CHUNKS_WORTH_THREADS = 64
+_BATCH_BYTES = 2**20
+_MANY_CHUNKS = 64
+"""Fewer are not worth threads, or loading a kernel."""
 
 
 def damaged_shard(store: object, key: str, fault: object) -> DamagedStoreError:
@@ -54,6 +60,7 @@ def visit_chunks(
     """Call `visit(use, values)` for each `(number, use)` of each shard, perhaps from many threads.
 
     Chunks are numbered in C order within their shard. One that holds no data is visited with None.
+    The values last only as long as the call.
     """
 
     def spans(tail: bytes, shard: Shard) -> Iterator[Span[Use]]:
@@ -73,7 +80,10 @@ def visit_chunks(
     def read_local(shard: Shard) -> None:
         with shard_file(store, array, shard) as location, location.open() as file:
             file.seek(max(file.seek(0, os.SEEK_END) - shards.index_bytes(array), 0))
-            for offset, size, use in spans(file.read(), shard):
+            left = list(spans(file.read(), shard))
+            if many and array.dtype not in VARIABLE_LENGTH and _has_kernel():
+                left = _visit_by_kernel(file.fileno(), array, left, visit)
+            for offset, size, use in left:
                 file.seek(offset)
                 visit(use, shards.decode_chunk(array, file.read(size)))
 
@@ -88,12 +98,49 @@ def visit_chunks(
             runs = _adjacent(spans(file.read(-shards.index_bytes(array)), shard))
             _for_each(runs, fetch, threads=math.ceil(_REQUESTS_AT_ONCE / len(wanted)))
 
+    many = sum(map(len, wanted.values())) >= _MANY_CHUNKS
     if isinstance(store, LocalLocation):
-        many = sum(map(len, wanted.values())) >= _CHUNKS_WORTH_THREADS
         read, threads = read_local, CPU_COUNT if many else 1
     else:
         read, threads = read_remote, _REQUESTS_AT_ONCE
     _for_each(list(wanted), read if array.sharded else read_plain, threads=threads)
+
+
+@cache
+def _has_kernel() -> bool:
+    """Windows has no `pread`, and a build of either library may hide its functions."""
+    from numcodecs import blosc
+
+    from geobatch.kernels.decoding import link
+
+    try:
+        crc32c = import_module("google_crc32c._crc32c").__file__
+        link({"blosc_decompress_ctx": blosc.__file__, "crc32c_value": crc32c, "pread": None})
+    except (ImportError, AttributeError, OSError, TypeError):
+        return False
+    return sys.maxsize > 2**32
+
+
+def _visit_by_kernel(
+    descriptor: int,
+    array: Array,
+    spans: list[Span[Use]],
+    visit: Callable[[Use, NDArray[Any]], None],
+) -> list[Span[Use]]:
+    """Return the spans that are left if a chunk is unsound, for the libraries to say why."""
+    from geobatch.kernels.decoding import read_chunks
+
+    chunk_bytes = math.prod(array.chunks) * array.numpy_dtype.itemsize
+    count = max(min(_BATCH_BYTES // chunk_bytes, len(spans)), 1)
+    octets = np.empty((count, chunk_bytes), np.uint8)
+    chunks = list(octets.view(array.numpy_dtype).reshape(count, *array.chunks))
+    places = np.array([span[:2] for span in spans], np.uint64).view(np.int64)
+    for first in range(0, len(spans), count):
+        if not read_chunks(descriptor, places[first : first + count], octets):
+            return spans[first:]
+        for span, chunk in zip(spans[first : first + count], chunks, strict=False):
+            visit(span[2], chunk)
+    return []
 
 
 def _adjacent(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:

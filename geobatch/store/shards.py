@@ -124,7 +124,7 @@ def _size_bound(array: Array, shape: tuple[int, ...]) -> int:
     """Exact for numbers, and a first guess for text."""
     chunks = math.prod(-(-size // extent) for size, extent in zip(shape, array.chunks, strict=True))
     chunk_bytes = array.item_bytes(dict(zip(array.dims, array.chunks, strict=True)))
-    return chunks * (chunk_bytes + blosc.MAX_OVERHEAD + 4) + index_bytes(array)
+    return chunks * (chunk_bytes + int(blosc.MAX_OVERHEAD) + 4) + index_bytes(array)
 
 
 def decode_shard(array: Array, data: bytes, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -18,7 +18,7 @@ from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.settings import Settings
 from geobatch.store.reading import Store
 from geobatch.training.items import Batch, Items, Rows
-from geobatch.training.order import Box, Indices, Lattice, Share, regroup
+from geobatch.training.order import Box, Lattice, Share, regroup
 from geobatch.training.splits import PARTS, Part, Split
 
 _WINDOWS_AHEAD = 2
@@ -147,14 +147,7 @@ class Batches:
         sizes = (int(edges[-1] - edges[0]) for edges in theirs)
         for edges, indices in zip(ours, regroup(pieces, sizes), strict=True):
             random = np.random.default_rng([*seed, 2, edges[0]])
-            yield partial(self._read, indices, edges - edges[0], random)
-
-    def _read(
-        self, indices: Indices, edges: Indices, random: np.random.Generator
-    ) -> Iterator[Batch]:
-        if self.options.shuffle:
-            random.shuffle(indices)
-        return self._items.batches(indices, edges, random, shuffle=self.options.shuffle)
+            yield partial(items.batches, indices, edges - edges[0], random, shuffle=options.shuffle)
 
     def _index_encoders(self) -> dict[str, Encoder]:
         features = self.store.plan["features"]

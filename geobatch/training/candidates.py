@@ -37,7 +37,7 @@ def candidates(extent_km: float) -> Iterator[Encoder]:
 def default_encoder(extent_km: float) -> Encoder:
     """Harmonics for data that spans continents, and plane waves for a region."""
     if extent_km > _HALF_TURN_KM / 2:
-        return encoder("spherical_harmonics", degrees=20)
+        return encoder("spherical_harmonics", degrees=10)
     return _multiscale("space2vec_theory", max(extent_km, _SMALLEST_EXTENT_KM), 16)
 
 

@@ -1,7 +1,7 @@
 """Places with a value to predict, read from any table that a table job reads."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -89,6 +89,11 @@ def _as_classes(name: str, column: pa.Array) -> tuple[NDArray[Any], tuple[str, .
     return codes, tuple(distinct.cast(pa.string()).to_pylist())
 
 
+class Places(TypedDict):
+    lon: Floats
+    lat: Floats
+
+
 @dataclass(frozen=True)
 class Examples:
     name: str
@@ -107,7 +112,7 @@ class Examples:
         return replace(self, lon=self.lon[rows], lat=self.lat[rows], values=self.values[rows])
 
     @property
-    def places(self) -> dict[str, Floats]:
+    def places(self) -> Places:
         return {"lon": self.lon, "lat": self.lat}
 
     def require_variety(self) -> None:

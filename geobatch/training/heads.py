@@ -8,8 +8,7 @@ from geobatch.encoders.learned.layers import Activation
 from geobatch.training.options import Head
 from geobatch.training.pytorch import nn, torch
 
-DEPTHS = {"linear": 0, "siren": 2, "fcnet": 4}
-_FIRST_GAIN = 2.0
+DEPTHS = {"linear": 0, "siren": 3, "fcnet": 4}
 
 
 class DenseModule(nn.Linear):
@@ -35,7 +34,7 @@ def build(head: Head, *, inputs: int, outputs: int, width: int, depth: int) -> n
     if head == "linear":
         return nn.Sequential(DenseModule(inputs, outputs))
     first = DenseModule(inputs, width, "sine" if head == "siren" else "relu")
-    nn.init.normal_(first.weight, std=_FIRST_GAIN if head == "siren" else 1.0)
+    nn.init.normal_(first.weight, std=1.0)
     hidden: list[nn.Module] = []
     if head == "siren":
         for _ in range(depth - 1):

@@ -15,8 +15,14 @@ from geobatch.query.stored import StoredArray
 from geobatch.store.reading import Store
 from geobatch.training.order import GROUP_ITEMS, Box, Indices
 from geobatch.training.splits import Split, sample_of
+from geobatch.training.windows import Held, hold
 
 Batch = dict[str, NDArray[Any]]
+Window = dict[str, Held]
+
+
+def pick(window: Window, items: Indices) -> Batch:
+    return {name: held.pick(items) for name, held in window.items()}
 
 
 class Items(ABC):
@@ -45,15 +51,15 @@ class Items(ABC):
     def parts(self, box: Box, split: Split) -> NDArray[np.int8]: ...
 
     @abstractmethod
-    def read(self, indices: Indices) -> Batch: ...
+    def read(self, indices: Indices) -> Window: ...
 
     def batches(
         self, indices: Indices, edges: Indices, random: np.random.Generator, *, shuffle: bool
     ) -> Iterator[Batch]:
         """Read a window of items now, and return its batches, which are cut at `edges`."""
         window = self.read(indices)
-        spans = itertools.pairwise(edges.tolist())
-        return ({name: values[a:b] for name, values in window.items()} for a, b in spans)
+        order = random.permutation(len(indices)) if shuffle else np.arange(len(indices))
+        return (pick(window, order[a:b]) for a, b in itertools.pairwise(edges.tolist()))
 
     def _choose(self, variables: Sequence[str] | None, known: Iterable[str]) -> list[str]:
         """Check the names that the user gave. The default is every feature."""
@@ -79,16 +85,6 @@ class Items(ABC):
             chunk = min(chunk, math.prod(array.chunks[array.dims.index(dim)] for dim in dims))
         return size, chunk
 
-    def _take(self, name: str, indices: dict[str, Indices]) -> NDArray[Any]:
-        """Read points, decoded as `geobatch.open` decodes them."""
-        array = StoredArray(self.store, name)
-        values = array.take(indices)
-        if values.dtype.kind == "i" and {"_FillValue", "units"} & set(array.attributes):
-            import xarray as xr
-
-            return xr.decode_cf(xr.Dataset({"v": (array.dims, values, array.attributes)})).v.values
-        return values
-
 
 class Rows(Items):
     noun = "rows"
@@ -109,8 +105,9 @@ class Rows(Items):
         lon, lat = self._places(box[0])
         return split.codes(lon=lon, lat=lat)
 
-    def read(self, indices: Indices) -> Batch:
-        return {name: self._take(name, {"row": indices}) for name in self.names} | {"row": indices}
+    def read(self, indices: Indices) -> Window:
+        window = {name: hold(self.store, name, {"row": indices}) for name in self.names}
+        return window | {"row": Held(indices)}
 
     def _places(self, rows: slice) -> tuple[Floats, Floats]:
         if "lon" not in self.store.layout.arrays:

@@ -52,7 +52,8 @@ class TorchLoader(torch.utils.data.DataLoader[TensorBatch]):
         local = isinstance(dataset.batches.store.location, LocalLocation)
         if options.get("num_workers") and not local:
             options.setdefault("multiprocessing_context", "spawn")
-        super().__init__(dataset, **{"batch_size": None, "collate_fn": dict} | options)
+        options = {"batch_size": None, "collate_fn": dict} | options
+        super().__init__(dataset, **options)
         self.epoch = 0
         """The number of the next epoch. Set it to resume."""
 

@@ -185,9 +185,9 @@ class _Fit:
     ) -> tuple[int, nn.Sequential]:
         least, best = math.inf, None
         for step, head in self.train():
-            loss = self._loss(head, validation).item()
+            loss = self._error(head, validation)
             if step % (_PATIENCE * _STEPS_A_CHECK) == 0:
-                progress(f"Step {step:,}: validation loss {loss:.4f}")
+                progress(f"Step {step:,}: validation error {loss:.4f}")
             if loss < least:
                 least, best = loss, (step, copy.deepcopy(head))
             elif not best or step - best[0] >= max(best[0], _PATIENCE * _STEPS_A_CHECK):
@@ -202,7 +202,7 @@ class _Fit:
         first, last = head[0], head[-1]
         assert isinstance(first, nn.Linear) and isinstance(last, nn.Linear)  # noqa: PT018
         first.weight /= self.scale
-        first.bias -= first.weight @ torch.from_numpy(self.centre).double()
+        first.bias.sub_(first.weight @ torch.from_numpy(self.centre).double())
         last.weight *= self.spread
         last.bias.mul_(self.spread).add_(self.mean)
         layers = heads.as_layers(list(head.float()))
@@ -216,15 +216,27 @@ class _Fit:
             )
         return features
 
-    def _loss(self, head: nn.Sequential, rows: Examples) -> torch.Tensor:
+    def _outputs(self, head: nn.Sequential, rows: Examples) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return logits and classes, or else scaled predictions and targets."""
         features = (self._encode(rows) - self.centre) / self.scale
         outputs = head(torch.from_numpy(features).to(self.device))
-        if len(self.names) > 1:
-            return nn.functional.cross_entropy(outputs, torch.tensor(rows.values).to(self.device))
-        targets = torch.from_numpy((rows.values - self.mean) / self.spread).float().to(self.device)
+        if rows.classes:  # of two classes, the first has the logit 0
+            logits = nn.functional.pad(outputs, (len(rows.classes) - len(self.names), 0))
+            return logits, torch.tensor(rows.values, device=self.device)
+        targets = torch.from_numpy((rows.values - self.mean) / self.spread)
+        return outputs[:, 0], targets.float().to(self.device)
+
+    def _loss(self, head: nn.Sequential, rows: Examples) -> torch.Tensor:
+        loss = nn.functional.cross_entropy if rows.classes else nn.functional.mse_loss
+        return loss(*self._outputs(head, rows))
+
+    def _error(self, head: nn.Sequential, rows: Examples) -> float:
+        """The mean squared error. For classes that is the Brier score: cross-entropy turns upwards
+        at a few confident mistakes, while the accuracy is still rising."""
+        outputs, targets = self._outputs(head, rows)
         if rows.classes:
-            return nn.functional.binary_cross_entropy_with_logits(outputs[:, 0], targets)
-        return nn.functional.mse_loss(outputs[:, 0], targets)
+            outputs, targets = outputs.softmax(1), nn.functional.one_hot(targets, len(rows.classes))
+        return (outputs - targets).square().sum().item() / len(rows)
 
 
 def _scores(

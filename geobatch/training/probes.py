@@ -75,7 +75,8 @@ def logistic(
     for fold in held:
         test, tuning = folds == fold, folds == (fold + 1) % (folds.max() + 1)
         model = _Logistic(features, ~test, len(data.classes))
-        inner, tried = model.rows(~test & ~tuning), []
+        inner = model.rows(~test & ~tuning)
+        tried: list[tuple[float, float, Floats]] = []
         weights = np.zeros((inner.shape[1], len(data.classes)))
         for penalty in _LOGISTIC_PENALTIES:
             weights = model.fit(inner, data.values[~test & ~tuning], penalty, weights)

@@ -15,9 +15,10 @@ from geobatch.sources.mask import touched_cells
 from geobatch.store.documents import with_state
 from geobatch.store.layout import fit_extents
 from geobatch.store.reading import Store
-from geobatch.training.items import Batch, Items
+from geobatch.training.items import Items, Window
 from geobatch.training.order import GROUP_ITEMS, Box, Indices
 from geobatch.training.splits import SAMPLE, Split, sample_of
+from geobatch.training.windows import Held, hold
 
 OUTLINE = np.array([[0, 0.5, 1, 1, 1, 0.5, 0, 0], [0, 0, 0, 0.5, 1, 1, 1, 0.5]])
 """The corners of a unit square, and the middles of its sides."""
@@ -59,20 +60,21 @@ class Cells(Items):
         lon, lat = self._places(rows + 0.5, columns + 0.5)
         return split.codes(lon=lon, lat=lat)
 
-    def read(self, indices: Indices) -> Batch:
-        cells = np.divmod(indices, self.shape[1])
+    def read(self, indices: Indices) -> Window:
+        rows = indices // self.shape[1]  # several times faster than divmod
+        cells = rows, indices - rows * self.shape[1]
         points = dict(zip(self.grid.dims, cells, strict=True))
-        values = {name: self._take(name, points) for name in self.features}
+        values = {name: hold(self.store, name, points) for name in self.features}
         return values | self._position(*cells, middle=0.5)
 
-    def _position(self, rows: Indices, columns: Indices, *, middle: float) -> Batch:
-        position: Batch = {"cell": np.column_stack([rows, columns])}
+    def _position(self, rows: Indices, columns: Indices, *, middle: float) -> Window:
+        position = {"cell": Held(np.column_stack([rows, columns]))}
         if len(self.names) > len(self.features):
             place = zip(_PLACE, self._places(rows + middle, columns + middle), strict=True)
-            position |= {name: values for name, values in place if name in self.names}
+            position |= {name: Held(values) for name, values in place if name in self.names}
         return position
 
-    def _places(self, rows: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    def _places(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
         """Turn positions, counted in cells from the north-west corner, into degrees."""
         x = self.grid.west + columns * self.grid.resolution
         y = self.grid.north - rows * self.grid.resolution
@@ -122,13 +124,13 @@ class Patches(Cells):
         lon, lat = np.broadcast_arrays(*self._places(*outline))
         return split.area_codes(lon=lon, lat=lat)
 
-    def read(self, indices: Indices) -> Batch:
+    def read(self, indices: Indices) -> Window:
         rows, columns = np.divmod(indices, self.shape[1])
         tall, wide = fit_extents(self.shape, self.unit_items)
         units = rows // tall * self.shape[1] + columns // wide
         order = units.argsort()
         neighbours = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
-        values = {name: self._cut(name, rows, columns, neighbours) for name in self.features}
+        values = {name: Held(self._cut(name, rows, columns, neighbours)) for name in self.features}
         corners = rows * self.stride, columns * self.stride
         return values | self._position(*corners, middle=self.side / 2)
 

@@ -109,7 +109,7 @@ class Split(Settings):
     def blocks(self, *, lon: Floats, lat: Floats) -> NDArray[np.int64]:
         """Return a number for the block of each place."""
         band, column, _ = self._locate(lon, lat)
-        return band << 32 | column
+        return np.asarray(band << 32 | column)
 
     def folds(self, count: int, *, lon: Floats, lat: Floats) -> NDArray[np.intp]:
         """Deal whole blocks into `count` folds with about the same number of places each."""
@@ -155,7 +155,7 @@ class Split(Settings):
         bits = numbers.astype(np.uint64) + np.uint64((self.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
             bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-        return ((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
+        return np.asarray(((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) / 2.0**53)
 
 
 def sample_of(count: int, size: int = SAMPLE) -> slice:

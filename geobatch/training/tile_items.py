@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats, to_lonlat
 from geobatch.store.reading import Store
-from geobatch.training.items import Batch, Items
+from geobatch.training.items import Batch, Items, Window, pick
 from geobatch.training.order import Box, Indices
 from geobatch.training.raster_items import OUTLINE
 from geobatch.training.splits import Split, sample_of
+from geobatch.training.windows import Held, take
 
 _PADDING = {"label": -1, "source_id": "", "geometry": b""}
 
@@ -53,10 +54,10 @@ class Tiles(Items):
             lon[own], lat[own] = to_lonlat(crs, x=x[own], y=y[own])
         return split.area_codes(lon=lon, lat=lat)
 
-    def read(self, indices: Indices) -> Batch:
+    def read(self, indices: Indices) -> Window:
         """Read what each tile has one of."""
-        values = {name: self._take(name, {"tile": indices}) for name in self.per_tile}
-        return values | {"tile": indices}
+        values = {name: take(self.store, name, {"tile": indices}) for name in self.per_tile}
+        return {name: Held(one) for name, one in (values | {"tile": indices}).items()}
 
     def batches(
         self, indices: Indices, edges: Indices, random: np.random.Generator, *, shuffle: bool
@@ -64,11 +65,10 @@ class Tiles(Items):
         starts, counts = self.spans(indices)
         lengths = np.minimum(counts, self.max_entities) if self.max_entities else counts
         spans = list(itertools.pairwise(edges.tolist()))
+        order = np.arange(len(indices))
         if shuffle:
-            order = lengths.argsort(kind="stable")
-            indices, starts, counts, lengths = (
-                a[order] for a in (indices, starts, counts, lengths)
-            )
+            order = np.lexsort([random.permutation(order), lengths])
+            starts, counts, lengths = starts[order], counts[order], lengths[order]
             spans = [spans[position] for position in random.permutation(len(spans))]
         ends = np.append(0, lengths.cumsum())
         entities = np.repeat(starts - ends[:-1], lengths) + np.arange(ends[-1])
@@ -79,17 +79,19 @@ class Tiles(Items):
         tiles, rows = self.read(indices), self.entities(entities)
         return (
             pad({name: values[ends[a] : ends[b]] for name, values in rows.items()}, lengths[a:b])
-            | {name: values[a:b] for name, values in tiles.items()}
+            | pick(tiles, order[a:b])
             for a, b in spans
         )
 
     def spans(self, tiles: Indices) -> tuple[Indices, Indices]:
         """Return each tile's first entity, and its number of entities."""
-        starts, counts = (self._take(n, {"tile": tiles}) for n in ("tile_start", "tile_count"))
+        starts, counts = (
+            take(self.store, n, {"tile": tiles}) for n in ("tile_start", "tile_count")
+        )
         return starts, counts.astype(np.intp)
 
     def entities(self, indices: Indices) -> Batch:
-        return {name: self._take(name, {"entity": indices}) for name in self.per_entity}
+        return {name: take(self.store, name, {"entity": indices}) for name in self.per_entity}
 
 
 def pad(rows: Batch, lengths: Indices) -> Batch:

@@ -108,6 +108,37 @@ def test_scales_masks_and_band_names_are_honoured(tmp_path):
     np.testing.assert_array_equal(values, [[105], [nan]])
 
 
+@pytest.mark.parametrize(
+    ("dtype", "nodata"),
+    [
+        ("int16", -9999),
+        ("int32", -(2**31)),
+        ("uint32", 2**32 - 1),
+        ("float32", -3.4e38),
+        ("float64", nan),
+    ],
+)
+@pytest.mark.parametrize("patch", [1, 3])
+def test_nodata_of_every_type(tmp_path, dtype, nodata, patch):
+    values = np.array([[[7, nodata]]], dtype)
+    path = write(tmp_path / "map.tif", values, Affine(1, 0, 0, 0, -1, 1), nodata=nodata)
+    sampled = gb.encoder("raster_sample", path=path, patch=patch).encode(
+        lon=[0.5, 1.5], lat=[0.5, 0.5]
+    )
+    np.testing.assert_array_equal(sampled[:, patch**2 // 2], [7, nan])
+
+
+def test_a_grid_job_makes_a_map_unless_it_is_quantised(tmp_path):
+    layers = [gb.encoders.Dense(weight=np.eye(4))]
+    small = gb.encoder("network", position="wrap", layers=layers, dtype="int8")
+    gb.GridJob(resolution=30, features=["wrap", small]).run(tmp_path / "out.zarr")
+    encoder = gb.encoder("raster_sample", path=tmp_path / "out.zarr", variable="wrap")
+    expected = gb.encoder("wrap").encode(lon=[45], lat=[15])
+    np.testing.assert_allclose(encoder.encode(lon=[50], lat=[20]), expected, atol=1e-6)
+    with pytest.raises(InputError, match="int8"):
+        encoder.replace(variable="network").loaded()
+
+
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:rioxarray")
 @pytest.mark.parametrize("zarr_format", [2, 3])

@@ -6,7 +6,7 @@ import shapely
 import geobatch as gb
 from geobatch.encoders import Dense, Network
 from geobatch.jobs.tiles import TileJob
-from geobatch.store import layout, shards
+from geobatch.store import chunks, layout, shards
 from tests.maps import frame, in_degrees
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=4)
@@ -149,4 +149,5 @@ def chunks_read(monkeypatch):
         return decode(array, data)
 
     monkeypatch.setattr(shards, "decode_chunk", record)
+    monkeypatch.setattr(chunks, "_has_kernel", lambda: False)
     return seen

@@ -9,6 +9,7 @@ from geobatch.errors import InputError, SettingsError
 from geobatch.jobs.tiles import TileJob
 from geobatch.kernels.shapes_checks import surely_valid
 from geobatch.sources.shapes.flat import Wkb, to_wkb
+from geobatch.sources.shapes.repair import simple_parts
 from geobatch.sources.tiling import projecting
 from geobatch.sources.tiling.clipping import clip_to_squares
 from tests.maps import UTM, X0, Y0, frame, in_degrees, tiled, transformed
@@ -33,7 +34,7 @@ def same_shapes(ours, theirs, tolerance):
 def test_the_quick_check_never_passes_an_invalid_shape(seed, grid):
     shapes = tangles(np.random.default_rng(seed), 200, grid=grid)
     wkb, sure = Wkb(to_wkb(shapes)), np.empty(len(shapes), bool)
-    surely_valid(wkb.flat.paths, wkb.types, sure)
+    surely_valid(wkb.flat.paths, wkb.headers()[0], sure)
     assert shapely.is_valid(shapes[sure]).all()
     if grid < 1:
         np.testing.assert_array_equal(sure, shapely.is_valid(shapes))
@@ -204,6 +205,25 @@ def test_odd_shapes_are_repaired_or_counted():
         "dropped: shapes with no length or area": 2,
         "repaired: invalid shapes": 2,
     }
+
+
+@pytest.mark.parametrize("east", [9.014, 9.1])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "GEOMETRYCOLLECTION (GEOMETRYCOLLECTION (POINT EMPTY), LINESTRING (9 47, {} 47))",
+        "GEOMETRYCOLLECTION (POLYGON EMPTY, MULTIPOINT (EMPTY, (9 46)), POINT ({} 47))",
+        "MULTILINESTRING (EMPTY, (9 47, {} 47))",
+        "MULTIPOLYGON (EMPTY, ((9 47, {} 47, 9 47.001, 9 47)))",
+        "MULTIPOINT (EMPTY, (9 47), ({} 47))",
+    ],
+)
+def test_empty_members_change_nothing(text, east):
+    shape = shapely.from_wkt(text.format(east))
+    table, expected = (
+        tiled(frame([one])) for one in (shape, shapely.union_all(simple_parts(shape)))
+    )
+    np.testing.assert_allclose(list(table.mpp), list(expected.mpp), rtol=0, atol=1e-6)
 
 
 def test_a_crs_lays_out_one_grid():

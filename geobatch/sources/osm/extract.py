@@ -52,7 +52,7 @@ class Extract:
         # the antimeridian inside out. A true box has only a few whole shapes beyond it.
         if beyond > max(100, shapes // 5):
             self.findings["counts"]["ignored: declared boxes that leave out much of the data"] = 1
-        elif shapes:
+        else:
             self.findings["box"] = box
 
     @contextmanager

@@ -128,11 +128,11 @@ class Wkb:
         self.column = column
         self.flat, self._positions = _from_wkb(column)
 
-    @property
-    def types(self) -> Bytes:
-        """Each shape's WKB type, from `POINT` to `COLLECTION`. No shape may be missing."""
+    def headers(self, rows: Integers | slice = slice(None)) -> tuple[Bytes, NDArray[np.uint32]]:
+        """Return the WKB type of shapes that are not missing, and the count that follows it."""
         data, starts = _buffers(self.column)
-        return data[starts[:-1] + 1]
+        heads = data[starts[:-1][rows, None] + np.array([1, 5, 6, 7, 8])]
+        return heads[:, 0].copy(), heads[:, 1:].copy().view("<u4").ravel()
 
     def moved_to(self, xy: Floats) -> pa.LargeBinaryArray:
         data = _buffers(self.column)[0].copy()

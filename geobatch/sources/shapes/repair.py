@@ -4,7 +4,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.sources.shapes.flat import Geometries
+from geobatch.kernels.shapes_wkb import COLLECTION, HOLE, MULTILINE, MULTIPOINT, MULTIPOLYGON
+from geobatch.sources.shapes.flat import Geometries, Wkb, offsets_of, replace, to_shapely, to_wkb
 
 
 def repair(shapes: Geometries, dimensions: NDArray[np.integer] | None = None) -> Geometries:
@@ -39,3 +40,25 @@ def simple_parts(shape: shapely.Geometry) -> Geometries:
     while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
         parts = shapely.get_parts(parts)
     return np.asarray(parts[~shapely.is_empty(parts)])
+
+
+def without_empty_members(wkb: Wkb) -> Wkb:
+    """Flatten collections, and take out the empty members that crash some of GEOS's operations."""
+    filled = np.diff(offsets_of(wkb.flat.kinds != HOLE)[wkb.flat.first_path])
+    rows = np.flatnonzero(filled)
+    types, members = wkb.headers(rows)
+    rows = rows[(types == COLLECTION) | ((types >= MULTIPOINT) & (members != filled[rows]))]
+    if not len(rows):
+        return wkb
+    makers = {
+        MULTIPOINT: shapely.multipoints,
+        MULTILINE: shapely.multilinestrings,
+        MULTIPOLYGON: shapely.multipolygons,
+        COLLECTION: shapely.geometrycollections,
+    }
+    shapes = to_shapely(wkb.column.take(rows))
+    shapes[:] = [
+        makers[kind](simple_parts(shape)) if shape else None
+        for kind, shape in zip(wkb.headers(rows)[0], shapes, strict=True)
+    ]
+    return Wkb(replace(wkb.column, rows, to_wkb(shapes)))

@@ -43,7 +43,7 @@ def _unpack(bits: pa.Buffer, start: int, stop: int) -> NDArray[np.bool_]:
 
 def flags(booleans: pa.Array) -> NDArray[np.bool_]:
     """Convert, with False for null."""
-    return to_numpy(booleans) & ~is_null(booleans)
+    return np.asarray(np.logical_and(to_numpy(booleans), ~is_null(booleans)))
 
 
 def is_null(values: pa.Array) -> NDArray[np.bool_]:

@@ -67,6 +67,10 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
     pieces = [piece for _, own in files for piece in own]
     counts = sum((Counter(piece.counts) for piece in pieces), Counter[str]())
     roles = files[0][0].roles
+    if roles.located and not any(piece.bounds for piece in pieces):
+        source = " or ".join(roles.pair or [roles.geometry or ""])
+        fault = "invalid. Run without `on_invalid` to see why" if counts["masked"] else "empty"
+        raise InputError(f"No row of {files[0][0].label} has a place: every {source} is {fault}.")
     settled = _settle_columns(files)
     floats = _Settled(pa.float64(), Facts.NONE, False, 8)
 

@@ -100,10 +100,15 @@ def describe_cells(cells: pa.Array, *, marks: str) -> tuple[Facts, pa.Array]:
     if facts == Facts.TEXT and (facts := _describe_cells(cells[:_TRIAL_CELLS])) != Facts.TEXT:
         facts = _describe_cells(cells)
     if facts & (Facts.TEXT | MARKS & ~marks_of(marks)):
-        trial = cells[:_TRIAL_CELLS].drop_null()
-        alike = arrays.flags(pc.match_substring_regex(trial, _FORMATTED))
-        facts = Facts.TEXT | (Facts.FORMATTED if 2 * alike.sum() > len(trial) else 0)
+        facts = Facts.TEXT | formatted(cells)
     return facts | gaps, cells
+
+
+def formatted(cells: pa.Array) -> Facts:
+    """Tell whether text mostly looks like numbers or dates."""
+    trial = cells[:_TRIAL_CELLS].drop_null()
+    alike = arrays.flags(pc.match_substring_regex(trial, _FORMATTED))
+    return Facts.FORMATTED if 2 * alike.sum() > len(trial) else Facts.NONE
 
 
 def read_numbers(cells: pa.Array) -> tuple[Facts, Floats]:

@@ -109,7 +109,7 @@ class StoreNames:
 
     def claim(self, name: str) -> str:
         safe = re.sub(r'[\x00-\x1f\x7f\\/:*?"<>|#%]|\.$', "_", name)
-        safe = re.sub(r"^(\.|__)[._]*", "_", safe).encode()[:200].decode(errors="ignore")
+        safe = re.sub(r"^(\.|__)[._]*", "_", safe).encode()[:200].decode(errors="ignore") or "_"
         choices = chain((safe, f"{safe}_input"), (f"{safe}_input_{n}" for n in count(2)))
         free = next(choice for choice in choices if self.key(choice) not in self._taken)
         self._taken.add(self.key(free))

@@ -76,6 +76,7 @@ class Stager:
         with _reading(file):
             kind = readers.format_of(file)
             reader = readers.reader_type(kind).open(file, self.options)
+            reader.decimal_marks = self.options.decimal or reader.decimal_marks
             if len(reader.names) > MAX_COLUMNS:
                 raise FileError(
                     f"It has {len(reader.names):,} columns; the limit is {MAX_COLUMNS:,}."
@@ -203,6 +204,8 @@ def _described(
             held, columns[key] = facts.describe_cells(values, marks=reader.decimal_marks)
         else:
             kind, held = stored.spell_type(values.type), facts.describe(values)
+            if found.format == "sheet" and arrays.is_text(values.type):
+                held |= facts.formatted(values)
         before = seen.get(key, Seen(type=kind, facts=0, nbytes=0, empty=True))
         seen[key] = Seen(
             type=kind,

@@ -114,7 +114,7 @@ class Gatherer:
             return pieces, single
         ids = np.asarray(pieces["source_id"].chunk(0).take(rows).dictionary_encode().indices)
         objects = tiles[rows] * len(rows) + ids
-        if len(np.unique(objects, sorted=False)) == len(objects):
+        if np.diff(np.sort(objects)).all():
             return pieces, single
         partial = np.asarray(pieces["partial"])
         order = np.lexsort((np.asarray(pieces["place"])[rows], partial[rows], objects))

@@ -22,7 +22,13 @@ from geobatch.errors import InputError
 from geobatch.kernels.shapes_checks import surely_valid
 from geobatch.kernels.shapes_wkb import Integers
 from geobatch.sources.shapes.flat import Flags, Wkb, measure, replace, to_shapely, to_wkb
-from geobatch.sources.shapes.repair import is_collection, of_dimension, repair, simple_parts
+from geobatch.sources.shapes.repair import (
+    is_collection,
+    of_dimension,
+    repair,
+    simple_parts,
+    without_empty_members,
+)
 from geobatch.sources.tiling.clipping import batches
 from geobatch.sources.tiling.lattice import Lattice
 from geobatch.sources.tiling.zones import STEP_DEGREES, Box, Zone, near, snapped
@@ -93,7 +99,7 @@ class Projection:
 
     def count(self, placed: Flags) -> Counter[str]:
         """Say what became of the rows, given which of them ended up in a tile."""
-        nowhere = np.isnan(self.bounds[:, 0]) & ~self.empty
+        nowhere = np.isnan(self.bounds[:, 0]) & ~self.empty & ~self.collapsed
         rest = ~(placed | self.empty | nowhere)
         flags = {
             "repaired: invalid shapes": self.repaired & placed,
@@ -121,6 +127,7 @@ class Projection:
         broken = ~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)
         self.repaired[rows[broken]] = True
         shapes[broken] = repair(shapes[broken])
+        self.collapsed[rows] = shapely.is_missing(shapes) | shapely.is_empty(shapes)
         divided = to_wkb(shapely.segmentize(shapes, step))
         self.source = Wkb(replace(self.source.column, rows, divided))
 
@@ -143,7 +150,7 @@ class Projection:
         column = source.moved_to(xy)
         kept = ~np.isnan(measure(xy, source.flat.shape_offsets)[:, 0])
         sure = np.empty(len(rows), bool)
-        surely_valid((xy, *source.flat.paths[1:]), source.types, sure)
+        surely_valid((xy, *source.flat.paths[1:]), source.headers()[0], sure)
         doubtful = np.flatnonzero(kept & ~sure)
         shapes = to_shapely(column.take(doubtful))
         # Parsing closes an open ring, which only shows in the number of vertices.
@@ -170,17 +177,15 @@ def projections(
     column: pa.LargeBinaryArray, crs: str, name: str
 ) -> Iterator[tuple[int, Projection]]:
     """Yield runs of rows, each with its first. Long edges gain vertices, and make shorter runs."""
-    whole = Wkb(column)
+    whole = without_empty_members(Wkb(column))
     west, south, east, north, edge = measure(whole.flat.xy, whole.flat.shape_offsets).T
     step = _longest_edge(crs)[0]
     gained = np.where(edge > step, np.fmin((east - west + north - south) / step, _MOST_GAINED), 0)
     for rows in batches(gained.astype(np.int64), _MOST_GAINED):
-        run = (
-            whole
-            if rows.stop - rows.start == len(column)
-            else Wkb(pa.concat_arrays([column[rows]]))
-        )
-        yield rows.start, Projection(run, crs, name)
+        if rows.stop - rows.start == len(column):
+            yield 0, Projection(whole, crs, name)
+        else:
+            yield rows.start, Projection(Wkb(pa.concat_arrays([whole.column[rows]])), crs, name)
 
 
 @cache

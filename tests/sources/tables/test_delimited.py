@@ -11,7 +11,7 @@ import pytest
 from geobatch.errors import InputError
 from geobatch.sources.tables import read_points
 from geobatch.sources.tables.readers import delimited
-from tests.tables import CLEAN, ROWS, read, save, small_pieces  # noqa: F401
+from tests.tables import CLEAN, ROWS
 
 
 def resaved(change=str, **dialect):
@@ -86,6 +86,7 @@ REFUSED = {
     "in utf-16": ("lat,lon\r\n1,2\r\n99,2\r\n".encode("utf-16"), "line 3: latitude 99"),
     "two pairs": ("a_lon,a_lat,b_lon,b_lat\n1,2,3,4\n", "a_lon and a_lat; b_lon and b_lat"),
     "no coordinates": ("a,b\n1,2\n", "no coordinates .* Its columns are: a, b"),
+    "no places": ("id,lon,lat\n1,,\n", "every lon or lat is empty"),
     "no rows": (HEADER, "has no rows"),
     "empty": ("", "It is empty"),
     "only blank lines": ("\n \n", "It is empty"),

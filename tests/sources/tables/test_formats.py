@@ -1,6 +1,7 @@
 """Parquet, workbooks, vector layers, geometry columns and data frames."""
 
 import datetime
+import io
 import json
 import shutil
 
@@ -16,7 +17,7 @@ import shapely
 
 from geobatch.errors import InputError, SettingsError
 from geobatch.sources.tables import read_points
-from tests.tables import ROWS, read, save, small_pieces  # noqa: F401
+from tests.tables import ROWS
 
 PLAIN = pd.DataFrame(ROWS).drop(columns="valid")
 POINTS = gpd.GeoDataFrame(
@@ -70,10 +71,23 @@ def test_types_that_differ_between_files(tmp_path, first, second, expected):
             read_points(tmp_path)
 
 
+def test_odd_parquet_columns(tmp_path):
+    pq.write_table(pa.table([["1,5"], ["2"], [3]], ["lon", "lat", "a"]), tmp_path / "t")
+    assert read_points(tmp_path / "t", decimal=",")["lon"].to_pylist() == [1.5]
+    pq.write_table(pa.table([[1], [2], [3]], ["lon", "lat", "lat"]), tmp_path / "t")
+    with pytest.raises(InputError, match="several columns named 'lat'"):
+        read_points(tmp_path / "t")
+
+
 def test_a_folder_of_several_formats_is_refused(save, tmp_path):
     save("", "a.csv"), save("", "b.parquet")
     with pytest.raises(InputError, match="several formats"):
         read_points(tmp_path)
+
+
+def workbook_bytes():
+    PLAIN.to_excel(data := io.BytesIO(), index=False)
+    return data.getvalue()
 
 
 def zipped_shapefile(path):
@@ -87,6 +101,8 @@ WRITERS = {
     "mercator.parquet": POINTS.to_crs(3857).to_parquet,
     "bare.parquet": POINTS.to_wkb().to_parquet,
     "no_suffix": PLAIN.to_parquet,
+    "text.xls": lambda path: PLAIN.to_csv(path, sep="\t", index=False),
+    "workbook.csv": lambda path: path.write_bytes(workbook_bytes()),
     "wkt.csv": lambda path: POINTS.to_wkt().to_csv(path, index=False),
     "hex.csv": lambda path: POINTS.to_wkb(hex=True, byte_order=0).to_csv(path, index=False),
     "a.geojson": POINTS.to_file,

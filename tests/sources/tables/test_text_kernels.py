@@ -15,8 +15,8 @@ from geobatch.sources.tables.readers.records import Records
 CELLS = st.text('ab1 ,;"\r\n\\é', max_size=40)
 
 
-def parse(text, width, dialect=(ord(","), True, False, False)):
-    records = Records(text.encode(), dialect)
+def parse(text, width):
+    records = Records(text.encode(), (ord(","), True, False, False))
     columns = records.columns(slice(len(records.fields)), range(width))
     cells = [[cell or "" for cell in column.to_pylist()] for column in columns]
     return records, [list(row) for row in zip(*cells, strict=True)]

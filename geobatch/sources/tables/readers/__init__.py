@@ -29,17 +29,22 @@ def suffix_of(name: str) -> str:
 
 
 def format_of(file: Location) -> str:
-    suffix = suffix_of(file.name)
-    for name, suffixes in _SUFFIXES.items():
-        if suffix in suffixes:
-            return name
-    if suffix == ".zip":
+    """Tell by the first bytes where they are clear: many an .xls is text, and a .csv a workbook."""
+    suffix, start = suffix_of(file.name), file.read(0, 4)
+    if suffix == ".frame":
+        return "frame"
+    if start == b"PAR1" or suffix in _SUFFIXES["parquet"]:
+        return "parquet"
+    if start == b"\xd0\xcf\x11\xe0":
+        return "sheet"
+    names = [file.name]
+    if start == b"PK\x03\x04":
         with file.open() as raw, zipfile.ZipFile(raw) as archive:
-            inside = {suffix_of(name) for name in archive.namelist()}
-        return "vector" if inside & set(_SUFFIXES["vector"]) else "delimited"
-    if suffix in (".json", ".frame"):
-        return "vector" if suffix == ".json" else "frame"
-    return "parquet" if file.read(0, 4) == b"PAR1" else "delimited"
+            names = archive.namelist()
+        if {"[Content_Types].xml", "META-INF/manifest.xml"} & set(names):
+            return "sheet"
+    is_vector = suffix == ".json" or any(suffix_of(name) in _SUFFIXES["vector"] for name in names)
+    return "vector" if is_vector else "delimited"
 
 
 def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:

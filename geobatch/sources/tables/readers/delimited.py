@@ -66,7 +66,7 @@ class DelimitedReader(Reader):
         if container == "plain" and reader.encoding in text.DIRECT_ENCODINGS:
             size = info.size if (info := file.stat()) else 0
             reader.cuts[1:1] = range(start + base.BATCH_BYTES, size, base.BATCH_BYTES)
-        reader.decimal_marks = options.decimal or ("." if reader.delimiter == "," else ".,")
+        reader.decimal_marks = "." if reader.delimiter == "," else ".,"
         reader.notes = {"read as": f"{reader.encoding}, with {reader.delimiter!r} between fields"}
         return reader
 

@@ -1,6 +1,7 @@
 """Parquet and GeoParquet, streamed so that the size of a row group does not matter."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -12,7 +13,7 @@ from geobatch.coordinates import WGS84
 from geobatch.io import Location
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers import base
-from geobatch.sources.tables.readers.base import Batch, Reader
+from geobatch.sources.tables.readers.base import Batch, FileError, Reader
 
 _TRIAL_ROWS = 256
 
@@ -32,6 +33,9 @@ class ParquetReader(Reader):
             for name, column in declared.get("columns", {}).items()
         }
         names = parquet.schema_arrow.names
+        if len(set(names)) < len(names):
+            [(twice, _)] = Counter(names).most_common(1)
+            raise FileError(f"It has several columns named {twice!r}. Rename them.")
         shapes = {name: shape for name, shape in shapes.items() if name in names}
         primary = declared.get("primary_column")
         return cls(

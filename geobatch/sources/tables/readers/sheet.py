@@ -33,7 +33,7 @@ class SheetReader(Reader):
                 rows = sheet.to_python(skip_empty_area=False)
         except calamine.CalamineError as error:
             raise FileError(
-                f"It is no workbook, or is damaged or locked ({error}). Save it again."
+                f"It does not open as a workbook: {error}. Save it again, or as CSV."
             ) from None
         first, is_header = find_header(map(_spell_row, rows[:SEARCHED_ROWS]), options)
         header = _spell_row(rows[first]) if is_header else [""] * len(rows[first])
@@ -48,7 +48,7 @@ class SheetReader(Reader):
             names=distinct(header[: used[-1] + 1]),
             rows=filled,
             blank_rows=len(rows) - first - is_header - len(filled),
-            decimal_marks=options.decimal or ".,",
+            decimal_marks=".,",
             notes={"sheet": sheet.name},
         )
 
@@ -69,9 +69,9 @@ def _choose_sheet(book: Any, options: TableOptions, file: Location) -> Any:
         if options.layer not in book.sheet_names:
             hint = suggest(options.layer, book.sheet_names)
             raise InputError(f"{file} has no sheet {options.layer!r}. {hint}")
-        return book.get_sheet_by_name(options.layer)
+        return book.get_sheet_by_name(options.layer, load_merged_cells=False)
     sheets = [
-        book.get_sheet_by_name(sheet.name)
+        book.get_sheet_by_name(sheet.name, load_merged_cells=False)
         for sheet in book.sheets_metadata
         if sheet.typ == calamine.SheetTypeEnum.WorkSheet
         and sheet.visible == calamine.SheetVisibleEnum.Visible

@@ -6,6 +6,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,6 +75,14 @@ def detect_encoding(sample: bytes) -> str | None:
     return "utf-8" if found == "ascii" else found and codecs.lookup(found).name
 
 
+@cache
+def _database() -> Any:
+    import duckdb
+
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    return duckdb.connect(config={"threads": 1, "enable_external_file_cache": False, **offline})
+
+
 def detect_dialect(sample: str, delimiter: str | None) -> tuple[str, Quoting]:
     import duckdb
 
@@ -81,12 +90,11 @@ def detect_dialect(sample: str, delimiter: str | None) -> tuple[str, Quoting]:
         return "'{}'".format(str(text).replace("'", "''"))
 
     given = f", delim = {literal(delimiter)}" if delimiter else ""
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
     with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
         path = Path(folder, "sample.csv")  # the sniffer takes nothing but a path
         path.write_bytes(sample.encode())
         try:
-            with duckdb.connect(config={"threads": 1, **offline}) as database:
+            with _database().cursor() as database:
                 [(found, quote, escape)] = database.execute(
                     f"SELECT Delimiter, Quote, Escape FROM sniff_csv({literal(path)}{given}, "
                     "all_varchar = true, ignore_errors = true, skip = 0, comment = '')"

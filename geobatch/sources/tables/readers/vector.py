@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyogrio
 
@@ -33,12 +34,15 @@ class VectorReader(Reader):
                 layers = [name for name in _GPX_LAYERS if _has_rows(path, name)][:1]
             layer = choose_layer(layers, options.layer, file)
             arguments = {"layer": layer, "encoding": options.encoding, "use_pyarrow": True}
-            with pyogrio.open_arrow(path, **arguments) as (meta, reader):
-                fields = list(reader.schema.names)
-        # A GeoPackage's key may be the user's own id.
-        if meta["fid_column"] not in ("", "fid", "OGC_FID", *fields):
+            with pyogrio.open_arrow(path, return_fids=True, **arguments) as (meta, reader):
+                key, *fields = reader.schema.names
+                # GDAL takes the user's own ids for its key, in GeoJSON and in a GeoPackage.
+                if suffix_of(file.name) in (".geojson", ".json"):
+                    ids = next((batch[0].to_numpy() for batch in reader), np.empty(0))
+                    key = "OGC_FID" if np.array_equal(ids, np.arange(len(ids))) else "id"
+        if key not in ("fid", "OGC_FID", *fields):
             arguments["return_fids"] = True
-            fields.insert(0, meta["fid_column"])
+            fields.insert(0, key)
         has_shapes = meta["geometry_type"] is not None
         if has_shapes:
             fields[-1] = meta["geometry_name"] or "geometry"
@@ -83,4 +87,6 @@ def _gdal(file: Location) -> Iterator[str]:
             yield path
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         cause = str(error).partition("; It might help")[0].rstrip(".")
-        raise FileError(f"{cause}. Download or export it again.") from None
+        raise FileError(
+            f"{cause}. Save it again as a GeoPackage, GeoJSON, CSV or Parquet."
+        ) from None

@@ -2,8 +2,10 @@
 
 import datetime as dt
 import decimal
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import geopandas as gpd
 import numpy as np
@@ -21,7 +23,7 @@ from geobatch.query.export_table import table_rows
 from geobatch.runtime.cluster import connect
 from geobatch.store import writing
 from geobatch.store.reading import Store
-from tests.tables import CLEAN, ROWS, save, small_pieces  # noqa: F401
+from tests.tables import CLEAN, ROWS
 
 WRAP = gb.encoder("wrap")
 
@@ -126,7 +128,8 @@ def test_a_type_does_not_depend_on_which_part_comes_first(run, out, save, small_
         assert list(map(type, table[name].to_pylist())) == list(map(type, expected)), name
     last = picks.index(1)
     assert ds["id"].values[1] == 9007199254740993
-    assert ds["id_missing"][last] and np.isnan(ds["count"][last]) and np.isnat(ds["day"][last])
+    assert ds["id_missing"][last]
+    assert ds[["count", "day", "open"]].isel(row=last).isnull().to_array().all()
 
 
 def test_a_number_with_the_other_mark_is_not_guessed(run, save):
@@ -154,6 +157,7 @@ def test_typed_columns_come_back_as_they_were(run, out, tmp_path):
         "wrap": [3, 4],
         "Row": [5, 6],
         "..": [7, 8],
+        "": [9, 0],
     }
     others = {
         "valid": ["y", "n"],
@@ -164,7 +168,7 @@ def test_typed_columns_come_back_as_they_were(run, out, tmp_path):
     pq.write_table(table, tmp_path / "t.parquet")
     ds = run(tmp_path / "t.parquet")
     back = exported(out)
-    for name in columns:
+    for name in filter(None, columns):
         assert back[name].equals(table[name]), name
     assert [back[name].to_pylist() for name in ("valid_input", "tags", "kind")] == [
         ["y", "n"],
@@ -266,9 +270,19 @@ def test_gpx_tracks_need_no_option(run, save):
     assert "hdop" not in ds
 
 
+def test_the_example_pipeline(cli, save, tmp_path):
+    save(CLEAN, "data/listings.csv")
+    pipeline = shutil.copy(Path(__file__).parents[3] / "pipelines/table_features.toml", tmp_path)
+    assert cli("run", pipeline, "-o", tmp_path / "out.zarr")[0] == 0
+    ds = gb.open(tmp_path / "out.zarr")
+    assert set(ds.data_vars) == {"harmonics", "multiscale", "valid", "id", "price"}
+    assert ds.harmonics.shape == (3, 100)
+
+
 def test_a_bad_row_leaves_nothing_behind(cli, save, out):
     status, _, message = cli("table", save(CLEAN.replace("51.5", "515")), "-e", "wrap", "-o", out)
-    assert status and "line 4: latitude 515" in message
+    assert status
+    assert "line 4: latitude 515" in message
     assert not out.exists()
 
 
@@ -290,8 +304,8 @@ def test_a_resume_reads_nothing_again_and_notices_a_change(
             start(CLEAN)
     monkeypatch.setattr("geobatch.sources.tables.staging.check", interrupt)
     assert start(CLEAN).lon.values.tolist() == ROWS["lon"]
+    save(changed := CLEAN.replace("51.5", "51.55"))
     with pytest.raises(StoreError, match=r"another value for path|has changed"):
-        save(changed := CLEAN.replace("51.5", "51.55"))
         start(changed)
 
 

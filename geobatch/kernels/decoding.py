@@ -1,0 +1,60 @@
+"""Reading, checking and decompressing several chunks without the GIL.
+
+From Python, each chunk releases the GIL three times for a few microseconds, and a second thread
+gains nothing. This calls the same C functions, those that numcodecs and google-crc32c bundle.
+"""
+
+import ctypes
+from collections.abc import Mapping
+
+import numpy as np
+from llvmlite import binding
+from numba import types
+from numpy.typing import NDArray
+
+from geobatch.kernels.jit import helper, kernel
+
+_HEADER_BYTES = 16  # of Blosc: four of flags, then the plain size, block size and packed size
+_CHECKSUM_BYTES = 4
+
+_pread = types.ExternalFunction(
+    "geobatch_pread", types.intp(types.intc, types.uintp, types.uintp, types.int64)
+)
+_crc32c = types.ExternalFunction("geobatch_crc32c_value", types.uint32(types.uintp, types.uintp))
+_decompress = types.ExternalFunction(
+    "geobatch_blosc_decompress_ctx", types.intc(types.uintp, types.uintp, types.uintp, types.intc)
+)
+
+
+def link(libraries: Mapping[str, str | None]) -> None:
+    """Tell the kernel where its C functions are, given the library that holds each."""
+    for name, library in libraries.items():
+        address = ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value
+        binding.add_symbol(f"geobatch_{name}", address)
+
+
+@kernel
+def read_chunks(descriptor: int, spans: NDArray[np.int64], out: NDArray[np.uint8]) -> bool:
+    """Decode the chunk at each (offset, size) into a row of `out`. Tell whether all were sound."""
+    plain = out.shape[1]
+    packed = np.empty(_HEADER_BYTES + plain + _CHECKSUM_BYTES, np.uint8)  # Blosc never needs more
+    for chunk in range(len(spans)):
+        offset, size = spans[chunk, 0], spans[chunk, 1]
+        content = size - _CHECKSUM_BYTES
+        if not (
+            _HEADER_BYTES <= content <= _HEADER_BYTES + plain
+            and _pread(descriptor, packed.ctypes.data, size, offset) == size
+            and _crc32c(packed.ctypes.data, content) == _uint32(packed, content)
+            and _uint32(packed, 12) == content
+            and _decompress(packed.ctypes.data, out[chunk].ctypes.data, plain, 1) == plain
+        ):
+            return False
+    return packed.size > 0  # keeps the buffer alive for as long as its address is in use
+
+
+@helper
+def _uint32(data: NDArray[np.uint8], start: int) -> int:
+    value = 0
+    for byte in range(4):
+        value |= int(data[start + byte]) << (8 * byte)
+    return value

@@ -1,0 +1,92 @@
+"""A window of one variable, held as it was read. Batches pick their items from it at random."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.query.stored import StoredArray
+from geobatch.store.chunks import visit_chunks
+from geobatch.store.layout import Array
+from geobatch.store.reading import Store
+from geobatch.store.shards import chunk_counts
+from geobatch.training.order import Indices
+
+_WORTH_WHOLE_CHUNKS = 0.6
+"""The share of its chunks that a window must use, for them to be kept whole."""
+
+
+class Held(NamedTuple):
+    values: NDArray[Any]
+    positions: Indices | None = None
+    """Where in `values` each item is, unless they are in the items' order."""
+    scales: NDArray[Any] | None = None
+    """For each item, if the values are int8 levels."""
+
+    def pick(self, items: Indices) -> NDArray[Any]:
+        rows = items if self.positions is None else self.positions.take(items)
+        values = self.values.take(rows, axis=0)
+        return values if self.scales is None else values * self.scales.take(items)[:, None]
+
+
+def take(store: Store, name: str, points: dict[str, Indices]) -> NDArray[Any]:
+    """Read points, decoded as `geobatch.open` decodes them."""
+    array = StoredArray(store, name)
+    values = array.take(points)
+    if values.dtype.kind == "i" and {"_FillValue", "units"} & set(array.attributes):
+        import xarray as xr
+
+        values = xr.decode_cf(xr.Dataset({"v": (array.dims, values, array.attributes)})).v.values
+    return values
+
+
+def hold(store: Store, name: str, points: dict[str, Indices]) -> Held:
+    """Read a feature at points that come in runs of one chunk, without sorting or moving them."""
+    array = store.layout.arrays[name]
+    if not array.feature:
+        return Held(take(store, name, points))
+    axes = [array.dims.index(dim) for dim in points]
+    chunk, cell, grid = _locate(array, points)
+    starts = np.append(0, np.flatnonzero(chunk[1:] != chunk[:-1]) + 1)
+    chunks, slots = np.unique(chunk[starts], return_inverse=True)
+    cells = math.prod(array.chunks[axis] for axis in axes)
+    if len(chunk) < _WORTH_WHOLE_CHUNKS * len(chunks) * cells or len(axes) == len(array.dims):
+        return Held(take(store, name, points))
+
+    store.check_unreplaced()
+    values = np.empty((len(chunks), cells, math.prod(array.chunks) // cells), array.numpy_dtype)
+
+    def keep(slot: int, stored: NDArray[Any] | None) -> None:
+        if stored is None:
+            values[slot] = array.fill
+        else:  # a raster has its features first
+            values[slot] = stored.reshape(-1, cells).T if axes[0] else stored
+
+    counts = np.array(chunk_counts(array))[:, None]
+    shards, inner = np.divmod(np.unravel_index(chunks, grid), counts)
+    numbers = np.ravel_multi_index(tuple(inner), tuple(counts[:, 0])).tolist()
+    wanted = defaultdict(list)
+    for slot, shard in enumerate(map(tuple, shards.T.tolist())):
+        wanted[shard].append((numbers[slot], slot))
+    visit_chunks(store.location, array, wanted, keep)
+    cell += np.repeat(slots * cells, np.diff(starts, append=len(chunk)))
+    scales = StoredArray(store, name).scales
+    levels = values.reshape(-1, values.shape[-1])
+    return Held(levels, cell, take(store, scales, points) if scales else None)
+
+
+def _locate(array: Array, points: Mapping[str, Indices]) -> tuple[Indices, Indices, list[int]]:
+    """Return each point's chunk, as a flat index into the grid of chunks, and its cell there."""
+    grid = [-(-size // extent) for size, extent in zip(array.shape, array.chunks, strict=True)]
+    chunk: Any = None
+    cell: Any = None
+    for dim, index in points.items():
+        axis = array.dims.index(dim)
+        extent = array.chunks[axis]  # a power of two, which spares a slow division
+        outer, inner = index >> (extent.bit_length() - 1), index & (extent - 1)
+        chunk = outer if chunk is None else chunk * grid[axis] + outer
+        cell = inner if cell is None else cell * extent + inner
+    return chunk, cell, grid
