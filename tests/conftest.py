@@ -17,6 +17,21 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(layout, "CHUNK_BYTES", 2**12)
 
 
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Run a job into many shards of several chunks each, and return the store's path."""
+
+    def run(job):
+        path = tmp_path_factory.mktemp("built") / "store.zarr"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(layout, "BLOCK_BYTES", 2**17)
+            patch.setattr(layout, "CHUNK_BYTES", 2**12)
+            job.run(path, progress=False)
+        return path
+
+    return run
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process, and return its status, output and messages."""

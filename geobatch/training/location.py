@@ -165,10 +165,11 @@ class _Fit:
                 depth=options.depth or heads.DEPTHS[options.head],
             ).to(self.device)
         average = copy.deepcopy(head).requires_grad_(False)
-        # A linear head's weights are as large as its outputs, and have far to go.
-        rate = options.learning_rate * (10 if options.head == "linear" else 1)
+        # A linear head's weights are as large as its outputs: they have far to go, and decay
+        # would pull every prediction toward the mean.
+        boost, decay = (10, 0.0) if options.head == "linear" else (1, _WEIGHT_DECAY)
         optimiser = torch.optim.AdamW(
-            head.parameters(), rate, weight_decay=_WEIGHT_DECAY, fused=True
+            head.parameters(), boost * options.learning_rate, weight_decay=decay, fused=True
         )
         for step in range(1, options.steps + 1):
             batch = self.rows[random.integers(len(self.rows), size=options.batch_size)]

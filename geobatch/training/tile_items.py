@@ -103,4 +103,5 @@ def pad(rows: Batch, lengths: Indices) -> Batch:
         out[mask] = values
         return out
 
-    return {name: padded(name, values) for name, values in rows.items()} | {"mask": mask}
+    matrices = {name: padded(name, values) for name, values in rows.items()}
+    return matrices | {"mask": mask} if matrices else {}

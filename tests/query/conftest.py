@@ -6,7 +6,7 @@ import shapely
 import geobatch as gb
 from geobatch.encoders import Dense, Network
 from geobatch.jobs.tiles import TileJob
-from geobatch.store import chunks, layout, shards
+from geobatch.store import chunks, shards
 from tests.maps import frame, in_degrees
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=4)
@@ -18,21 +18,6 @@ LAND = shapely.union_all(
         shapely.box(-180, 10, -172, 20),
     ]
 )
-
-
-@pytest.fixture(scope="session")
-def build(tmp_path_factory):
-    """Run a job into many shards of several chunks each, and return the store's path."""
-
-    def run(job):
-        path = tmp_path_factory.mktemp("query") / "store.zarr"
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(layout, "BLOCK_BYTES", 2**17)
-            patch.setattr(layout, "CHUNK_BYTES", 2**12)
-            job.run(path, progress=False)
-        return path
-
-    return run
 
 
 @pytest.fixture(scope="session")

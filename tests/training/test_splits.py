@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from geobatch.errors import InputError, SettingsError
+from geobatch.training import Split
+from geobatch.training.splits import extent_km
+
+RANDOM = np.random.default_rng(0)
+LON, LAT = RANDOM.uniform(-180, 180, 20_000), np.degrees(np.arcsin(RANDOM.uniform(-1, 1, 20_000)))
+
+
+def test_parts_have_the_shares_asked_for():
+    parts = Split(block_km=300, validation=0.15, test=0.25).assign(lon=LON, lat=LAT)
+    shares = [np.mean(parts == part) for part in ("train", "validation", "test")]
+    np.testing.assert_allclose(shares, [0.6, 0.15, 0.25], atol=0.015)
+
+
+@given(block_km=st.floats(0.001, 20_000), seed=st.integers(0, 2**32 - 1))
+def test_a_part_depends_on_nothing_but_the_place(block_km, seed):
+    split = Split(block_km=block_km, seed=seed)
+    lon, lat = np.r_[LON[:50], 180, -180, 200, -160, 0, 0], np.r_[LAT[:50], 5, 5, 5, 5, 90, -90]
+    parts = split.assign(lon=lon, lat=lat)
+    np.testing.assert_array_equal(split.assign(lon=lon[::-3], lat=lat[::-3]), parts[::-3])
+    assert parts[50] == parts[51]
+    assert all(parts)
+
+
+def test_parts_stay_the_same_from_release_to_release():
+    parts = Split(block_km=100).assign(lon=np.arange(12), lat=np.arange(12) * 7)
+    assert np.flatnonzero(parts == "test").tolist() == [1, 4, 5, 8]
+    assert np.flatnonzero(parts == "validation").tolist() == [11]
+
+
+def test_neighbours_stay_together():
+    split = Split(block_km=500)
+    assert np.mean(split.assign(lon=LON, lat=LAT) == split.assign(lon=LON, lat=LAT * 0.999)) > 0.98
+
+
+def test_blocks_are_a_tenth_of_the_extent_even_across_the_antimeridian():
+    lon, lat = 180 + LON / 180, LAT / 90
+    assert extent_km(lon=lon, lat=lat) == pytest.approx(300, rel=0.05)
+    assert Split().sized_for(lon=lon, lat=lat).block_km == pytest.approx(30, rel=0.05)
+
+
+def test_blocks_shrink_until_clustered_data_fills_every_part():
+    lon, lat = np.where(LON > 0, 100, 0) + LON / 1000, LAT / 500
+    assert set(Split().assign(lon=lon, lat=lat)) == {"train", "validation", "test"}
+
+
+def test_folds_are_whole_blocks_of_even_size():
+    split = Split(block_km=1000)
+    folds, blocks = split.folds(5, lon=LON, lat=LAT), split.blocks(lon=LON, lat=LAT)
+    assert len(set(zip(blocks, folds, strict=True))) == len(set(blocks))
+    assert np.ptp(np.bincount(folds)) < 100
+
+
+def test_a_missing_place_has_no_part_and_mistakes_are_explained():
+    assert Split(block_km=1).assign(lon=[None, 1], lat=[1, np.nan]).tolist() == ["", ""]
+    with pytest.raises(SettingsError, match="nothing to train on"):
+        Split(validation=0.5, test=0.5)
+    with pytest.raises(InputError, match="look swapped"):
+        Split().assign(lon=[40], lat=[120])
+    with pytest.raises(InputError, match="too few for 5 folds"):
+        Split(block_km=100).folds(5, lon=np.zeros(9), lat=np.zeros(9))
