@@ -1,9 +1,14 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from geobatch.cli import main
 from geobatch.store import layout
 from tests.servers import http_server, s3, s3_server  # noqa: F401
+
+# Tests run side by side, where PyTorch's threads would spin while they wait for a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # Seeded, so that a run of the tests repeats; no deadline, because a first call compiles.
 settings.register_profile("geobatch", derandomize=True, deadline=None, max_examples=50)

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -52,14 +54,22 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         # Searching the libraries' objects for cycles, at import and exit, slows a short job.
         gc.set_threshold(100_000)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a column's name
+            sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(_app()(arguments))
+        try:
+            sys.exit(_app()(arguments))
+        finally:
+            sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
         _fail(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), status=130)
     except CycloptsError as error:
         _fail(f"Error: {error}", status=2)
     except GeobatchError as error:
         _fail(f"Error: {error}")
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except OSError as error:
         place = f": {error.filename}" if error.filename else ""
         _fail(f"Error: {error.strerror or error}{place}.")

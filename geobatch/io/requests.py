@@ -80,7 +80,7 @@ def _lasting(kind: type[Exception], status: int | None, text: str, url: str) -> 
         return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
     if kind in (exceptions.AlreadyExistsError, exceptions.PreconditionError):
         return FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), url)
-    if status == 416:
+    if status == 416 or "bytes 0--1/0" in text:  # MinIO's answer for the tail of an empty file
         return PastTheEndError()
     if kind is exceptions.NotSupportedError or "non-partial response" in text:
         return UnsupportedRangeError()

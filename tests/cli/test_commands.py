@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import xarray as xr
 
 import geobatch as gb
 from geobatch.cli import _COMMANDS
+from tests.processes import GEOBATCH, geobatch, started
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
 GRID = ["grid", "--resolution", "30", "-e", "wrap"]
@@ -59,6 +61,14 @@ def test_example_pipelines(cli, name):
     assert cli("run", PIPELINES / f"{name}.toml")[0] == 0
     corner = {dim: slice(-40, None) for dim in job.grid().dims}
     xr.testing.assert_equal(gb.open(job.output).isel(corner), job.to_xarray().isel(corner))
+
+
+def test_output_survives_a_narrow_encoding_and_a_reader_that_leaves():
+    narrow = geobatch(*GRID, "-o", "out.zarr", env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (narrow.returncode, "6 \\xd7 12 cells" in narrow.stdout) == (0, True)
+    with started([*GEOBATCH, "info", "out.zarr"], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == ("", 141)
 
 
 def test_a_dry_run_writes_nothing(cli):

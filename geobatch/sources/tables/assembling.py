@@ -14,7 +14,7 @@ from geobatch.errors import InputError
 from geobatch.sources.tables import arrays, facts, stored
 from geobatch.sources.tables.checking import input_key, kept_key
 from geobatch.sources.tables.facts import Facts
-from geobatch.sources.tables.names import StoreNames
+from geobatch.sources.tables.names import StoreNames, is_placeholder
 from geobatch.sources.tables.staged import DERIVED_SPEED, Origin, StagedTable
 from geobatch.sources.tables.staging import Input, Piece, Seen
 from geobatch.sources.tables.stored import Column
@@ -89,7 +89,9 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
     kept, renamed = {}, []
     for name in dict.fromkeys(name for found, _ in files for name in found.roles.keep):
         column = settled[kept_key(name)]
-        if name not in repeats and not (column.empty and files[0][0].reader["standard_columns"]):
+        # A delimiter at the end of each line, or a sheet's margin, is no column of the user's.
+        unasked = files[0][0].reader["standard_columns"] or is_placeholder(name)
+        if name not in repeats and not (column.empty and unasked):
             attributes = {"original_name": name, **stored.type_attributes(column.kind)}
             if shape := files[0][0].reader["shapes"].get(name):
                 used = name == roles.geometry and not roles.pair

@@ -81,6 +81,10 @@ def placeholder(position: int) -> str:
     return f"column_{position + 1}"
 
 
+def is_placeholder(name: str) -> bool:
+    return re.fullmatch("column_[0-9]+", name) is not None
+
+
 def distinct(header: Iterable[str]) -> list[str]:
     """Give every column a name of its own: a repeated `id` becomes `id (2)`."""
     names = [name.strip() or placeholder(position) for position, name in enumerate(header)]

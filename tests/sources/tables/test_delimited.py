@@ -65,9 +65,7 @@ SAME = {
 
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
 def test_every_way_of_saving_gives_the_same_rows(read, content):
-    columns = read(content).to_pydict()
-    assert columns.pop("column_6", [None] * 3) == [None] * 3
-    assert columns == ROWS
+    assert read(content).to_pydict() == ROWS
 
 
 REFUSED = {

@@ -198,6 +198,8 @@ def test_a_workbook_keeps_types_and_names_its_own_rows(tmp_path):
         "open": [True, False],
         "size": [1.234, None],
     }
+    workbook(path, data=[[], *([None, *row] for row in rows)])
+    np.testing.assert_equal(read_points(path).to_pydict(), columns)
     workbook(path, good=rows, bad=[*rows, [1, 425.246]])
     with pytest.raises(InputError, match="several sheets: 'good', 'bad'"):
         read_points(path)
