@@ -7,7 +7,9 @@ import re
 import shutil
 import stat
 import sys
+import threading
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 _PAGE = 4096
 _UNCACHED_BYTES = 2**20
 _UNFINISHED_WRITE = re.compile(r"\.geobatch-[0-9a-f]{32}")
+
+_each_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -135,9 +139,18 @@ class LocalLocation(Location):
 
 
 def aligned_buffer(size: int) -> memoryview:
-    """Return fresh memory that starts on a page, so that `write` can hand it to the disk as is."""
-    memory = np.empty(size + _PAGE, np.uint8)
-    return memory[-memory.ctypes.data % _PAGE :][:size].data
+    """Return memory that starts on a page, so that `write` can hand it to the disk as is.
+
+    A thread gets its last buffer again once nothing refers to that: fresh pages cost the system
+    more than it takes to fill them.
+    """
+    spare = vars(_each_thread)
+    memory = spare.pop("buffer", None)
+    if memory is None or len(memory) < size + _PAGE:
+        memory = np.empty(size + size // 8 + _PAGE, np.uint8)
+    lent = np.frombuffer(memory.data, np.uint8)  # every view of it keeps this very array alive
+    weakref.finalize(lent, spare.update, buffer=memory)
+    return lent[-lent.ctypes.data % _PAGE :][:size].data
 
 
 def _write_uncached(descriptor: int, data: Bytes) -> int:

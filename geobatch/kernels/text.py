@@ -12,7 +12,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
-from geobatch.kernels.words import copy_16_bytes, load_8_bytes
+from geobatch.kernels.words import copy_16_bytes, count_bits, load_8_bytes, match_64_bytes
 
 Octets = NDArray[np.uint8]
 Offsets = NDArray[np.int32]
@@ -24,6 +24,7 @@ _LF, _CR, _TAB, _SPACE, _QUOTE, _BACKSLASH = b'\n\r\t "\\'
 _PLUS, _MINUS, _POINT, _COMMA, _ZERO, _SMALL_E, _CAPITAL_E = b"+-.,0eE"
 _POWERS_OF_TEN = 10 ** np.arange(16)
 _EACH_BYTE = 0x0101010101010101
+MARKS_AT_ONCE = 10
 
 # What `read_numbers` saw, one bit each.
 NUMBER, TEXT, NEGATIVE, FRACTION, POINT, COMMA, UNGROUPED, BEYOND_FLOAT, BEYOND_INT64, UNREAD = (
@@ -32,13 +33,27 @@ NUMBER, TEXT, NEGATIVE, FRACTION, POINT, COMMA, UNGROUPED, BEYOND_FLOAT, BEYOND_
 
 
 @kernel
-def find_marks(data: Octets, is_mark: Octets, marks: Offsets) -> int:
-    """List the positions of the bytes that `is_mark` flags, with no branch, and count them."""
-    count = at(0)
-    for i in range(len(data)):
+def find_marks(data: Octets, delimiter: int, quoted: bool, marks: Offsets) -> int:
+    """List the positions of every delimiter, line end and quote, and count them.
+
+    `marks` needs room for a position for each byte, and for `MARKS_AT_ONCE` more.
+    """
+    quote = _QUOTE if quoted else delimiter
+    count, whole = 0, len(data) // 64 * 64
+    for start in range(0, whole, 64):
+        found = match_64_bytes(data, start, delimiter) | match_64_bytes(data, start, quote)
+        found |= match_64_bytes(data, start, _LF) | match_64_bytes(data, start, _CR)
+        # Writing some too many is quicker than a loop whose end cannot be predicted.
+        position, count = count, count + count_bits(found)
+        while position < count:
+            for _ in range(MARKS_AT_ONCE):
+                marks[at(position)] = start + trailing_zeros(found)
+                found &= found - at(1)
+                position += 1
+    for i in range(whole, len(data)):
         marks[count] = i
-        count += at(is_mark[data[at(i)]])
-    return int(count)
+        count += _is_separator(data[i], delimiter) | (data[i] == quote)
+    return count
 
 
 @kernel

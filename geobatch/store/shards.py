@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError
 from geobatch.io.local import aligned_buffer
 from geobatch.io.location import Bytes
+from geobatch.kernels.packing import cut_band, prefix_lengths
 from geobatch.store.layout import VARIABLE_LENGTH, Array
 
 Values = Any
@@ -66,13 +67,29 @@ def encode_shard(array: Array, values: Values) -> memoryview:
     index = np.full((*chunk_counts(array), 2), ABSENT, "<u8")
     shard = _Buffer(_size_bound(array, shape))
     compress = _Compressor(array)
-    for position, window in _chunk_windows(array, shape):
-        chunk = values[window[0] if len(window) == 1 else (*window, ...)]
+    for position, chunk in _chunks(array, values, shape):
         if not (array.sharded and _is_all_fill(array, chunk)):
-            index[position] = shard.append_checked(compress(chunk))
+            index[position] = shard.append_checked(*compress(chunk))
     if array.sharded:
         shard.append_checked(index.tobytes())
     return shard.view
+
+
+def _chunks(
+    array: Array, values: Values, shape: tuple[int, ...]
+) -> Iterator[tuple[tuple[int, ...], Values]]:
+    """Yield each chunk with its position. It lasts until the next one is taken."""
+    band = None
+    is_raster = len(shape) == 3 and values.flags.c_contiguous and values.dtype == array.numpy_dtype
+    if is_raster and array.chunks[2] * values.itemsize % 16 == 0:
+        band = np.empty((shape[2] // array.chunks[2], *array.chunks), values.dtype)
+    for position, window in _chunk_windows(array, shape):
+        chunk = values[window[0] if len(window) == 1 else (*window, ...)]
+        if band is not None and chunk.shape == array.chunks:
+            if position[2] == 0:
+                cut_band(values.view(np.uint8), window[1].start, band.view(np.uint8))
+            chunk = band[position[2]]
+        yield position, chunk
 
 
 class _Buffer:
@@ -85,14 +102,17 @@ class _Buffer:
     def view(self) -> memoryview:
         return self._memory[: self._size]
 
-    def append_checked(self, data: bytes) -> tuple[int, int]:
-        """Add the data and its checksum, and return the offset and size of both together."""
-        start, end = self._size, self._size + len(data) + 4
+    def append_checked(self, *parts: Bytes) -> tuple[int, int]:
+        """Add the parts and their checksum, and return the offset and size of all together."""
+        start = self._size
+        end = start + sum(map(len, parts)) + 4
         if end > len(self._memory):
             held, self._memory = self.view, aligned_buffer(2 * end)
             self._memory[:start] = held
-        self._memory[start : end - 4] = data
-        self._memory[end - 4 : end] = _checksum(data)
+        for part in parts:
+            self._memory[self._size : self._size + len(part)] = part
+            self._size += len(part)
+        self._memory[end - 4 : end] = _checksum(self._memory[start : end - 4])
         self._size = end
         return start, end - start
 
@@ -105,19 +125,25 @@ class _Compressor:
 
     def __init__(self, array: Array) -> None:
         self._array, self._rest = array, 0
+        self._plain_headers: dict[int, bytes] = {}
 
-    def __call__(self, chunk: Values) -> bytes:
+    def __call__(self, chunk: Values) -> tuple[Bytes, ...]:
+        """Return the parts of a Blosc frame."""
         if self._array.dtype in VARIABLE_LENGTH:
             raw, shuffle = _pack_text(self._array, chunk), blosc.NOSHUFFLE
         else:
             raw, shuffle = _pad(self._array, chunk), blosc.SHUFFLE
-        level = 0 if self._rest else _LEVEL
-        data: bytes = blosc.compress(raw, b"lz4", level, shuffle, blosc.AUTOBLOCKS)
-        if self._rest:
-            self._rest -= 1
-        elif len(data) > _WORTHWHILE * memoryview(raw).nbytes:
-            self._rest = _CHUNKS_BETWEEN_TRIALS
-        return data
+        plain = np.frombuffer(raw, np.uint8).data
+        if not self._rest:
+            frame = blosc.compress(raw, b"lz4", _LEVEL, shuffle, blosc.AUTOBLOCKS)
+            self._rest = _CHUNKS_BETWEEN_TRIALS * (len(frame) > _WORTHWHILE * len(plain))
+            return (frame,)
+        self._rest -= 1
+        # At level 0 Blosc only copies the bytes behind a header, which their number decides.
+        if len(plain) not in self._plain_headers:
+            frame = blosc.compress(raw, b"lz4", 0, shuffle, blosc.AUTOBLOCKS)
+            self._plain_headers[len(plain)] = frame[: blosc.MAX_OVERHEAD]
+        return self._plain_headers[len(plain)], plain
 
 
 def _size_bound(array: Array, shape: tuple[int, ...]) -> int:
@@ -205,8 +231,6 @@ def _pack_text(array: Array, chunk: Values) -> Any:
         return _text_codec(array).encode(_pad(array, chunk))
     import pyarrow as pa
 
-    from geobatch.kernels.packing import prefix_lengths
-
     # Straight from Arrow's buffers: a Python object for each row would hold the GIL.
     chunk = chunk.cast(pa.large_binary())
     if isinstance(chunk, pa.ChunkedArray):
@@ -222,12 +246,13 @@ def _text_codec(array: Array) -> Any:
     return VLenUTF8() if array.dtype == "string" else VLenBytes()
 
 
-def _checksum(data: bytes) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(4, "little")
+def _checksum(data: Bytes) -> bytes:
+    # The library takes an array, but no memoryview.
+    return int(google_crc32c.value(np.frombuffer(data, np.uint8))).to_bytes(4, "little")
 
 
-def _checked(data: Bytes) -> bytes:
-    content = bytes(data[:-4])
+def _checked(data: Bytes) -> memoryview:
+    content = memoryview(data)[:-4]
     if not content or _checksum(content) != data[-4:]:
         raise DamagedStoreError("its checksum is wrong")
     return content

@@ -44,9 +44,8 @@ def users_files(tmp_path, monkeypatch):
     """A folder with the inputs that the examples name."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "pipelines", "pipelines")
-    lon, lat = np.random.default_rng(0).uniform((-74.2, 40.5), (-73.7, 40.9), (200, 2)).T
-    listings = pd.DataFrame({"longitude": lon, "latitude": lat, "price": 100 + 50 * np.sin(lon)})
-    listings.to_csv("listings.csv", index=False)
+    rows = np.random.default_rng(0).uniform((-74.2, 40.5, 50), (-73.7, 40.9, 300), (200, 3))
+    pd.DataFrame(rows, columns=["longitude", "latitude", "price"]).to_csv("listings.csv")
     Path("fixes.csv").write_text("a,1000,4.9,52.37\na,9000,4.901,52.37\n")
     fix = '<trkpt lon="4.90{0}" lat="52.37"><time>2024-01-01T00:0{0}:00Z</time></trkpt>'
     track = f"<trk><trkseg>{''.join(map(fix.format, range(3)))}</trkseg></trk>"

@@ -15,11 +15,9 @@ class Records:
 
     def __init__(self, data: bytes, dialect: text.Dialect) -> None:
         self._data, self._dialect = np.frombuffer(data, np.uint8), dialect
-        is_mark = np.zeros(256, np.uint8)
-        is_mark[[dialect[0], *b"\r\n", *b'"' * dialect[1]]] = 1
         # Sized for the worst case. Pages that are never touched cost nothing.
-        marks = np.empty(len(data) + 1, np.int32)
-        self._ends = marks[: text.find_marks(self._data, is_mark, marks)]
+        marks = np.empty(len(data) + text.MARKS_AT_ONCE, np.int32)
+        self._ends = marks[: text.find_marks(self._data, *dialect[:2], marks)]
         edges, firsts = (np.empty(len(self._ends) + 1, np.int32) for _ in range(2))
         blank = np.empty(len(self._ends), bool)
         count, misquoted = text.split_records(self._data, dialect, self._ends, edges, firsts, blank)
