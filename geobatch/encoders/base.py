@@ -12,6 +12,7 @@ from geobatch.coordinates import Floats, as_floats, check_lonlat, wrap_longitude
 from geobatch.encoders.fitting import Block, FitData, InMemory
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
+from geobatch.kernels.packing import set_columns
 from geobatch.settings import Settings
 
 MAX_WIDTH = 2**20
@@ -21,6 +22,8 @@ FloatDtype = Literal["float32", "float16", "float64"]
 ExactDtype = Literal["float32", "float64"]
 """For counts and looked-up attributes, which float16 would destroy."""
 DTYPE_HELP = "Type of the values."
+
+_FEW_GAPS = 1 / 16
 
 registry: dict[str, type["Encoder"]] = {}
 
@@ -160,11 +163,20 @@ class Encoder(Settings):
         count, columns, missing = self._columns(inputs)
         if missing is None:
             return self._encode_present(count, columns)
-        present = np.flatnonzero(~missing)
-        out = np.full((count, self.width), self.missing_value, self.output_dtype)
-        out[present] = self._encode_present(
-            len(present), {name: column[present] for name, column in columns.items()}
-        )
+        gaps = np.flatnonzero(missing)
+        if len(gaps) <= count * _FEW_GAPS:
+            # Encoding a stand-in for each costs less than moving all the other rows.
+            columns = {name: column.copy() for name, column in columns.items()}
+            for column in columns.values():
+                column[gaps] = column[[missing.argmin()]]
+            out = self._encode_present(count, columns)
+        else:
+            present = np.flatnonzero(~missing)
+            out = np.empty((count, self.width), self.output_dtype)
+            out[present] = self._encode_present(
+                len(present), {name: column[present] for name, column in columns.items()}
+            )
+        out[gaps] = self.missing_value
         return out
 
     def encode_rows(self, first_row: int, /, **inputs: ArrayLike) -> NDArray[Any]:
@@ -200,7 +212,8 @@ class Encoder(Settings):
     def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         """Write every cell of `out`. Override it where a grid is cheaper than its points."""
         xs, ys = (axis.ravel() for axis in np.meshgrid(lon, lat))
-        out.reshape(self.width, -1)[:] = self._encode_present(len(xs), {"lon": xs, "lat": ys}).T
+        rows = self._encode_present(len(xs), {"lon": xs, "lat": ys}).astype(out.dtype, copy=False)
+        set_columns(out.reshape(self.width, -1), np.arange(len(xs)), rows)
 
     def _column(self, name: str, values: ArrayLike) -> NDArray[Any]:
         """Convert one input. Override it, and `_missing`, for inputs that are not numbers."""

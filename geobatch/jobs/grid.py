@@ -11,6 +11,7 @@ from geobatch.coordinates import WGS84
 from geobatch.encoders import Array, Encoder
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.features import FeatureJob, as_stored
+from geobatch.kernels.packing import set_columns
 from geobatch.sources.grid import Grid, GridSource
 from geobatch.sources.mask import MaskSource, touched_cells
 from geobatch.store import georeference
@@ -56,8 +57,12 @@ class GridPlan(Plan):
         self, encoder: Encoder, rows: slice, columns: slice, kept: NDArray[np.bool_]
     ) -> NDArray[Any]:
         lon, lat = self.grid.lonlat(rows, columns)
-        lon[~kept.ravel()] = np.nan
-        return encoder.encode(lon=lon, lat=lat).T.reshape(-1, *kept.shape)
+        cells = np.flatnonzero(kept)
+        out = np.empty((encoder.width, kept.size), encoder.output_dtype)
+        if len(cells) < kept.size:
+            out.fill(encoder.missing_value)
+        set_columns(out, cells, encoder.encode(lon=lon[cells], lat=lat[cells]))
+        return out.reshape(-1, *kept.shape)
 
 
 class GridJob(FeatureJob, MaskSource, GridSource):

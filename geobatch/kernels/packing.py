@@ -1,10 +1,14 @@
-"""Byte layouts that the store needs and NumPy cannot make in one pass."""
+"""Rearrangements of memory that NumPy does slowly, or cannot do in one pass."""
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import kernel
 from geobatch.kernels.words import copy_16_bytes
+
+_ROWS_IN_CACHE = 64
 
 
 @kernel
@@ -24,6 +28,22 @@ def cut_band(raster: NDArray[np.uint8], top: int, chunks: NDArray[np.uint8]) -> 
                 for row in range(rows):
                     offset = source + row * width + word
                     copy_16_bytes(raster, offset, chunks, target + row * run + word)
+
+
+def set_columns(out: NDArray[Any], columns: NDArray[np.intp], rows: NDArray[Any]) -> None:
+    """`out[:, columns] = rows.T`, for two arrays of one type."""
+    bits = f"u{out.itemsize}"  # Numba has no float16
+    _set_columns(out.view(bits), columns, rows.view(bits))
+
+
+@kernel
+def _set_columns(out: NDArray[Any], columns: NDArray[np.intp], rows: NDArray[Any]) -> None:
+    for first in range(0, len(columns), _ROWS_IN_CACHE):
+        some, block = columns[first : first + _ROWS_IN_CACHE], rows[first:]
+        for feature in range(len(out)):
+            target = out[feature]
+            for row in range(len(some)):
+                target[np.uint64(some[row])] = block[row, feature]
 
 
 @kernel

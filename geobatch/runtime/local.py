@@ -1,6 +1,8 @@
 """The cluster that a job starts for itself when it is given none."""
 
+import asyncio
 import logging
+from typing import Any
 
 import dask.config
 from dask.system import CPU_COUNT
@@ -23,7 +25,7 @@ def local_cluster(workers: int | None) -> LocalCluster:
     # Dask would name the in-process channel after its route to a public DNS server.
     inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     with dask.config.set(_UNWATCHED):
-        return LocalCluster(
+        cluster = LocalCluster(
             n_workers=1,
             threads_per_worker=threads,
             # So the scheduler has no port through which another user could run code.
@@ -38,3 +40,11 @@ def local_cluster(workers: int | None) -> LocalCluster:
             # The driver reports a task's error itself.
             silence_logs=logging.CRITICAL,
         )
+    cluster.loop.asyncio_loop.set_exception_handler(_unless_timeout)
+    return cluster
+
+
+def _unless_timeout(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """Dask may close its loop just as one of its own timers ends, which asyncio would log."""
+    if not isinstance(context.get("exception"), TimeoutError):
+        loop.default_exception_handler(context)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from geobatch.io import Location
 from geobatch.sources.tables.names import distinct
@@ -39,11 +40,24 @@ class FrameReader(ParquetReader):
 def frame_digest(frame: Any) -> str:
     from dask.tokenize import tokenize
 
-    return str(tokenize(frame, str(getattr(frame, "crs", None))))
+    if _is_dask(frame):
+        return str(tokenize(frame, str(getattr(frame, "crs", None))))
+    # What is spilled, and so all that counts. Dask would pickle each shape on its own.
+    table, digest = _to_arrow(frame), xxhash.xxh3_128()
+    for start in range(0, len(table) or 1, base.BATCH_ROWS):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table.slice(start, base.BATCH_ROWS))
+        digest.update(sink.getvalue())
+    return digest.hexdigest()
+
+
+def _is_dask(frame: Any) -> bool:
+    return hasattr(frame, "to_delayed")
 
 
 def spill_frame(frame: Any, folder: Location) -> None:
-    if hasattr(frame, "to_delayed"):
+    if _is_dask(frame):
         from dask.base import compute
         from dask.delayed import delayed
 
