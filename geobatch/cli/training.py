@@ -8,7 +8,8 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 from pydantic.fields import FieldInfo
 
-from geobatch.cli.jobs import RunOptions, _execute, _option, _parse_encoder
+from geobatch.cli.fields import as_option, declare, parse_encoder
+from geobatch.cli.jobs import RunOptions, execute
 from geobatch.cli.options import AsJson, Flag, show
 from geobatch.errors import SettingsError
 from geobatch.io import Location, locate
@@ -39,18 +40,17 @@ _SPLIT_FIELDS = {option: Split.model_fields[field] for option, field in _SPLIT.i
 def _with_options(*groups: Mapping[str, FieldInfo]) -> Callable[[Command], Command]:
     """Turn a command's `**given` into an option for each field that it does not declare itself."""
 
-    def declare(command: Command) -> Command:
+    def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
         taken = {*UNUSED, *(option.name for option in own)}
         fields = [field for group in groups for field in group.items() if field[0] not in taken]
         fields.sort(key=lambda field: field[0] in TableOptions.model_fields)  # rarely needed
-        options = [*own, *(_option(*field) for field in fields)]
+        options = [*own, *(as_option(*field) for field in fields)]
         options.sort(key=lambda option: (option.kind, option.default is not option.empty))
-        command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-        command.__annotations__ = {option.name: option.annotation for option in options}
+        declare(command, options)
         return command
 
-    return declare
+    return decorate
 
 
 @train.command
@@ -99,7 +99,7 @@ def embed(model: str, tiles: Tiles, /, *, options: RunOptions = RunOptions()) ->
     """
     from geobatch.training.mgm.model import TileModel
 
-    _execute(TileModel.load(model).embedding_job(tiles), options)
+    execute(TileModel.load(model).embedding_job(tiles), options)
 
 
 @train.command
@@ -127,7 +127,7 @@ def location(
     file = _free_file(output, overwrite)
     result = train_location(
         table,
-        encoder=_parse_encoder(encoder)[1] if encoder else None,
+        encoder=parse_encoder(encoder)[1] if encoder else None,
         test_table=test_table,
         split=_take_split(given),
         progress=_tell,
@@ -155,7 +155,7 @@ def compare(
     """
     from geobatch.training.comparing import compare
 
-    recipes = [_parse_encoder(text)[1] for text in encoders or ()]
+    recipes = [parse_encoder(text)[1] for text in encoders or ()]
     result = compare(table, encoders=recipes, progress=_tell, **_set(given))
     show(result, result.to_dict(), as_json=as_json)
 

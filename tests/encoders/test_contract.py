@@ -136,10 +136,11 @@ def test_a_used_encoder_copies_and_pickles(encoder, expected):
         np.testing.assert_array_equal(twin.encode(**inputs_of(encoder)), expected)
 
 
-def test_a_missing_input_gives_a_missing_row(encoder, expected):
+@pytest.mark.parametrize("gaps", [[0, -1], slice(3, None, 2), slice(None)])
+def test_a_missing_input_gives_a_missing_row(encoder, expected, gaps):
     for name in encoder.inputs:
         inputs, wanted = inputs_of(encoder), expected.copy()
-        inputs[name][[5, -1]], wanted[[5, -1]] = None, encoder.missing_value
+        inputs[name][gaps], wanted[gaps] = None, encoder.missing_value
         assert_same(encoder, encoder.encode(**inputs), wanted)
 
 

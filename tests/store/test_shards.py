@@ -12,6 +12,7 @@ from zarr.core.buffer import cpu
 
 from geobatch.errors import DamagedStoreError
 from geobatch.io import locate
+from geobatch.io.local import aligned_buffer
 from geobatch.store.layout import Array, Layout, Sweep, Variable
 from geobatch.store.metadata import array_document
 from geobatch.store.quantise import NO_DATA, quantise
@@ -57,6 +58,25 @@ def test_text_is_the_same_from_arrow_and_from_python(texts, chunk):
     assert shard == encode_shard(array, np.array(texts, object))
     assert decode_shard(array, bytes(shard), array.shape).tolist() == texts
     assert read_with_zarr(array, shard).tolist() == texts
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float16", "float32", "float64"])
+def test_a_raster_of_noise_and_smooth_parts_with_ragged_edges(dtype):
+    array = one_shard(dtype, (3, 75, 150), (3, 8, 16), (3, 128, 256))
+    values = np.random.default_rng(0).uniform(-100, 100, array.shape).astype(dtype)
+    values[:, 40:] = 7
+    np.testing.assert_array_equal(read_with_zarr(array, encode_shard(array, values)), values)
+
+
+def test_a_buffer_is_used_again_only_once_nothing_refers_to_it():
+    def address(buffer):
+        return np.frombuffer(buffer, np.uint8).ctypes.data
+
+    piece = pa.py_buffer(aligned_buffer(10_000)[:10])
+    first, second = piece.address, aligned_buffer(10_000)
+    assert address(second) != first
+    del piece
+    assert address(aligned_buffer(5000)) == first
 
 
 def test_a_blank_block_is_an_index_alone():

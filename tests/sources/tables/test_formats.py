@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import pickle
 import shutil
 
 import dask.dataframe as dd
@@ -15,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 import shapely
 
+import geobatch as gb
 from geobatch.errors import InputError, SettingsError
 from geobatch.sources.tables import read_points
 from tests.tables import ROWS
@@ -232,3 +234,18 @@ def test_a_frame_names_its_bad_row_and_keeps_mixed_objects(small_pieces):
         read_points(frame[:0])
     with pytest.raises(SettingsError, match="path cannot be"):
         read_points(shapely.Point(0, 0))
+
+
+def test_a_frame_is_the_same_job_until_anything_in_it_changes():
+    def fingerprint(frame):
+        return gb.TableJob(frame, features="wrap").recipe().fingerprint
+
+    changed = [
+        POINTS.set_geometry(POINTS.translate(1e-9)),
+        POINTS.set_crs(4269, allow_override=True),
+        POINTS.rename(columns={"id": "key"}),
+        POINTS.set_index(POINTS.index.astype(str)),
+        POINTS[::-1],
+    ]
+    assert fingerprint(pickle.loads(pickle.dumps(POINTS))) == fingerprint(POINTS)
+    assert len(set(map(fingerprint, [POINTS, *changed]))) == 1 + len(changed)
