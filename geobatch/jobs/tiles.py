@@ -121,6 +121,7 @@ class TileJob(Job, TileSource):
             "geobatch:tile_size": self.tile_size,
             "geobatch:stride": self.stride or self.tile_size,
             "geobatch:entities": sizes["entity"],
+            "geobatch:classes": sizes["category"],
             "coordinates": "reference_x reference_y",
         }
         if found.has_osm:

@@ -20,10 +20,10 @@ from geobatch.runtime.progress import Show, bars, track
 from geobatch.runtime.window import run_tasks
 from geobatch.store import checking
 from geobatch.store.documents import write_array
+from geobatch.store.metadata import RECEIPTS
 from geobatch.store.plan import ReadInput
 from geobatch.store.reading import Store
 from geobatch.store.recipe import changed_input, describe_inputs
-from geobatch.store.run import RECEIPTS
 from geobatch.store.status import Status
 from geobatch.store.writing import Receipt
 

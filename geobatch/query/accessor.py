@@ -38,6 +38,9 @@ class Accessor:
         """Return the very encoder that wrote a variable, with its fitted state and weights."""
         if (origin := Origin.of(self._dataset)) is None:
             raise StoreError("This Dataset is not tied to a store. Open one with geobatch.open.")
+        if origin.is_foreign(self._dataset, name):
+            raise StoreError(f"{name} comes from another store. Ask that store's own Dataset.")
+        origin.store.check_unreplaced()
         return origin.store.encoder(name)
 
     def sample(

@@ -74,7 +74,7 @@ def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
         lon = centres.values + laps * np.copysign(360, raster.x.step)
         lon -= 360 * np.sign(lon.mean()) * (np.abs(lon).max() > 360)
         selection = selection.assign_coords({raster.x.dim: (raster.x.dim, lon, centres.attrs)})
-    return georeferenced(selection)
+    return georeferenced(selection, raster)
 
 
 def _describe(raster: Raster) -> str:

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from geobatch.io import Location
-from geobatch.query.opening import decode
+from geobatch.query.opening import decode, with_positions
 from geobatch.store.layout import Array, Sweep
 from geobatch.store.plan import Plan
 
@@ -51,4 +51,4 @@ def lazy_dataset(plan: Plan, scratch: Location) -> xr.Dataset:
         for sweep in plan.layout.sweeps
         for array in sweep.arrays
     }
-    return decode(xr.decode_cf(xr.Dataset(variables, attrs=plan.layout.attributes)))
+    return with_positions(decode(xr.decode_cf(xr.Dataset(variables, attrs=plan.layout.attributes))))

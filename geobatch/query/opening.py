@@ -4,12 +4,15 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 from xarray.core.indexing import LazilyIndexedArray
 
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.query.stored import StoredArray
 from geobatch.store.documents import read_json
+from geobatch.store.georeference import GRID_MAPPING
 from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.quantise import SCALE_ATTRIBUTE
 from geobatch.store.reading import Store
@@ -34,6 +37,11 @@ class Origin:
         """Tell whether a variable holds the whole stored array of that name."""
         stored = self.opened.variables.get(name)
         return stored is not None and same_history(dataset.variables[name], stored)
+
+    def is_foreign(self, dataset: xr.Dataset, name: str) -> bool:
+        """Tell whether a variable is known to come from another store."""
+        encoding = dataset.variables[name].encoding if name in dataset.variables else {}
+        return bool(encoding.get(_ORIGIN, self.store.fingerprint) != self.store.fingerprint)
 
     def __repr__(self) -> str:
         return f"Origin({self.store.location})"
@@ -61,17 +69,30 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
         for array in arrays
         if array.name not in scales
     }
-    attributes = read_json(store.location / ZARR_JSON)["attributes"]
+    if GRID_MAPPING in variables and not variables[GRID_MAPPING].dims:
+        # Only its attributes mean anything, and xarray deletes its chunk when it writes it again.
+        variables[GRID_MAPPING] = variables[GRID_MAPPING].copy(data=np.zeros((), np.int32))
+    attributes = store.layout.attributes | read_json(store.location / ZARR_JSON).get(
+        "attributes", {}
+    )
     opened = xr.decode_cf(xr.Dataset(variables, attrs=attributes))
-    for variable in opened.variables.values():
-        if not variable.dims:  # or every selection would read the grid mapping again
-            variable.load()
     chunks = {dim: extent for sweep in store.layout.sweeps for dim, extent in sweep.block.items()}
     token = f"{store.location}:{store.fingerprint}"
     opened = opened.chunk({dim: chunks.get(str(dim), -1) for dim in opened.dims}, token=token)
     dataset = opened.copy(deep=True)  # an assignment changes a Dask array in place
+    for name in store.plan["features"]:
+        dataset.variables[name].encoding[_ORIGIN] = store.fingerprint
+    dataset = with_positions(dataset)
     dataset.encoding[_ORIGIN] = Origin(store, opened)
     return dataset
+
+
+def with_positions(dataset: xr.Dataset) -> xr.Dataset:
+    """Number what `tile_start` and `label` point at, so that a reordering shows."""
+    if "geobatch:entities" not in dataset.attrs:
+        return dataset
+    dims = ("entity", "category")
+    return dataset.assign_coords({dim: pd.RangeIndex(dataset.sizes[dim]) for dim in dims})
 
 
 def decode(dataset: xr.Dataset) -> xr.Dataset:

@@ -12,8 +12,9 @@ from geobatch.coordinates import Floats
 from geobatch.errors import InputError, SettingsError
 from geobatch.io.local import LocalLocation
 from geobatch.query.fields import Field, StoredField
-from geobatch.query.raster import GRID_MAPPING, Indices, georeferenced
+from geobatch.query.raster import Indices, georeferenced
 from geobatch.query.view import View
+from geobatch.store.georeference import GRID_MAPPING
 
 _LOCAL_READS, _REMOTE_READS = 32_768, 4096
 _MAX_SIDE = 1200

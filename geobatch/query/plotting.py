@@ -73,7 +73,9 @@ def plot(
         extend = _beyond(values, style)
         bar = axes.figure.colorbar(drawn, ax=axes, fraction=0.04, pad=0.02, extend=extend)
         bar.set_label(key, parse_math=False)
-    if handles:
+    if handles and not own_figure:  # below, it would run into the next panel
+        axes.legend(handles=handles, loc="lower left", fontsize="xx-small")
+    elif handles:
         axes.legend(
             handles=handles,
             loc="upper center",
@@ -105,7 +107,7 @@ def _scale(values: Floats, *, ids: bool) -> dict[str, Any]:
     low, high = np.percentile(finite, (1, 99))
     if low == high:
         low, high = finite.min(), finite.max()
-    if low < 0 < high:
+    if min(-low, high) > max(-low, high) / 4:
         return {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)}
     return {"cmap": "viridis", "vmin": low, "vmax": high}
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats, to_lonlat
 from geobatch.errors import InputError
+from geobatch.store.georeference import GRID_MAPPING
 
-GRID_MAPPING = "spatial_ref"
 Indices = NDArray[np.intp]
 
 _PLACING = {"spatial:transform", "spatial:shape", "spatial:bbox", "GeoTransform"}
@@ -29,18 +29,30 @@ class Axis:
     size: int
     turn: float | None = None
     """For longitudes, the cells in 360 degrees."""
+    flipped: bool = False
+    """Whether it runs north or west, unlike a store's."""
 
     @classmethod
-    def of(cls, dim: str, centres: Floats, *, lone_step: float | None, circular: bool) -> Self:
+    def of(
+        cls, dim: str, centres: Floats, *, lone_step: float | None, circular: bool, sign: int
+    ) -> Self:
+        """`sign` is that of the step in a store."""
         size = len(centres)
         step = (centres[-1] - centres[0]) / (size - 1) if size > 1 else lone_step
+        if size == 1 and not step:
+            raise InputError(
+                f"A single {dim} does not tell how large the cells are. Keep two, or select with "
+                "geobatch.clip."
+            )
         if not (size and step and (np.abs(np.diff(centres) / step - 1) < 1e-3).all()):
             raise InputError(
                 f"The {size:,} values of {dim} are not evenly spaced cells. "
                 "Select with slices or geobatch.clip, so that the Dataset stays a raster."
             )
         turn = 360 / abs(float(step)) if circular else None
-        return cls(dim, float(centres[0] - step / 2), float(step), size, turn)
+        return cls(
+            dim, float(centres[0] - step / 2), float(step), size, turn, bool(step * sign < 0)
+        )
 
     @property
     def edges(self) -> Floats:
@@ -71,8 +83,9 @@ class Axis:
         return positions
 
     def cells(self, positions: Floats) -> Indices:
-        """An edge belongs to the cell after it, as in GDAL, and the last edge to the last cell."""
-        return np.minimum((positions + _SNAP).astype(np.intp), self.size - 1)
+        """An edge belongs to the cell east or south of it, as in GDAL, if there is one."""
+        nudged = positions - _SNAP if self.flipped else positions + _SNAP
+        return np.minimum(nudged.astype(np.intp), self.size - 1)
 
     def neighbours(self, positions: Floats) -> tuple[Indices, Floats]:
         """Return the two cells whose centres flank each position, and their weights: `(2, n)`."""
@@ -114,7 +127,8 @@ class Raster:
     x: Axis
 
     @classmethod
-    def of(cls, dataset: xr.Dataset) -> Self:
+    def of(cls, dataset: xr.Dataset, source: "Raster | None" = None) -> Self:
+        """`source` is a raster of the same cells, from which this one was cut."""
         dims = raster_dims(dataset)
         if dims is None:
             raise InputError(
@@ -122,10 +136,12 @@ class Raster:
                 "To find rows or tiles by place, use geobatch.near or geobatch.clip."
             )
         crs, in_degrees = (WGS84, True) if dims[0] == "lat" else _crs_of(dataset)
-        side = _cell_side(dataset)
         ys, xs = (np.asarray(dataset.variables[dim].values, np.float64) for dim in dims)
-        y = Axis.of(dims[0], ys, lone_step=side and -side, circular=False)
-        return cls(crs, y, Axis.of(dims[1], xs, lone_step=side, circular=in_degrees))
+        down, across = (
+            (source.y.step, source.x.step) if source else _declared_steps(dataset, ys, xs)
+        )
+        y = Axis.of(dims[0], ys, lone_step=down, circular=False, sign=-1)
+        return cls(crs, y, Axis.of(dims[1], xs, lone_step=across, circular=in_degrees, sign=1))
 
     @property
     def dims(self) -> tuple[str, str]:
@@ -151,11 +167,11 @@ class Raster:
         return to_lonlat(self.crs, x=(x - 360 * (x > 180)) if self.in_degrees else x, y=y)
 
 
-def georeferenced(selection: xr.Dataset) -> xr.Dataset:
+def georeferenced(selection: xr.Dataset, source: Raster | None = None) -> xr.Dataset:
     """Bring the attributes that place a raster in line with its coordinates, after a selection."""
     selection = selection.copy()
     try:
-        raster = Raster.of(selection)
+        raster = Raster.of(selection, source)
     except InputError:  # no transform describes it
         new = {}
     else:
@@ -191,8 +207,15 @@ def _crs_of(dataset: xr.Dataset) -> tuple[str, bool]:
     return ":".join(authority) if authority else crs.to_wkt(), crs.is_geographic
 
 
-def _cell_side(dataset: xr.Dataset) -> float | None:
-    """One cell has no spacing to measure, so its size comes from the grid mapping."""
+def _declared_steps(dataset: xr.Dataset, *centres: Floats) -> tuple[float | None, ...]:
+    """One cell has no spacing to measure. The grid mapping tells its size, unless it is no longer
+    one of the mapping's own cells, as after `coarsen`."""
     mapping = dataset.variables.get(GRID_MAPPING)
-    transform = None if mapping is None else mapping.attrs.get("GeoTransform")
-    return abs(float(transform.split()[1])) if transform else None
+    if mapping is None or "GeoTransform" not in mapping.attrs:
+        return None, None
+    west, across, _, north, _, down = map(float, mapping.attrs["GeoTransform"].split())
+    for axis, start, step in zip(centres, (north, west), (down, across), strict=True):
+        cells = (axis[:2] - start) / step - 0.5
+        if np.abs(cells - cells.round()).max(initial=0) > 1e-3 or abs(np.diff(cells).sum()) > 1.5:
+            return None, None
+    return down, across

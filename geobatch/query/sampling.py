@@ -123,6 +123,7 @@ def _batches(field: Field, *indices: NDArray[np.intp]) -> list[NDArray[np.intp]]
 def _recomputable(view: View, field: Field) -> StoredField:
     """The encoder speaks for a variable only while both its values and places are the store's."""
     if isinstance(field, StoredField):
+        field.origin.store.check_unreplaced()
         opened = View(field.origin.opened).raster
         axes = zip((view.raster.y, view.raster.x), (opened.y, opened.x), strict=True)
         if view.raster.crs == opened.crs and all(

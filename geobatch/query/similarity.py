@@ -37,6 +37,8 @@ class Query:
     def of(cls, view: View, field: Field, like: Any, lon: Any, lat: Any, metric: Metric) -> Self:
         if metric not in (known := get_args(Metric)):
             raise SettingsError(f"There is no metric {metric!r}. {suggest(metric, known)}")
+        if field.discrete and view.places == ("tile",):
+            raise InputError("A tile store has no vector for each tile. Embed its tiles first.")
         if field.discrete:
             raise InputError(f"{field.name} holds ids or codes, which cannot be compared by size.")
         view.feature_names(field)

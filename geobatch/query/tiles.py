@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from geobatch.coordinates import WGS84, check_lonlat, transformer
@@ -12,6 +13,12 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ABOUT_TILE = ("tile_id", "tile_crs", "tile_x0", "tile_y0", "tile_lon", "tile_lat")
+_NEEDED = {
+    **dict.fromkeys((*_ABOUT_TILE, "tile_start", "tile_count"), ("tile",)),
+    **dict.fromkeys(("label", "source_id", "geometry"), ("entity",)),
+    "mpp": ("entity", "reference_point"),
+    "class_name": ("category",),
+}
 
 
 def tile(dataset: xr.Dataset, index: int | str) -> xr.DataArray:
@@ -67,16 +74,32 @@ def _tile_size(dataset: xr.Dataset) -> float:
         raise StoreError("This Dataset holds no tiles. Open a store that a tile job wrote.")
     if "tile" not in dataset.dims:
         raise InputError("This Dataset has no tile dimension. Select with a list: isel(tile=[3]).")
+    for name, dims in _NEEDED.items():
+        if name not in dataset.variables or dataset.variables[name].dims != dims:
+            raise InputError(
+                f"This Dataset lacks {name}({', '.join(dims)}). Keep every variable, and filter "
+                "tiles with isel, as in isel(tile=(ds.tile_count > 50).values), not with where."
+            )
     return float(dataset.attrs["geobatch:tile_size"])
+
+
+def _check_order(dataset: xr.Dataset) -> None:
+    whole = {
+        "entity": dataset.attrs["geobatch:entities"],
+        "category": dataset.attrs["geobatch:classes"],
+    }
+    for dim, size in whole.items():
+        positions = dataset.indexes.get(dim, pd.RangeIndex(dataset.sizes[dim]))
+        if not positions.equals(pd.RangeIndex(size)):
+            raise InputError(
+                f"This Dataset was sorted or selected along {dim}, so tile_start and label no "
+                "longer point at the right things. Select along tile instead."
+            )
 
 
 def _load(dataset: xr.Dataset, index: int | str) -> xr.Dataset:
     _tile_size(dataset)
-    if dataset.sizes.get("entity") != dataset.attrs["geobatch:entities"]:
-        raise InputError(
-            "Entities were selected from this Dataset, so tile_start no longer points at them. "
-            "Select along tile instead."
-        )
+    _check_order(dataset)
     if isinstance(index, str):
         if not len(found := np.flatnonzero(dataset["tile_id"].values == index)):
             raise InputError(f"No tile has the id {index!r}.")

@@ -40,7 +40,8 @@ def local_cluster(workers: int | None) -> LocalCluster:
             # The driver reports a task's error itself.
             silence_logs=logging.CRITICAL,
         )
-    cluster.loop.asyncio_loop.set_exception_handler(_unless_timeout)
+    loop: Any = cluster.loop
+    loop.asyncio_loop.set_exception_handler(_unless_timeout)
     return cluster
 
 

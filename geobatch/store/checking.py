@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError
 from geobatch.store.documents import read_array, write_json
 from geobatch.store.layout import Array, Task
-from geobatch.store.metadata import ZARR_JSON, array_document, finished_root
+from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root
 from geobatch.store.plan import Plan, ReadInput
 from geobatch.store.reading import Store
-from geobatch.store.run import RECEIPTS, small_io_pool
+from geobatch.store.run import small_io_pool
 from geobatch.store.shards import encode_shard
 from geobatch.store.writing import Receipt, receipt_for
 

@@ -27,7 +27,7 @@ from geobatch.store.run import Run
 from geobatch.store.status import STATUS, read_status
 
 # What file managers and GDAL drop into any folder that they look at.
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "pam.aux.xml", "lost+found"}
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "pam.aux.xml", ".gmac", "lost+found"}
 
 
 def beside(target: Location) -> Location:
@@ -39,7 +39,9 @@ def claim(target: Location, recipe: Recipe, *, overwrite: bool) -> Run:
     """Start this job at `target`, or find where it was started."""
     target.require_writable()
     target, fingerprint = target.resolved(), recipe.fingerprint
-    if target.can_rename and _holder(beside(target)) == fingerprint:
+    # The target may have changed hands since a replacement was begun, so that needs leave again.
+    allowed = overwrite or _holder(target) in (None, fingerprint)
+    if allowed and target.can_rename and _holder(beside(target)) == fingerprint:
         _check_replaceable(target)
         return Run(target, beside(target), fingerprint)
     if _take(target, fingerprint) or (_clear_refused(target) and _take(target, fingerprint)):
@@ -215,7 +217,13 @@ def _check_replaceable(store: Location) -> None:
     names = set(store.children()) - _LITTER
     if store.stat() or (names and not _holder(store)):
         raise _not_a_store(store)
-    names -= {ZARR_JSON, OWN_FOLDER}.union(*(_arrays_of(store, job) for job in _jobs_in(store)))
+    arrays = {name for job in _jobs_in(store) for name in _arrays_of(store, job)}
+    names -= {ZARR_JSON, OWN_FOLDER} | arrays
+    names |= {
+        f"{array}/{name}"
+        for array in arrays
+        for name in set((store / array).children()) - {ZARR_JSON, "c"} - _LITTER
+    }
     if names:
         raise StoreError(
             f"{store} also holds {', '.join(sorted(names)[:3])}, which geobatch did not write. "

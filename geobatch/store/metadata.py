@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 ZARR_JSON = "zarr.json"
 RECIPE = "recipe.json"
 PLAN = "plan.json"
+RECEIPTS = "receipts.npy"
 OWN_FOLDER = "_geobatch"
 GROUP = {"zarr_format": 3, "node_type": "group"}
 
@@ -33,9 +34,12 @@ class Root:
         """Return None unless geobatch wrote this store."""
         try:
             document = json.loads((store / ZARR_JSON).read())
-            version = document["attributes"]["geobatch:format_version"]
-            root = Root(document["attributes"]["geobatch:fingerprint"], _UNFINISHED not in document)
-        except (FileNotFoundError, NotADirectoryError, KeyError, TypeError, ValueError):
+            identity = document.get("attributes") or {}
+            if "geobatch:fingerprint" not in identity:
+                identity = _lost_identity(store)
+            version = identity["geobatch:format_version"]
+            root = Root(identity["geobatch:fingerprint"], _UNFINISHED not in document)
+        except (FileNotFoundError, NotADirectoryError, AttributeError, KeyError, ValueError):
             return None
         if version != FORMAT_VERSION:
             raise StoreError(
@@ -47,6 +51,15 @@ class Root:
         if root.finished and not ((folder / PLAN).stat() or (folder / RECIPE).stat()):
             return None
         return root
+
+
+def _lost_identity(store: Location) -> dict[str, Any]:
+    """xarray replaces the root's attributes when it adds a variable. The job's folder stays."""
+    jobs = (store / OWN_FOLDER).children()
+    # The receipts are stored only once every shard is.
+    [fingerprint] = (job for job in jobs if (job_folder(store, job) / RECEIPTS).stat())
+    version = json.loads((job_folder(store, fingerprint) / RECIPE).read())["format_version"]
+    return {"geobatch:format_version": version, "geobatch:fingerprint": fingerprint}
 
 
 def job_folder(store: Location, fingerprint: str) -> Location:

@@ -21,9 +21,9 @@ from geobatch.store.chunks import Shard, shard_file, visit_chunks
 from geobatch.store.claim import beside
 from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Array, Layout, Region
-from geobatch.store.metadata import PLAN, RECIPE, Root
+from geobatch.store.metadata import PLAN, RECEIPTS, RECIPE, Root
 from geobatch.store.report import Report
-from geobatch.store.run import RECEIPTS, Run
+from geobatch.store.run import Run
 
 _FEW_POINTS = 4
 _POINTS_AT_ONCE = 1024

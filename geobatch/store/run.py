@@ -14,7 +14,6 @@ from geobatch.store.metadata import PLAN, RECIPE, Root, job_folder
 from geobatch.store.plan import Plan
 from geobatch.store.recipe import Recipe
 
-RECEIPTS = "receipts.npy"
 WRITE_STAGE = "encode"
 
 _RECEIPTS_PER_FOLDER = 1000  # one page of a listing

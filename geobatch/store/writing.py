@@ -12,9 +12,9 @@ from geobatch.io.location import Bytes
 from geobatch.store.claim import replace_root, swap_in
 from geobatch.store.documents import write_array, write_json
 from geobatch.store.layout import Array, Layout, Region
-from geobatch.store.metadata import ZARR_JSON, array_document, finished_root, job_folder
+from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root, job_folder
 from geobatch.store.plan import Plan, ReadInput
-from geobatch.store.run import RECEIPTS, Run, small_io_pool
+from geobatch.store.run import Run, small_io_pool
 from geobatch.store.shards import Values, decode_shard, encode_shard, shape_of
 from geobatch.store.status import STATUS
 

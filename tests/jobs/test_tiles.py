@@ -106,7 +106,7 @@ def test_a_frame_gives_a_store_that_plain_xarray_reads(tmp_path):
     job, out = TileJob(shapes, class_column="use", dtype="float16"), tmp_path / "out.zarr"
     job.run(out, progress=False)
     dataset = xr.open_zarr(out).compute()
-    xr.testing.assert_equal(dataset, job.to_xarray().compute())
+    xr.testing.assert_equal(dataset, job.to_xarray().drop_vars(["entity", "category"]).compute())
     assert dataset["class_name"].values[dataset["label"]].tolist() == ["well", "gate"]
     assert dataset["mpp"].dtype == np.float16
     nearest = dataset["mpp"][0, dataset["mpp"][0].values.argmax()]

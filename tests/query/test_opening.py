@@ -17,12 +17,13 @@ from geobatch.store.reading import Store
 @pytest.mark.parametrize("store", ["land_path", "europe_path", "table_path", "tiles_path"])
 def test_a_store_opens_as_plain_xarray_opens_it(request, store):
     path = request.getfixturevalue(store)
-    xr.testing.assert_identical(gb.open(path), xr.open_zarr(path, chunks=None))
+    stored = gb.open(path).drop_vars(["entity", "category"], errors="ignore")  # only positions
+    xr.testing.assert_identical(stored, xr.open_zarr(path, chunks=None))
 
 
 def test_opening_reads_the_axes_alone_and_a_selection_its_own_chunk(world_path, chunks_read):
     world = gb.open(world_path)
-    assert len(chunks_read) == len(world.coords)
+    assert len(chunks_read) == len(world.indexes)
     chunks_read.clear()
     world.sel(lon=1, lat=1).compute()
     assert len(chunks_read) == 1

@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from functools import partial
 
 import geopandas as gpd
 import numpy as np
@@ -244,9 +245,35 @@ def test_a_store_that_was_overwritten_is_not_read_as_the_old_one(tmp_path):
     path = tmp_path / "out.zarr"
     old = gb.GridJob(resolution=1, bounds=(0, 0, 9, 9), features=["wrap"]).run(path)
     gb.GridJob(resolution=1, bounds=(1, 1, 10, 10), features=["wrap"]).run(path, overwrite=True)
-    for read in (old.compute, lambda: old.geobatch.sample(lon=5, lat=5)):
+    sample = partial(old.geobatch.sample, lon=5, lat=5)
+    rebuild = partial(old.geobatch.encoder, "wrap")
+    for read in (old.compute, sample, partial(sample, method="exact"), rebuild):
         with pytest.raises(StoreError, match="Open it again"):
             read()
+
+
+def test_a_variable_from_another_store_has_no_encoder_here(world, land):
+    assert world.load().isel(lat=slice(3)).geobatch.encoder("h").degrees == 4
+    with pytest.raises(StoreError, match="from another store"):
+        world.assign(h=land.h).geobatch.encoder("h")
+
+
+def test_a_lone_row_of_coarser_cells_is_not_taken_for_the_stores_own(world):
+    coarse = world.coarsen(lat=5, lon=5).mean()
+    with pytest.raises(InputError, match="does not tell how large"):
+        coarse.sel(lat=[25]).geobatch.sample(lon=12, lat=22)
+    cell = coarse.geobatch.clip((10, 20, 20, 30))
+    assert cell.geobatch.sample(lon=[12, 12], lat=[22, 19]).status.values.tolist() == [
+        "ok",
+        "outside",
+    ]
+    assert world.sel(lat=[25]).geobatch.sample(lon=12, lat=24.1).status == "ok"
+
+
+def test_an_edge_belongs_to_the_same_cell_however_the_axes_run(world):
+    flipped = world.isel(lat=slice(None, None, -1), lon=slice(None, None, -1))
+    edges = {"lon": [10, 0, 33], "lat": [20, 90, -90]}
+    xr.testing.assert_equal(flipped.geobatch.sample(**edges), world.geobatch.sample(**edges))
 
 
 @pytest.mark.parametrize(

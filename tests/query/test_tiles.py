@@ -59,6 +59,13 @@ def test_what_is_not_there_is_explained(dataset):
         (lambda: dataset.geobatch.tile_at(**place(-1, 500)), "No tile holds"),
         (lambda: dataset.geobatch.tile_at(lon=47, lat=99), "beyond"),
         (lambda: dataset.isel(entity=slice(1, None)).geobatch.tile(0), "Select along tile"),
+        (lambda: dataset.sortby("label").geobatch.tile(0), "sorted or selected along entity"),
+        (lambda: dataset.compute().isel(entity=slice(None, None, -1)).geobatch.tile(0), "entity"),
+        (lambda: dataset.isel(category=[2, 1, 0]).geobatch.tile(0), "along category"),
+        (lambda: dataset.isel(category=[0, 1]).geobatch.tile(0), "along category"),
+        (lambda: dataset.drop_vars("geometry").geobatch.tile(0), r"lacks geometry\(entity\)"),
+        (lambda: dataset.where(dataset.tile_count > 1).geobatch.tile(0), "not with where"),
+        (lambda: dataset.geobatch.plot(like=0), "Embed its tiles first"),
         (lambda: dataset.geobatch.plot_tile(0, entity=2), "the tile has 2"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -1,9 +1,13 @@
+import sqlite3
 import zipfile
+from contextlib import closing
+from functools import partial
 
 import pandas as pd
 import pytest
 import shapely
 
+import geobatch as gb
 from geobatch.errors import GeobatchError, InputError, SettingsError
 from geobatch.jobs.tiles import TileJob
 from geobatch.sources.shapes.layers import layer_files, read_layer
@@ -141,3 +145,21 @@ def test_mistakes_about_layers_are_explained(tmp_path):
     (tmp_path / "notes.txt").write_text("no map")
     with pytest.raises(InputError, match="holds no shapes"):
         tiled(tmp_path / "notes.txt")
+
+
+@pytest.mark.parametrize("job", [gb.TileJob, partial(gb.TableJob, features="wrap")])
+def test_an_edit_that_is_still_in_a_geopackages_log_makes_another_job(tmp_path, job):
+    path = tmp_path / "map.gpkg"
+    frame([shapely.Point(9, 47)], kind=["old"]).to_file(path, SPATIAL_INDEX="NO")
+    with closing(sqlite3.connect(path, isolation_level=None)) as editor:
+        editor.execute("PRAGMA journal_mode = WAL")
+        before = job(path).recipe().fingerprint
+        editor.execute("SELECT * FROM map").fetchall()
+        assert job(path).recipe().fingerprint == before
+        editor.execute("UPDATE map SET kind = 'new'")
+        assert job(path).recipe().fingerprint != before
+
+
+def test_inputs_of_one_name_share_a_class_but_no_id():
+    table = tiled([frame([shapely.Point(9, 47)]), frame([shapely.Point(9.0001, 47)])])
+    assert (set(table.kind), set(table.source_id)) == ({"frame"}, {"frame/0", "frame (2)/0"})

@@ -1,10 +1,13 @@
 """What a job does with a path that already holds something."""
 
+import shutil
+
 import pytest
 import xarray as xr
 
 import geobatch as gb
 from geobatch.errors import InputError, ResourceError, StoreError
+from geobatch.store import writing
 from tests.processes import shard_times
 
 OLD = gb.GridJob(resolution=60, features="wrap")
@@ -49,6 +52,42 @@ def test_a_replacement_that_fails_its_checks_leaves_the_old_store(store, tmp_pat
     with pytest.raises(InputError):
         gb.GridJob(resolution=1, features="wrap", mask=mask).run(store, overwrite=True)
     assert snapshot(store.parent) == before
+
+
+def test_an_interrupted_replacement_is_no_leave_to_replace_a_later_store(store, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(writing, "commit", interrupt)
+        NEW.run(store, overwrite=True)
+    shutil.rmtree(store)
+    gb.GridJob(resolution=90, features="direct").run(store)
+    with pytest.raises(StoreError, match="holds a different job"):
+        NEW.run(store)
+    assert list(gb.open(store).data_vars) == ["direct"]
+    assert list(NEW.run(store, overwrite=True).data_vars) == ["cartesian3d"]
+
+
+def test_a_file_in_a_variables_folder_is_not_overwritten(store):
+    (store / "wrap/notes.txt").write_text("thesis")
+    with pytest.raises(StoreError, match=r"also holds wrap/notes\.txt"):
+        NEW.run(store, overwrite=True)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata", "ignore:Object at")
+@pytest.mark.parametrize("with_coordinates", [False, True])
+def test_a_store_stays_ours_when_xarray_adds_a_variable(store, with_coordinates):
+    before = gb.open(store).load()
+    added = before.wrap.sum("wrap_feature") if with_coordinates else xr.DataArray([1], dims="z")
+    added.to_dataset(name="mine").to_zarr(store, mode="a")
+    assert gb.open(store).equals(before)
+    assert gb.open(store).attrs["proj:code"] == "EPSG:4326"
+    with pytest.raises(StoreError, match="also holds mine"):
+        NEW.run(store, overwrite=True)
+    assert "zarr.json" in gb.verify(store, repair=True).damaged
+    assert xr.open_zarr(store).attrs["proj:code"] == "EPSG:4326"
+    assert (xr.open_zarr(store)["mine"].values == added.values).all()
 
 
 def a_file(path):

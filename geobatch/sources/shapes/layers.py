@@ -75,10 +75,14 @@ def find_layers(location: Location, suffixes: tuple[str, ...] = LAYER_SUFFIXES) 
 
 
 def with_sidecars(file: Location) -> list[FileInfo]:
-    stem, suffix = file.url[:-4], file.url[-4:].lower()
-    others = [*_SIDECARS, *map(str.upper, _SIDECARS)] if suffix == ".shp" else []
-    files = [file, *(file.at(stem + other) for other in others)]
-    return [info for one in files if (info := one.stat())]
+    """List a file and those beside it that hold part of its content."""
+    others = []
+    if file.url.lower().endswith(".shp"):
+        others = [file.url[:-4] + suffix for suffix in (*_SIDECARS, *map(str.upper, _SIDECARS))]
+    elif file.url.lower().endswith(".gpkg"):
+        others = [f"{file.url}-wal"]  # edits that QGIS has saved. Merely opening leaves it empty
+    beside = [info for url in others if (info := file.at(url).stat()) and info.size]
+    return [*filter(None, [file.stat()]), *beside]
 
 
 def stream_layer(

@@ -30,7 +30,9 @@ class Input:
     number: int
     file: Location
     name: str
-    """What ids and, with no class column, the class are named after."""
+    """What the class is named after, if there is no class column."""
+    id_prefix: str
+    """The name, made unlike every other input's."""
     is_land: bool = False
 
     @property
@@ -87,7 +89,7 @@ class Reader:
         for batch in stream_layer(source.file, columns=columns, layer=layer):
             count = len(batch.wkb)
             rows = pa.array(np.arange(first, first + count)).cast(pa.string())
-            ids = pc.binary_join_element_wise(source.name, rows, "/").cast(pa.large_string())
+            ids = pc.binary_join_element_wise(source.id_prefix, rows, "/").cast(pa.large_string())
             if id_column:
                 ids = pc.coalesce(_as_text(batch.columns[id_column], id_column), ids)
             label = np.zeros(count, np.int16)

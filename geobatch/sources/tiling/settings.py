@@ -108,15 +108,17 @@ class TileSource(Settings):
         return read_classes(locate(self.classes, storage_options) if self.classes else None)
 
     def partition(self, workspace: Workspace) -> "Partition":
+        from geobatch.sources.tables.names import distinct
         from geobatch.sources.tiling.lattice import Lattice
         from geobatch.sources.tiling.partition import partition
         from geobatch.sources.tiling.reading import Input, Reader
 
         options = workspace.storage_options
         files, shore = self._files(workspace.folder, options), self._land_files(options)
+        stems = list(map(_stem, files + shore))
         sources = [
-            Input(number, file, _stem(file), is_land=number >= len(files))
-            for number, file in enumerate(files + shore)
+            Input(number, *named, is_land=number >= len(files))
+            for number, named in enumerate(zip(files + shore, stems, distinct(stems), strict=True))
         ]
         if all(one.is_osm for one in sources[: len(files)]):
             self._refuse(

@@ -69,7 +69,7 @@ def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:
 
 
 def with_companions(root: Location, file: FileInfo) -> list[FileInfo]:
-    if suffix_of(file.url) != ".shp":
+    if suffix_of(file.url) not in (".shp", ".gpkg"):
         return [file]
     from geobatch.sources.shapes.layers import with_sidecars
 
