@@ -43,6 +43,8 @@ class Encoder(Settings):
 
     instead_of_fitting: ClassVar[str] = "give its state as parameters"
     """Ends the error of an encoder that `needs_fit`."""
+    settled_by_fitting: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """Each field that fitting sets, and the parameters that have no say once it is set."""
 
     dtype: str = Field(default="float32", description=DTYPE_HELP)
 
@@ -78,6 +80,13 @@ class Encoder(Settings):
 
     def replace(self, **changes: Any) -> Self:
         """Return an encoder like this one, with some parameters changed."""
+        for state, settled in self.settled_by_fitting.items():
+            moot = [key for key in settled if key in changes and changes[key] != getattr(self, key)]
+            if moot and getattr(self, state) is not None and state not in changes:
+                raise SettingsError(
+                    f"{self.label()} has its {state} already, so {moot[0]} would change nothing. "
+                    "Start from an encoder that is not fitted."
+                )
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return type(self)(**given | changes)
 

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from geobatch.coordinates import WGS84, Floats, transformer
 from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, ExactDtype
-from geobatch.errors import SettingsError
+from geobatch.errors import InputError, SettingsError
 from geobatch.io import StorageOptions
 from geobatch.settings import Value
 
@@ -84,6 +84,12 @@ def whole_turn(crs: str) -> float:
     parsed = CRS(crs)
     radians = parsed.axis_info[0].unit_conversion_factor
     return round(2 * np.pi / radians, 9) if parsed.is_geographic else 0.0
+
+
+def check_degrees(path: str, corners: Floats, turn: float) -> None:
+    """Refuse metres that are labelled as degrees, in which no place would ever be found."""
+    if turn and np.abs(corners).max() > 2 * turn:
+        raise InputError(f"{path} claims to be in degrees, but looks projected. Correct its CRS.")
 
 
 def fill_one_hot(out: NDArray[Any], codes: NDArray[Any], missing: NDArray[np.bool_]) -> None:

@@ -116,6 +116,8 @@ class RadialCounts(ContextEncoder[Points]):
         options: dict[str, Any] = {**self.options, "keep": [self.category] if self.category else []}
         table = read_points(self.path, storage_options=storage_options, **options)
         kept = [f.name for f in table.schema if f.name not in ("lon", "lat", "valid")]
+        if self.category and not kept:
+            raise InputError(f"{self.category!r} holds the places themselves, and tags nothing.")
         tags = table[kept[0]] if self.category else None
         return self._points(np.asarray(table["lon"]), np.asarray(table["lat"]), tags)
 

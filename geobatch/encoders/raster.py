@@ -10,7 +10,13 @@ from numpy.typing import NDArray
 from pydantic import Field, PrivateAttr, TypeAdapter, model_validator
 
 from geobatch.coordinates import Crs, Floats
-from geobatch.encoders.context import ContextEncoder, Distinct, from_lonlat, whole_turn
+from geobatch.encoders.context import (
+    ContextEncoder,
+    Distinct,
+    check_degrees,
+    from_lonlat,
+    whole_turn,
+)
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, InputPath, Location, StorageOptions, locate
 from geobatch.settings import Value
@@ -129,6 +135,7 @@ class RasterSample(ContextEncoder[MapFacts]):
         if max(bands) >= count:
             raise SettingsError(f"{self.path} has bands 1 to {count}, not {max(bands) + 1}.")
         crs = TypeAdapter(Crs).validate_python(declared)
+        check_degrees(self.path, np.array(raster.affine[2::3]), whole_turn(crs))
         facts = MapFacts(
             checksum=checksum,
             crs=crs,
@@ -200,10 +207,20 @@ class RasterSample(ContextEncoder[MapFacts]):
         for some, patches in self._tiles.patches(rows, columns, max(_BATCH_VALUES // per_point, 1)):
             out[on[some]] = self._features(patches).reshape(len(some), -1)
 
+    def _check_whole_numbers(self, large: Floats) -> None:
+        """Rounding a measurement does no harm, but rounding an id or a date makes it another."""
+        if len(rounded := large[(large % 1 == 0) & (large.astype(np.float32) != large)]):
+            raise InputError(
+                f"{self.path} holds {rounded[0]:.0f}, which float32 would round. "
+                'Give dtype="float64".'
+            )
+
     def _features(self, patches: NDArray[Any]) -> NDArray[Any]:
         """Turn `(points, bands, cells)` values into features."""
         classes = self._content.classes
         if self.pooling == "none" and not classes:
+            if patches.dtype != self.output_dtype == np.float32:
+                self._check_whole_numbers(patches[np.abs(patches) > 2**24])
             return patches
         present = ~np.isnan(patches)
         if self.pooling == "none":

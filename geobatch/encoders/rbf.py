@@ -28,6 +28,7 @@ class RadialBasis(Encoder):
 
     name = "rbf"
     instead_of_fitting = 'give it anchors or placement="globe"'
+    settled_by_fitting = {"anchors": ("count", "placement", "seed")}  # noqa: RUF012
 
     count: int = Field(
         256,

@@ -30,6 +30,7 @@ MARKS_AT_ONCE = 10
 NUMBER, TEXT, NEGATIVE, FRACTION, POINT, COMMA, UNGROUPED, BEYOND_FLOAT, BEYOND_INT64, UNREAD = (
     1 << bit for bit in range(10)
 )
+UNSIGNED_EXPONENT = 1 << 10
 
 
 @kernel
@@ -59,16 +60,18 @@ def find_marks(data: Octets, delimiter: int, quoted: bool, marks: Offsets) -> in
 @kernel
 def split_records(
     data: Octets, dialect: Dialect, marks: Offsets, edges: Offsets, firsts: Offsets, blank: Any
-) -> tuple[int, int]:
+) -> tuple[int, int, bool]:
     """Find the whole records, given the `marks` of every delimiter, line end and quote.
 
     `marks` becomes the end of each field. Record r spans `edges[r:r + 2]` and has the fields
-    `firsts[r:r + 2]`. Returns their number, and the first with text after a closing quote, or -1.
+    `firsts[r:r + 2]`. Returns their number, the first with text after a closing quote or -1, and
+    whether any quotes hold a line end.
     """
     delimiter, _, backslash, padded = dialect
     size, count = len(data), len(marks)
     records, fields, start, misquoted, j = 0, 0, 0, -1, 0
     edges[0] = firsts[0] = 0
+    spans_lines = False
     while j < count:
         i = marks[at(j)] + 0
         byte = data[at(i)]
@@ -113,8 +116,27 @@ def split_records(
         if misquoted < 0 and i < size and not _is_separator(data[at(i)], delimiter):
             misquoted = records
         while j < count and marks[at(j)] < i:
+            spans_lines |= _is_separator(data[at(marks[at(j)])], _LF)
             j += 1
-    return records, misquoted
+    return records, misquoted, spans_lines
+
+
+@kernel
+def find_joined_rows(data: Octets, edges: Offsets, delimiter: int, width: int) -> int:
+    """Return the first record of several lines that would each be a whole row, or -1."""
+    for record in range(len(edges) - 1):
+        rows = delimiters = length = 0
+        for byte in data[edges[record] : edges[record + 1]]:
+            if not _is_separator(byte, _LF):
+                delimiters, length = delimiters + (byte == delimiter), length + 1
+            elif length:
+                if delimiters != width - 1:
+                    rows = 0
+                    break
+                rows, delimiters, length = rows + 1, 0, 0
+        if rows > 1:
+            return record
+    return -1
 
 
 @helper
@@ -253,4 +275,5 @@ def _describe_rest(data: Octets, start: int, point: int, i: int, stop: int) -> i
         for k in range(i + 1 + signed, stop):
             fits &= _ZERO <= data[k] <= _ZERO + 9
         seen |= FRACTION if fits and (data[i] == _SMALL_E) | (data[i] == _CAPITAL_E) else TEXT
+        seen |= UNSIGNED_EXPONENT * (not signed)
     return seen

@@ -53,7 +53,9 @@ def _multiscale(name: str, extent_km: float, share: int) -> Encoder:
 
 def parameters(chosen: Encoder) -> dict[str, Any]:
     """Return what was given to an encoder, without its state."""
-    given = chosen.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    given = chosen.model_dump(
+        mode="json", exclude={"content"}, exclude_unset=True, exclude_none=True
+    )
     return {key: value for key, value in given.items() if '"$array"' not in json.dumps(value)}
 
 

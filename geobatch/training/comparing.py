@@ -17,7 +17,7 @@ from geobatch.training.candidates import as_toml, candidates, parameters, spell
 from geobatch.training.examples import Examples
 from geobatch.training.options import CompareOptions
 from geobatch.training.scores import columns
-from geobatch.training.splits import Split, extent_km
+from geobatch.training.splits import Split, extent_km, strays
 
 MAX_FEATURES = 2048
 _MAX_ROWS = {"regression": 50_000, "classes": 10_000}
@@ -46,7 +46,7 @@ class Comparison:
     target: str
     metric: str
     rows: dict[str, int]
-    """How many were used, left out of the sample, and incomplete."""
+    """How many were used, and how many were left out for each reason."""
     block_km: float
     entries: list[Entry]
     """Best first."""
@@ -103,7 +103,9 @@ def compare(
             raise SettingsError(f"{one.label()} needs more than lon and lat. Leave it out.")
     whole = chosen.read(table, storage_options)
     limit = chosen.max_rows or _MAX_ROWS["classes" if whole.classes else "regression"]
-    data = whole.at_most(limit, chosen.seed)
+    # A linear probe's error at one such place would outweigh all the others.
+    near = whole[~strays(**whole.places)]
+    data = near.at_most(limit, chosen.seed)
     data.require_variety()
     split = Split(block_km=chosen.block_km, validation=0, test=0, seed=chosen.seed)
     split = split.sized_for(**whole.places)
@@ -124,7 +126,12 @@ def compare(
         entries.append(entry := Entry(spell(one), scores, one, width))
         progress(f"{number}/{len(given)} {entry.name}: {entry.mean:.3f}")
     entries.sort(key=lambda entry: -entry.mean)
-    rows = {"used": len(data), "not sampled": len(whole) - len(data), "incomplete": whole.skipped}
+    rows = {
+        "used": len(data),
+        "not sampled": len(near) - len(data),
+        "far from all others": len(whole) - len(near),
+        "incomplete": whole.skipped,
+    }
     metric = "accuracy" if data.classes else "R²"
     return Comparison(data.name, metric, rows, split.block_km, entries)
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, as_floats, check_lonlat
+from geobatch.encoders.sphere import unit_vectors
 from geobatch.errors import InputError, SettingsError
 from geobatch.settings import Settings
 
@@ -22,6 +23,7 @@ SAMPLE = 2**14
 
 _SMALLEST_KM = 0.001
 _FEWEST_BLOCKS = 20
+_STRAY_FACTOR = 10
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 BlockKm = Annotated[
@@ -168,14 +170,20 @@ def rounded(size: float) -> float:
     return float(f"{size:.2g}")
 
 
-def extent_km(*, lon: Floats, lat: Floats) -> float:
-    """Return about the greatest distance between two of the places, along the sphere."""
-    from geobatch.encoders.sphere import unit_vectors
+def strays(*, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
+    """Flag the few places, such as a failed geocode at (0, 0), that lie far from all the rest."""
+    points = unit_vectors(lon=lon, lat=lat)
+    chords = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    reach = np.quantile(chords, 0.99, method="lower")
+    return np.asarray(chords > (_STRAY_FACTOR * reach or np.inf))
 
+
+def extent_km(*, lon: Floats, lat: Floats) -> float:
+    """Return about the greatest distance between two of the places, `strays` aside."""
     lon, lat = _present(lon, lat)
     if not len(lon):
         raise InputError("No row has a place. Check the coordinates.")
-    points = unit_vectors(lon=lon, lat=lat)
+    points = unit_vectors(lon=lon, lat=lat)[~strays(lon=lon, lat=lat)]
     start = points.mean(axis=0)
     for _ in range(3):
         chords = np.linalg.norm(points - start, axis=1)

@@ -2,6 +2,7 @@
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -193,3 +194,21 @@ def test_mistakes_are_explained(tmp_path):
     ]:
         with pytest.raises((InputError, SettingsError), match=message):
             encoder.replace(**changes).loaded()
+
+
+def test_ids_are_never_rounded_and_metres_never_taken_for_degrees(tmp_path):
+    def sampler(name, west, **parameters):
+        transform = rasterio.Affine(1, 0, west, 0, -1, 1)
+        with rasterio.open(
+            tmp_path / name, "w", "GTiff", 1, 1, 1, 4326, transform, "int32"
+        ) as file:
+            file.write(np.array([[[36_061_001]]]))
+        return partial(
+            gb.encoder("raster_sample", path=tmp_path / name, **parameters).encode, lat=[0.5]
+        )
+
+    assert sampler("exact.tif", 1, dtype="float64")(lon=[1.5]).item() == 36_061_001
+    with pytest.raises(InputError, match="36061001, which float32 would round"):
+        sampler("ids.tif", 1)(lon=[1.5])
+    with pytest.raises(InputError, match="looks projected"):
+        sampler("metres.tif", 500_000)(lon=[1.5])

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
 from geobatch.kernels.regions import find_owners, index_polygons
+from tests.maps import frame
 
 
 def lookup(folder, shapes, crs="EPSG:4326", **attributes):
@@ -96,3 +97,9 @@ def test_mistakes_are_explained(tmp_path):
         encoder.replace(columns=["people", "people"])
     with pytest.raises(SettingsError, match="Add it to columns"):
         encoder.replace(categorical="zone")
+
+
+def test_metres_are_never_taken_for_degrees(tmp_path):
+    frame([shapely.box(9e5, 2e5, 1e6, 3e5)], people=[1]).to_file(path := tmp_path / "a.geojson")
+    with pytest.raises(InputError, match="looks projected"):
+        gb.encoder("region_lookup", path=path, columns="people").loaded()

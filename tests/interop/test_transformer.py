@@ -112,3 +112,11 @@ def test_a_huge_vocabulary_expands_only_sparsely():
     assert one_hot(cross, ids).indices.tolist() == ids[0].tolist()
     with pytest.raises(InputError, match="Keep them sparse"):
         one_hot(cross, ids, sparse=False)
+
+
+@pytest.mark.parametrize(("name", "parameter"), [("bucket_cross", "bins"), ("rbf", "count")])
+def test_a_search_over_what_fitting_has_settled_is_refused(name, parameter):
+    fitted = gb.encoder(name, **{parameter: 2}).fit(lon=[0, 1, 2], lat=[0, 1, 2])
+    EncoderTransformer(fitted).set_params(**{f"encoder__{parameter}": 2})
+    with pytest.raises(gb.errors.SettingsError, match=f"{parameter} would change nothing"):
+        EncoderTransformer(fitted).set_params(**{f"encoder__{parameter}": 8})

@@ -64,6 +64,14 @@ def test_an_encoder_is_fitted_on_the_training_folds_alone(monkeypatch):
     assert (len(sizes), sum(sizes)) == (3, 2 * 1500)
 
 
+def test_a_row_at_null_island_changes_nothing():
+    clean = town()
+    stray = pd.concat([clean, clean[:1].assign(lon=0, lat=0)])
+    results = [compare(table, target="price", encoders=["cartesian3d"]) for table in (clean, stray)]
+    assert results[0].entries == results[1].entries
+    assert "1 far from all others" in str(results[1])
+
+
 def test_classes_are_scored_by_accuracy():
     result = compare(town(), target="east", encoders=["cartesian3d"])
     means = {entry.name: entry.mean for entry in result.entries}

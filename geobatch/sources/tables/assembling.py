@@ -1,7 +1,7 @@
 """From what every piece held to the columns of the store, and the summary of the run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from operator import or_
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from geobatch.errors import InputError
 from geobatch.sources.tables import arrays, facts, stored
 from geobatch.sources.tables.checking import input_key, kept_key
 from geobatch.sources.tables.facts import Facts
-from geobatch.sources.tables.names import StoreNames, is_placeholder
+from geobatch.sources.tables.names import StoreNames, fold, is_placeholder
 from geobatch.sources.tables.staged import DERIVED_SPEED, Origin, StagedTable
 from geobatch.sources.tables.staging import Input, Piece, Seen
 from geobatch.sources.tables.stored import Column
@@ -41,7 +41,8 @@ class _Settled(NamedTuple):
 
 
 class _Builder:
-    def __init__(self, reserved: Collection[str]) -> None:
+    def __init__(self, reserved: Collection[str], respelt: Mapping[str, str]) -> None:
+        self.respelt = respelt
         self.names = StoreNames([*reserved, "row"])
         self.columns: list[Column] = []
         self.origins: dict[str, Origin] = {}
@@ -50,7 +51,10 @@ class _Builder:
         kind, held, cells, item_bytes, _ = settled
         dtype, own, flagged = stored.layout(kind, held)
         name = self.names.claim(wanted)
-        origin = Origin(key=key, type=stored.spell_type(kind), cells=held if cells else None)
+        others = tuple(other for other, first in self.respelt.items() if first == key)
+        origin = Origin(
+            key=key, other_keys=others, type=stored.spell_type(kind), cells=held if cells else None
+        )
         if flagged:
             own["missing_flags"] = flags = self.names.claim(f"{name}_missing")
         self.columns.append(
@@ -71,10 +75,11 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         source = " or ".join(roles.pair or [roles.geometry or ""])
         fault = "invalid. Run without `on_invalid` to see why" if counts["masked"] else "empty"
         raise InputError(f"No row of {files[0][0].label} has a place: every {source} is {fault}.")
-    settled = _settle_columns(files)
+    respelt = _respelt(files)
+    settled = _settle_columns(files, respelt)
     floats = _Settled(pa.float64(), Facts.NONE, False, 8)
 
-    table = _Builder(reserved)
+    table = _Builder(reserved, respelt)
     for name, attributes in _OWN.items():
         table.add(name, name, settled[name], attributes)
     inputs: dict[str, tuple[str, ...]] = {"lon": ("lon",), "lat": ("lat",)}
@@ -88,6 +93,8 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
     }
     kept, renamed = {}, []
     for name in dict.fromkeys(name for found, _ in files for name in found.roles.keep):
+        if kept_key(name) in respelt:
+            continue
         column = settled[kept_key(name)]
         # A delimiter at the end of each line, or a sheet's margin, is no column of the user's.
         unasked = files[0][0].reader["standard_columns"] or is_placeholder(name)
@@ -135,7 +142,21 @@ def _looks_typed(column: _Settled) -> bool:
     return arrays.is_text(column.kind) and bool(column.facts & (Facts.FORMATTED | Facts.FRACTION))
 
 
-def _settle_columns(files: Files) -> dict[str, _Settled]:
+def _respelt(files: Files) -> dict[str, str]:
+    """Map the key of a kept column to that of an earlier file's, which differs only in case or
+    spacing. Names that any one file tells apart stay apart."""
+    headers = {found.roles.keep: None for found, _ in files}
+    apart = {key for names in headers for key, n in Counter(map(fold, names)).items() if n > 1}
+    firsts: dict[str, str] = {}
+    return {
+        kept_key(name): kept_key(first)
+        for names in headers
+        for name in names
+        if fold(name) not in apart and (first := firsts.setdefault(fold(name), name)) != name
+    }
+
+
+def _settle_columns(files: Files, respelt: Mapping[str, str]) -> dict[str, _Settled]:
     sightings: dict[str, list[tuple[str, Seen]]] = defaultdict(list)
     pieces = [(found, piece) for found, own in files for piece in own if piece.parts]
     for found, piece in pieces:
@@ -145,7 +166,7 @@ def _settle_columns(files: Files) -> dict[str, _Settled]:
                 "Give `time` to derive speed for both."
             )
         for key, seen in piece.seen.items():
-            sightings[key].append((found.label, seen))
+            sightings[respelt.get(key, key)].append((found.label, seen))
     rows = sum(sum(piece.parts.values()) for _, piece in pieces)
     mark = _decimal_mark(files)
     return {

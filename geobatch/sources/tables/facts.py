@@ -35,6 +35,7 @@ class Facts(IntFlag):
     BEYOND_FLOAT = text.BEYOND_FLOAT  # an integer that float64 would round
     BEYOND_INT64 = text.BEYOND_INT64
     UNREAD = text.UNREAD  # a number that only Arrow can convert exactly
+    UNSIGNED_EXPONENT = text.UNSIGNED_EXPONENT
     BOOLEAN = auto()
     DATE = auto()
     LOCAL_TIME = auto()
@@ -168,7 +169,9 @@ def settle(facts: Facts, *, mark: Facts) -> pa.DataType:
 def _settle_number(facts: Facts, mark: Facts) -> pa.DataType:
     if facts & Facts.FRACTION:
         maybe_thousands = facts & MARKS & ~mark and not facts & Facts.UNGROUPED
-        if maybe_thousands or MARKS in facts or facts & Facts.BEYOND_FLOAT:
+        # Programs write an exponent with a sign, or among decimals. 12E3 is far likelier an id.
+        maybe_ids = facts & Facts.UNSIGNED_EXPONENT and not facts & MARKS
+        if maybe_thousands or maybe_ids or MARKS in facts or facts & Facts.BEYOND_FLOAT:
             return pa.string()
         return pa.float64()
     if facts & Facts.BEYOND_INT64:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain, count, filterfalse
 
 from geobatch.errors import InputError, suggest
 
@@ -18,18 +18,26 @@ _AXES = {
 _UNITS = {"e", "n", "east", "north", "deg", "degrees", "dd"}
 # Beside any other word, x and y are suffixes: price_x and price_y are no place.
 _PLANE_WORDS = {"", "coord", "coordinate", "coords", "point", "utm", "pos", "position", "location"}
+_OTHER_UNIT = re.compile(
+    r"[\W_](rad|radians|(deg(rees)?)?(w|west|s|south))[\W_]*($|[)\]])", re.IGNORECASE
+)
 _GEOMETRY_NAMES = {"geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb"}
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _words(name: str) -> list[str]:
-    name = re.sub(r"[(\[](?!°? ?[WS][)\]]).*?[)\]]", "", name)  # units, unless they flip the sign
+    name = re.sub(r"[(\[].*?[)\]]", "", name)
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
     name = re.sub(r"(longitude|latitude|^[xy](?=coord))", r" \1 ", name)
     return re.findall(r"[^\W\d_]+|\d+", name)
+
+
+def has_other_unit(name: str) -> bool:
+    """Tell whether a coordinate's name says that it counts westward, southward or in radians."""
+    return bool(_OTHER_UNIT.search(name)) and not _AXES.keys().isdisjoint(_words(name))
 
 
 def coordinate_pairs(names: Iterable[str], *, projected: bool = False) -> list[tuple[str, str]]:
@@ -38,7 +46,7 @@ def coordinate_pairs(names: Iterable[str], *, projected: bool = False) -> list[t
     Degrees win over x and y, unless the coordinates are known to be `projected`.
     """
     groups: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for name in names:
+    for name in filterfalse(has_other_unit, names):
         words = _words(name)
         for position, word in enumerate(words):
             if word in _AXES:
@@ -55,14 +63,14 @@ def coordinate_pairs(names: Iterable[str], *, projected: bool = False) -> list[t
 
 
 def geometry_names(names: Iterable[str]) -> list[str]:
-    return [name for name in names if _fold(name) in _GEOMETRY_NAMES]
+    return [name for name in names if fold(name) in _GEOMETRY_NAMES]
 
 
 def match(wanted: str, names: Sequence[str]) -> str | None:
     """Return the column that a user means by name, whatever its case and spacing."""
     if wanted in names:
         return wanted
-    alike = [name for name in names if _fold(name) == _fold(wanted)]
+    alike = [name for name in names if fold(name) == fold(wanted)]
     return alike[0] if len(alike) == 1 else None
 
 

@@ -73,6 +73,11 @@ def assign_roles(
     if not geometry and (not pair or "geometry" in needs):
         geometry = next(iter(names.geometry_names(columns)), None)
     if (located and not pair and not geometry) or ("geometry" in needs and not geometry):
+        if odd := next(filter(names.has_other_unit, columns), None):
+            raise InputError(
+                f"{file}: by its name, {odd!r} is not in degrees east or north. Convert it or, if "
+                "it is, give `lon` and `lat`."
+            )
         lacking = "geometry" if pair or not located else "coordinates"
         remedy = "the `geometry` column" if lacking == "geometry" else "`lon` and `lat`"
         raise InputError(

@@ -27,11 +27,17 @@ class Origin(Value):
     """Where in the parts a column's values are, and how to convert them."""
 
     key: str
+    other_keys: tuple[str, ...] = ()
+    """Its keys in the parts of files that spell its name otherwise."""
     type: str
     cells: int | None = None
     """The column's `Facts`, if its text still has to be parsed."""
     gaps: bool = False
     """Whether the column only flags the values that are missing."""
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.key, *self.other_keys
 
 
 class StagedTable(Value):
@@ -62,7 +68,7 @@ class StagedTable(Value):
         self, folder: Location, names: Sequence[str], start: int, stop: int
     ) -> dict[str, pa.Array]:
         """Return columns in their own types."""
-        keys = {self.origins[name].key for name in names}
+        keys = {key for name in names for key in self.origins[name].keys}
         windows = list(self._windows(folder, keys, start, stop))
         return {name: _convert(windows, self.origins[name]) for name in names}
 
@@ -92,10 +98,11 @@ def _convert(windows: Sequence[_Window], origin: Origin) -> pa.Array:
     kind = stored.read_type(origin.type)
     chunks = []
     for rows, columns in windows:
-        if origin.key not in columns:  # this file lacks the column
+        key = next((key for key in origin.keys if key in columns), None)
+        if key is None:  # this file lacks the column
             chunks.append(pa.nulls(rows, kind))
             continue
-        for chunk in columns[origin.key].chunks:
+        for chunk in columns[key].chunks:
             if chunk.null_count == len(chunk):
                 chunk = pa.nulls(len(chunk), kind)
             elif origin.cells is not None:

@@ -76,6 +76,14 @@ REFUSED = {
     "cut short": (CLEAN[:-12], "line 4: The row has 4 fields.*`short_rows`"),
     "stray quote": (CLEAN.replace("Old", '"Old'), "line 2: A quote is out of place"),
     "open quote": (CLEAN.replace("Harbour", '"Harbour'), "line 4: A quote is never closed"),
+    "two stray quotes": ('lon,lat,n\n1,2,"Big\n3,4,b\n\n5,6,pipe 5"\n', "line 2: Quotes join"),
+    "two stray quotes far into a TSV": (
+        "lon\tn\tlat\r\n" + "1\ta\t2\r\n" * 300 + '1\t"Big\t2\r\n3\tpipe 5"\t4\r\n',
+        "line 302: Quotes join",
+    ),
+    "degrees west": ("Lat (deg N),Lon (deg W)\n40,74\n", r"'Lon \(deg W\)' is not in degrees east"),
+    "degrees south": ("lon,latitude [degrees_south]\n18,33\n", "is not in degrees east or north"),
+    "radians": ("lon_rad,lat_rad\n0.1,0.2\n", "'lon_rad' is not in degrees"),
     "swapped": (CLEAN.replace("lat,lon", "lon,lat"), "line 3: latitude 151.20732 .* swapped"),
     "projected": ("x,y\n583960,4507523\n", "line 2: .* projected.*`crs`"),
     "words": (CLEAN.replace("51.5", "n.k."), "line 4: lat is 'n.k.', which is not a number"),
@@ -111,6 +119,10 @@ def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
         ('lat,lon,name\n1.5,2,"a \\"b\\" c"\n1.5,2,C:\\new\n', {}, ['a "b" c', "C:\\new"]),
         ("lat,lon,name\n1.5,2,Москва\n".encode("cp1251"), {"encoding": "cp1251"}, ["Москва"]),
         ("lat,lon,name\n1.5,2,表示\n".encode("cp932"), {"encoding": "cp932"}, ["表示"]),
+        ('lat,lon,name\n1.5,2,"a\nb,c,d"\n', {"quoting": "double"}, ["a\nb,c,d"]),
+        ('lat,lon,name\n1.5,2,"a\nb,c"\n', {}, ["a\nb,c"]),
+        ("lat,lon,name\n1.5,2,12E3\n1.5,2,7\n", {}, ["12E3", "7"]),
+        ("lat,lon,name\n1.5,2,1.2E3\n1.5,2,1e+20\n", {}, [1200, 1e20]),
         ("lat lon name\n1.5 2 a\n", {"delimiter": " "}, ["a"]),
         ("Höhe, m;lat;lon;name\n1;1,5;2;a\n", {}, ["a"]),
         ("lat,lon,name\n1.5,2,'s-Gravenhage\n1.5,2,d'\n", {}, ["'s-Gravenhage", "d'"]),
@@ -211,3 +223,10 @@ def test_files_follow_in_natural_order_whatever_their_dialect(save, tmp_path):
     for path in (tmp_path / "in", tmp_path / "in/*.csv"):
         columns = read_points(path).to_pydict()
         assert [columns[key] for key in ("lon", "a", "b")] == [[2.5, 10.5], [1, None], [None, "x"]]
+
+
+def test_files_that_spell_a_name_differently_share_its_column(tmp_path):
+    (tmp_path / "a.csv").write_text("lon,lat,room type,k,K\n1,2,3,4,5\n")
+    (tmp_path / "b.csv").write_text("Lat;Lon;Room_Type;K\n6;7;8,5;9\n")
+    columns = read_points(tmp_path).drop_columns("valid").to_pydict()
+    assert list(columns.values()) == [[1, 7], [2, 6], [3, 8.5], [4, None], [5, 9]]

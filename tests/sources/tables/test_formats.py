@@ -19,6 +19,7 @@ import shapely
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
 from geobatch.sources.tables import read_points
+from geobatch.sources.tables.readers import base
 from tests.tables import ROWS
 
 PLAIN = pd.DataFrame(ROWS).drop(columns="valid")
@@ -249,3 +250,22 @@ def test_a_frame_is_the_same_job_until_anything_in_it_changes():
     ]
     assert fingerprint(pickle.loads(pickle.dumps(POINTS))) == fingerprint(POINTS)
     assert len(set(map(fingerprint, [POINTS, *changed]))) == 1 + len(changed)
+
+
+def test_what_pandas_means_survives_in_memory_and_in_parquet(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "BATCH_ROWS", 2)
+    months = pd.PeriodIndex(["2020-01", None, "1969-12"], freq="M")
+    table = pd.DataFrame({"lon": 1, "lat": 2, "month": months}, pd.RangeIndex(9, 3, -2, name="id"))
+    table.to_parquet(tmp_path / "a.parquet", row_group_size=2)
+    for source in (table, tmp_path / "a.parquet"):
+        columns = read_points(source).to_pydict()
+        assert (columns["id"], columns["month"]) == ([9, 7, 5], ["2020-01", None, "1969-12"])
+    bands = read_points(table.assign(band=pd.cut([1, 5, 2], [0, 2, 9])))["band"]
+    assert bands.to_pylist() == ["(0, 2]", "(2, 9]", "(0, 2]"]
+
+
+def test_a_geopackage_keeps_the_users_own_fids(tmp_path):
+    POINTS[:2].assign(fid=[17, 900]).to_file(tmp_path / "own.gpkg")
+    POINTS.to_file(tmp_path / "counted.gpkg")
+    assert read_points(tmp_path / "own.gpkg")["fid"].to_pylist() == [17, 900]
+    assert "fid" not in read_points(tmp_path / "counted.gpkg").column_names

@@ -44,6 +44,7 @@ class DelimitedReader(Reader):
     padded: bool = False
     """Whether spaces follow each delimiter."""
     short_rows: bool = False
+    quoting_is_guessed: bool = True
 
     @classmethod
     def open(cls, file: Location, options: TableOptions) -> Self:
@@ -60,6 +61,7 @@ class DelimitedReader(Reader):
             member=options.layer,
             encoding=encoding.removesuffix("-sig"),
             short_rows=options.short_rows,
+            quoting_is_guessed=not options.quoting,
         )
         start = reader._read_head(file, options)
         reader.cuts = [start, _ENDLESS]
@@ -188,6 +190,12 @@ class DelimitedReader(Reader):
         self, data: bytes, start: int, records: Records, count: int, names: Sequence[str]
     ) -> Batch:
         width, size = len(self.names), int(records.edges[count])
+        if self.quoting_is_guessed and (joined := records.joined_rows(count, width)) is not None:
+            raise RowError(
+                start + int(records.edges[joined]),
+                "Quotes join several lines here, but each looks like a whole row. Set `quoting`: "
+                f"to 'none' if quotes are plain text in this file, or else to {self.quoting!r}.",
+            )
         fields, blank = records.fields[:count], records.blank[:count]
         if width == 2:  # with nothing but coordinates, a bare delimiter is a point that is missing
             blank = blank & (fields != width)

@@ -110,7 +110,8 @@ def _to_array(values: Any) -> pa.Array:
     try:
         array = pa.array(values, from_pandas=True)
         # Periods and intervals would otherwise be bare ordinals.
-        if not isinstance(array.type, pa.BaseExtensionType):
+        kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        if not isinstance(kind, pa.BaseExtensionType):
             return array
     except (pa.ArrowException, OverflowError):
         pass  # Python objects of several types, shapely's among them

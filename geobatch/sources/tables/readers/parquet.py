@@ -3,14 +3,16 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from geobatch.coordinates import WGS84
 from geobatch.io import Location
+from geobatch.sources.tables import arrays
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers import base
 from geobatch.sources.tables.readers.base import Batch, FileError, Reader
@@ -21,6 +23,11 @@ _TRIAL_ROWS = 256
 @dataclass(kw_only=True)
 class ParquetReader(Reader):
     """Cuts are numbers of row groups."""
+
+    ranges: dict[str, Sequence[int]] = field(default_factory=dict)
+    """The start and step of a named index that pandas noted instead of writing it."""
+    periods: dict[str, str] = field(default_factory=dict)
+    """The pandas type of each column of periods, which the file holds as bare ordinals."""
 
     @classmethod
     def open(cls, file: Location, options: TableOptions) -> Self:
@@ -38,8 +45,23 @@ class ParquetReader(Reader):
             raise FileError(f"It has several columns named {twice!r}. Rename them.")
         shapes = {name: shape for name, shape in shapes.items() if name in names}
         primary = declared.get("primary_column")
+        pandas = parquet.schema_arrow.pandas_metadata or {}
+        ranges: dict[str, Sequence[int]] = {
+            str(index["name"]): (index["start"], index["step"])
+            for index in pandas.get("index_columns", ())
+            if isinstance(index, dict)
+            and index["name"] not in (None, *names)
+            # Tools that filter or split a file leave this note as it was.
+            and len(range(index["start"], index["stop"], index["step"])) == metadata.num_rows
+        }
         return cls(
-            names=names,
+            names=[*ranges, *names],
+            ranges=ranges,
+            periods={
+                column["field_name"]: column["numpy_type"]
+                for column in pandas.get("columns", ())
+                if str(column.get("numpy_type")).startswith("period[")
+            },
             cuts=_cuts(metadata),
             geometry=primary if primary in shapes else next(iter(shapes), None),
             shapes=shapes,
@@ -56,8 +78,10 @@ class ParquetReader(Reader):
             )
             row = sum(parquet.metadata.row_group(group).num_rows for group in range(start))
 
+            stored = [name for name in names if name not in self.ranges]
+
             def read(rows: int) -> Any:
-                return parquet.iter_batches(rows, range(start, stop), names, use_threads=False)
+                return parquet.iter_batches(rows, range(start, stop), stored, use_threads=False)
 
             # The footer cannot tell how large dictionary-encoded text is once it is decoded.
             trial = next(read(_TRIAL_ROWS), None)
@@ -65,9 +89,22 @@ class ParquetReader(Reader):
                 return
             rows = base.BATCH_BYTES * len(trial) // max(trial.nbytes, 1)
             for batch in read(max(min(rows, base.BATCH_ROWS), 1)):
-                table = pa.Table.from_batches([batch]).select(names)
+                table = pa.table({name: self._column(batch, name, row) for name in names})
                 yield from base.slices(table, position=row.__add__, end=stop)
                 row += len(batch)
+
+    def _column(self, batch: pa.RecordBatch, name: str, row: int) -> pa.Array:
+        if name in self.ranges:
+            start, step = self.ranges[name]
+            return arrays.from_numpy(start + step * np.arange(row, row + len(batch)))
+        if name not in self.periods:
+            return batch[name]
+        import pandas as pd
+
+        ordinals = arrays.plain(batch[name])
+        frequency = pd.PeriodDtype(self.periods[name]).freq
+        periods = pd.PeriodIndex.from_ordinals(ordinals.fill_null(0).to_numpy(), freq=frequency)
+        return pa.array(periods.astype(str).to_numpy(), pa.string(), mask=arrays.is_null(ordinals))
 
 
 def _cuts(metadata: pq.FileMetaData) -> list[int]:

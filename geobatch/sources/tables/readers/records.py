@@ -20,12 +20,20 @@ class Records:
         self._ends = marks[: text.find_marks(self._data, *dialect[:2], marks)]
         edges, firsts = (np.empty(len(self._ends) + 1, np.int32) for _ in range(2))
         blank = np.empty(len(self._ends), bool)
-        count, misquoted = text.split_records(self._data, dialect, self._ends, edges, firsts, blank)
+        found = text.split_records(self._data, dialect, self._ends, edges, firsts, blank)
+        count, misquoted, self._spans_lines = found
         self.edges, self._firsts = edges[: count + 1], firsts[:count]
         self.fields = np.diff(firsts[: count + 1])
         self.blank = blank[:count]
         self.misquoted = misquoted if misquoted >= 0 else None
         """The first record in which text follows a closing quote."""
+
+    def joined_rows(self, count: int, width: int) -> int | None:
+        """Return the first of `count` records that may be several rows between two stray quotes."""
+        if not self._spans_lines:
+            return None
+        record = text.find_joined_rows(self._data, self.edges[: count + 1], self._dialect[0], width)
+        return record if record >= 0 else None
 
     def columns(self, rows: Any, positions: Iterable[int]) -> Iterator[pa.Array]:
         """Yield these columns of the records that `rows` selects. An empty cell is null."""

@@ -37,10 +37,13 @@ class VectorReader(Reader):
             with pyogrio.open_arrow(path, return_fids=True, **arguments) as (meta, reader):
                 key, *fields = reader.schema.names
                 # GDAL takes the user's own ids for its key, in GeoJSON and in a GeoPackage.
-                if suffix_of(file.name) in (".geojson", ".json"):
+                is_own = key not in ("fid", "OGC_FID")
+                is_json = suffix_of(file.name) in (".geojson", ".json")
+                if is_json or key == "fid":
                     ids = next((batch[0].to_numpy() for batch in reader), np.empty(0))
-                    key = "OGC_FID" if np.array_equal(ids, np.arange(len(ids))) else "id"
-        if key not in ("fid", "OGC_FID", *fields):
+                    is_own = not np.array_equal(ids, np.arange(len(ids)) + (not is_json))
+                    key = "id" if is_json else key
+        if is_own and key not in fields:
             arguments["return_fids"] = True
             fields.insert(0, key)
         has_shapes = meta["geometry_type"] is not None
