@@ -73,7 +73,7 @@ def scaling_tables(context):
         path, rows = context.scratch / "rows.parquet", int(1e8 * scale)
         with pq.ParquetWriter(path, listings(1).schema) as writer:
             for first in range(0, rows, 10**7):
-                writer.write_table(listings(min(10**7, rows - first), first), 10**7)
+                writer.write_table(listings(min(10**7, rows - first), first), 2 * 10**6)
         return [*GEOBATCH, "table", path, "-e", "wrap", "-o", output]
 
     def text(scale, output):

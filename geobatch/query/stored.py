@@ -1,5 +1,6 @@
 """A stored array as xarray sees it: read lazily by geobatch's own reader, with int8 decoded."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,17 @@ class StoredArray(BackendArray):
         return indexing.explicit_indexing_adapter(key, self.shape, support, self._index)
 
     def window(self, region: Region) -> NDArray[Any]:
+        return self.windows([region])[0]
+
+    def windows(self, regions: Sequence[Region]) -> list[NDArray[Any]]:
         self.store.check_unreplaced()
-        values = self.store.window(self.name, region)
+        found = self.store.windows(self.name, regions)
         if not self.scales:
-            return values
+            return found
         scaled = self.store.layout.arrays[self.scales].dims
         across = tuple(slice(None) if dim in scaled else None for dim in self.dims)
-        return np.asarray(values * self.store.window(self.scales, region)[across])
+        pairs = zip(found, self.store.windows(self.scales, regions), strict=True)
+        return [levels * scales[across] for levels, scales in pairs]
 
     def take(self, indices: dict[str, NDArray[np.intp]]) -> NDArray[Any]:
         self.store.check_unreplaced()

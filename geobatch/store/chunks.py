@@ -73,9 +73,10 @@ def visit_chunks(
                 yield offset, size, use
 
     def read_plain(shard: Shard) -> None:
-        [(_, use)] = wanted[shard]
         with shard_file(store, array, shard) as file:
-            visit(use, shards.decode_chunk(array, file.read()))
+            chunk = shards.decode_chunk(array, file.read())
+        for _, use in wanted[shard]:
+            visit(use, chunk)
 
     def read_local(shard: Shard) -> None:
         with shard_file(store, array, shard) as location, location.open() as file:

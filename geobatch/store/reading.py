@@ -101,24 +101,29 @@ class Store:
 
     def window(self, name: str, region: Region) -> NDArray[Any]:
         """Return any ascending slices of an array, reading only the chunks that they touch."""
+        return self.windows(name, [region])[0]
+
+    def windows(self, name: str, regions: Sequence[Region]) -> list[NDArray[Any]]:
         array = self.layout.arrays[name]
-        ranges = [
-            range(size)[region.get(dim, slice(None))]
-            for dim, size in zip(array.dims, array.shape, strict=True)
-        ]
-        out = np.empty(tuple(map(len, ranges)), array.numpy_dtype)
         counts = shards.chunk_counts(array)
         steps = [math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
-        wanted = defaultdict(list)
-        for pieces in itertools.product(*map(_pieces, ranges, array.chunks, counts, steps)):
-            shard, number, source, target = zip(*pieces, strict=True) if pieces else [()] * 4
-            wanted[shard].append((sum(number), (source, target)))
+        outs, wanted = [], defaultdict(list)
+        for region in regions:
+            ranges = [
+                range(size)[region.get(dim, slice(None))]
+                for dim, size in zip(array.dims, array.shape, strict=True)
+            ]
+            outs.append(out := np.empty(tuple(map(len, ranges)), array.numpy_dtype))
+            for pieces in itertools.product(*map(_pieces, ranges, array.chunks, counts, steps)):
+                shard, number, source, target = zip(*pieces, strict=True) if pieces else [()] * 4
+                wanted[shard].append((sum(number), (out, target, source)))
 
-        def copy(slices: Any, chunk: NDArray[Any] | None) -> None:
-            out[slices[1]] = array.fill if chunk is None else chunk[slices[0]]
+        def copy(use: Any, chunk: NDArray[Any] | None) -> None:
+            out, target, source = use
+            out[target] = array.fill if chunk is None else chunk[source]
 
         visit_chunks(self.location, array, wanted, copy)
-        return out
+        return outs
 
     def take(self, name: str, /, **indices: NDArray[np.intp]) -> NDArray[Any]:
         """Return the values at points, given as an index along each dimension that is cut.

@@ -25,6 +25,7 @@ OUTLINE = np.array([[0, 0.5, 1, 1, 1, 0.5, 0, 0], [0, 0, 0, 0.5, 1, 1, 1, 0.5]])
 
 _PLACE = ("lon", "lat")
 _GROUP_CELLS = 2**18
+_WINDOWS_AT_ONCE = 32
 
 
 class Cells(Items):
@@ -140,13 +141,15 @@ class Patches(Cells):
         """Read each set of neighbouring patches as one window."""
         array = StoredArray(self.store, name)
         out = np.empty((len(rows), array.shape[0], self.side, self.side), array.dtype)
-        for patches in neighbours:
-            ys, xs = rows[patches].tolist(), columns[patches].tolist()
-            cells = self._cells((slice(min(ys), max(ys) + 1), slice(min(xs), max(xs) + 1)))
-            window = array.window(dict(zip(self.grid.dims, cells, strict=True)))
-            for patch, y, x in zip(patches.tolist(), ys, xs, strict=True):
-                top, left = y * self.stride - cells[0].start, x * self.stride - cells[1].start
-                out[patch] = window[:, top : top + self.side, left : left + self.side]
+        for first in range(0, len(neighbours), _WINDOWS_AT_ONCE):
+            sets = neighbours[first : first + _WINDOWS_AT_ONCE]
+            places = [(rows[patches].tolist(), columns[patches].tolist()) for patches in sets]
+            boxes = (tuple(slice(min(at), max(at) + 1) for at in place) for place in places)
+            regions = [dict(zip(self.grid.dims, self._cells(box), strict=True)) for box in boxes]
+            for patches, (ys, xs), window in zip(sets, places, array.windows(regions), strict=True):
+                tops, lefts = (self.stride * np.subtract(at, min(at)) for at in (ys, xs))
+                for patch, top, left in zip(patches, tops.tolist(), lefts.tolist(), strict=True):
+                    out[patch] = window[:, top : top + self.side, left : left + self.side]
         return out
 
     def _cells(self, box: Box) -> Box:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from geobatch.kernels.packing import set_columns
 from geobatch.query.stored import StoredArray
 from geobatch.store.chunks import visit_chunks
 from geobatch.store.layout import Array
@@ -58,12 +59,15 @@ def hold(store: Store, name: str, points: dict[str, Indices]) -> Held:
 
     store.check_unreplaced()
     values = np.empty((len(chunks), cells, math.prod(array.chunks) // cells), array.numpy_dtype)
+    features = np.arange(values.shape[2])
 
     def keep(slot: int, stored: NDArray[Any] | None) -> None:
         if stored is None:
             values[slot] = array.fill
-        else:  # a raster has its features first
-            values[slot] = stored.reshape(-1, cells).T if axes[0] else stored
+        elif axes[0]:  # a raster has its features first
+            set_columns(values[slot], features, stored.reshape(-1, cells))
+        else:
+            values[slot] = stored
 
     counts = np.array(chunk_counts(array))[:, None]
     shards, inner = np.divmod(np.unravel_index(chunks, grid), counts)
