@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -78,6 +79,18 @@ def _satclip():
     return gb.encoder("network", position=position, layers=layers)
 
 
+def _gain_of_two_cores(context):
+    """The machine's limit: virtual cores may share their arithmetic units, caches and clock."""
+    encoder, axis = _satclip(), np.linspace(0, 50, 256)
+
+    def on_threads(count):
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(lambda _: encoder.encode_grid(lon=axis, lat=axis[:128]).size, range(8)))
+
+    one, two = race(context, lambda: on_threads(1), lambda: on_threads(2))
+    return one / two
+
+
 @benchmark
 def two_workers(context):
     job = gb.GridJob(resolution=180 / round(1080 * context.scale**0.5), features={"e": _satclip()})
@@ -92,7 +105,10 @@ def two_workers(context):
     check_same(*(xr.open_zarr(store)["e"][:, :10] for store in stores), tolerance=0)
     work = f"{job.resolution:.3g}° SatCLIP L=40 raster on two one-thread workers"
     cells = job.plan().shapes["e"][1] * job.plan().shapes["e"][2]
-    note = f"{cells / seconds[1]:,.0f} cells/s on one worker, writing included"
+    note = (
+        f"{cells / seconds[1]:,.0f} cells/s on one worker, writing included; the bare encoder "
+        f"gains {_gain_of_two_cores(context):.2f}× from a second core"
+    )
     yield Result(work, "the same on one", *seconds, note)
 
 
