@@ -39,9 +39,9 @@ def claim(target: Location, recipe: Recipe, *, overwrite: bool) -> Run:
     """Start this job at `target`, or find where it was started."""
     target.require_writable()
     target, fingerprint = target.resolved(), recipe.fingerprint
+    begun = target.can_rename and _holder(beside(target)) == fingerprint
     # The target may have changed hands since a replacement was begun, so that needs leave again.
-    allowed = overwrite or _holder(target) in (None, fingerprint)
-    if allowed and target.can_rename and _holder(beside(target)) == fingerprint:
+    if begun and (overwrite or _holder(target) in (None, fingerprint)):
         _check_replaceable(target)
         return Run(target, beside(target), fingerprint)
     if _take(target, fingerprint) or (_clear_refused(target) and _take(target, fingerprint)):

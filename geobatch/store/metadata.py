@@ -20,6 +20,7 @@ GROUP = {"zarr_format": 3, "node_type": "group"}
 
 # Zarr readers must refuse a document with an unknown key like this, and they quote it.
 _UNFINISHED = "geobatch_run_is_unfinished"
+_NOT_OUR_DOCUMENT = (AttributeError, KeyError, TypeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Root:
                 identity = _lost_identity(store)
             version = identity["geobatch:format_version"]
             root = Root(identity["geobatch:fingerprint"], _UNFINISHED not in document)
-        except (FileNotFoundError, NotADirectoryError, AttributeError, KeyError, ValueError):
+        except (FileNotFoundError, NotADirectoryError, *_NOT_OUR_DOCUMENT):
             return None
         if version != FORMAT_VERSION:
             raise StoreError(

@@ -7,9 +7,10 @@ from pydantic import Field
 from geobatch.encoders import AnyEncoder
 from geobatch.settings import Settings
 from geobatch.training.examples import Target
-from geobatch.training.splits import BlockKm
+from geobatch.training.splits import BlockKm, Seed
 
 Head = Literal["linear", "siren", "fcnet"]
+LearningRate = Annotated[float, Field(gt=0, le=1)]
 Device = Annotated[
     str, Field(pattern=r"^(cpu|cuda(:[0-9]{1,2})?)$", description="cpu, cuda or cuda:1.")
 ]
@@ -28,8 +29,8 @@ class MgmOptions(Settings):
         default=128, ge=1, le=4096, description="A larger tile gives a random subset each time."
     )
     batch_size: int = Field(default=16, ge=1, description="Tiles in a step.")
-    learning_rate: float = Field(default=1e-3, gt=0, le=1, description="AdamW's, at its peak.")
-    seed: int = Field(default=0, ge=0, lt=2**32, description="For weights, order and masks.")
+    learning_rate: LearningRate = Field(default=1e-3, description="AdamW's, at its peak.")
+    seed: Seed = Field(default=0, description="For weights, order and masks.")
     device: Device = "cpu"
 
     @classmethod
@@ -49,8 +50,8 @@ class LocationOptions(Target):
     )
     steps: int = Field(default=5000, ge=1, description="The most steps; validation stops sooner.")
     batch_size: int = Field(default=256, ge=1, description="Rows in a step.")
-    learning_rate: float = Field(default=3e-3, gt=0, le=1, description="AdamW's.")
-    seed: int = Field(default=0, ge=0, lt=2**32, description="For the weights and the order.")
+    learning_rate: LearningRate = Field(default=3e-3, description="AdamW's.")
+    seed: Seed = Field(default=0, description="For the weights and the order.")
     device: Device = "cpu"
 
     @classmethod
@@ -69,7 +70,7 @@ class CompareOptions(Target):
         ge=100,
         description="A larger table is sampled. Default: 50,000, or 10,000 for classes.",
     )
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Picks the folds and the sample.")
+    seed: Seed = Field(default=0, description="Picks the folds and the sample.")
 
     @classmethod
     def label(cls) -> str:

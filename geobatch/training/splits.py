@@ -26,6 +26,7 @@ _FEWEST_BLOCKS = 20
 _STRAY_FACTOR = 10
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 BlockKm = Annotated[
     float | None,
     Field(
@@ -46,7 +47,7 @@ class Split(Settings):
     block_km: BlockKm = None
     validation: float = Field(default=0.1, ge=0, lt=1, description="Share of blocks to tune on.")
     test: float = Field(default=0.2, ge=0, lt=1, description="Share of blocks to score on.")
-    seed: int = Field(default=0, ge=0, lt=2**32, description="Picks the blocks.")
+    seed: Seed = Field(default=0, description="Picks the blocks.")
 
     @model_validator(mode="after")
     def _check_shares(self) -> Self:
@@ -172,7 +173,10 @@ def rounded(size: float) -> float:
 
 def strays(*, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
     """Flag the few places, such as a failed geocode at (0, 0), that lie far from all the rest."""
-    points = unit_vectors(lon=lon, lat=lat)
+    return _far_out(unit_vectors(lon=lon, lat=lat))
+
+
+def _far_out(points: Floats) -> NDArray[np.bool_]:
     chords = np.linalg.norm(points - np.median(points, axis=0), axis=1)
     reach = np.quantile(chords, 0.99, method="lower")
     return np.asarray(chords > (_STRAY_FACTOR * reach or np.inf))
@@ -183,7 +187,8 @@ def extent_km(*, lon: Floats, lat: Floats) -> float:
     lon, lat = _present(lon, lat)
     if not len(lon):
         raise InputError("No row has a place. Check the coordinates.")
-    points = unit_vectors(lon=lon, lat=lat)[~strays(lon=lon, lat=lat)]
+    points = unit_vectors(lon=lon, lat=lat)
+    points = points[~_far_out(points)]
     start = points.mean(axis=0)
     for _ in range(3):
         chords = np.linalg.norm(points - start, axis=1)

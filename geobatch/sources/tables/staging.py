@@ -156,23 +156,25 @@ def read_files(
     opened = workspace.map("open input", stager.open, [(n, *file) for n, file in enumerate(files)])
     inputs = [Input(**result["input"]) for result in opened]
     pieces = [{0: Piece(**result["piece"])} for result in opened]
-    todo: list[tuple[Location, Input, int, int | None]] = [
+    unread: list[tuple[Location, Input, int, int | None]] = [
         (files[found.number][0], found, number, None)
         for found in inputs
         for number in range(1, len(found.reader["cuts"]) - 1)
     ]
     for turn in itertools.count():
-        if not todo:
+        if not unread:
             break
-        results = workspace.map(f"reread input {turn}" if turn else "read input", stager.read, todo)
-        for (_, found, number, _), result in zip(todo, results, strict=True):
+        results = workspace.map(
+            f"reread input {turn}" if turn else "read input", stager.read, unread
+        )
+        for (_, found, number, _), result in zip(unread, results, strict=True):
             pieces[found.number][number] = Piece(**result)
-        todo = []
+        unread = []
         for (file, *_), found, own in zip(files, inputs, pieces, strict=True):
             for number, (before, piece) in enumerate(itertools.pairwise(own.values()), 1):
                 if not before.fault and piece.start != before.end:
-                    todo.append((file, found, number, before.end))
-                elif piece.fault and not todo:
+                    unread.append((file, found, number, before.end))
+                elif piece.fault and not unread:
                     raise _located(file, found.rebuild_reader(), piece.fault)
     return [(found, list(own.values())) for found, own in zip(inputs, pieces, strict=True)]
 
