@@ -13,6 +13,11 @@ VALUES = 40_000_000  # in each output: far more than the caches hold
 SPHERICART_DTYPES = {10: np.float32, 40: np.float64}  # at 40 degrees its float32 gives NaN
 
 
+def _filled(points, width):
+    """The machine's limit: an output of this size, with nothing computed."""
+    return np.full((points, width), 1, np.float32)
+
+
 def _against_sphericart(context, work, degrees, ours, lon, lat):
     """`ours` returns `(points, features)`. The peer is given degrees too, as a user has them."""
     import sphericart
@@ -24,7 +29,7 @@ def _against_sphericart(context, work, degrees, ours, lon, lat):
         return calculator.compute(peers.unit_vectors(lon, lat, dtype).reshape(-1, 3))
 
     def fill():
-        return np.full((lon.size, degrees**2), 1, np.float32)
+        return _filled(lon.size, degrees**2)
 
     with threadpool_limits(1):
         check_same(ours()[::97], theirs()[::97], tolerance=2e-5)
@@ -64,6 +69,7 @@ def harmonics_on_a_grid(context):
 def multiscale_at_points(context):
     for name in peers.FORMULAS:
         yield _against_numpy(context, name, gb.encoder(name, variant="published"))
+    yield _against_numpy(context, "dfs", gb.encoder("dfs", variant="published", frequencies=32))
 
 
 def _against_numpy(context, name, encoder):
@@ -78,7 +84,7 @@ def _against_numpy(context, name, encoder):
         return peers.multiscale(name, lon, lat, frequencies)
 
     check_same(ours()[::97], theirs()[::97], tolerance=2e-6)
-    ours_s, theirs_s = race(context, ours, theirs)
+    ours_s, theirs_s, fill_s = race(context, ours, theirs, lambda: _filled(len(lon), encoder.width))
     work = f"`{name}` at points, {encoder.frequencies} frequencies"
-    note = f"{len(lon) / ours_s / 1e6:.3g} M points/s"
+    note = f"{len(lon) / ours_s / 1e6:.3g} M points/s; a bare fill gives {theirs_s / fill_s:.1f}×"
     return Result(work, f"NumPy {np.__version__}, blocked float64", ours_s, theirs_s, note)
