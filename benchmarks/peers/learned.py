@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 BATCH = 1024  # points; within 3% of the fastest size for each peer
+GPU_BATCH = 2**18
 
 
 def _import_alone(name):
@@ -55,6 +56,13 @@ def run(model, first, second):
     points = torch.from_numpy(np.column_stack([first.ravel(), second.ravel()])).float()
     with torch.inference_mode():
         return torch.cat([model(batch) for batch in points.split(BATCH)]).numpy()
+
+
+def run_on_a_gpu(model, first, second):
+    """From NumPy to NumPy, like `run`."""
+    points = torch.from_numpy(np.column_stack([first.ravel(), second.ravel()])).float().cuda()
+    with torch.inference_mode():
+        return torch.cat([model(batch) for batch in points.split(GPU_BATCH)]).cpu().numpy()
 
 
 def write_raster(checkpoint, resolution, output):

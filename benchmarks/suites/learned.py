@@ -4,6 +4,7 @@ Random weights of the published shape stand in for SatCLIP's. GeoCLIP's are the 
 """
 
 import sys
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -103,6 +104,31 @@ def geoclip(context):
 
     yield _against_geoclip(context, "GeoCLIP at points", at_points, lon, lat)
     yield _against_geoclip(context, "GeoCLIP on a 0.1° grid", on_a_grid, *np.meshgrid(xs, ys))
+
+
+def _on_a_gpu(context, name, package, encoder, theirs, lon, lat):
+    encoder, agreed = encoder.replace(device="cuda"), np.abs(lat) < AGREED_LATITUDE
+
+    def ours():
+        return encoder.encode(lon=lon, lat=lat)
+
+    np.testing.assert_allclose(ours()[agreed], theirs()[agreed], rtol=0, atol=1e-4)
+    work = f"{name} at points, on {_peers().torch.cuda.get_device_name()}"
+    return _result(context, work, package, len(lon), ours, theirs)
+
+
+@benchmark
+def learned_on_a_gpu(context):
+    """From NumPy to NumPy, with one core of the host. Without a GPU it gives no rows."""
+    if not (peers := _peers()).torch.cuda.is_available():
+        return
+    lon, lat = random_points(int(1_000_000 * context.scale))
+    for degrees in (10, 40):
+        model, encoder = _satclip(context, degrees)
+        theirs = partial(peers.run_on_a_gpu, model.cuda(), lon, lat)
+        yield _on_a_gpu(context, f"SatCLIP, L={degrees}", "torchgeo", encoder, theirs, lon, lat)
+    theirs = partial(peers.run_on_a_gpu, peers.geoclip().cuda(), lat, lon)
+    yield _on_a_gpu(context, "GeoCLIP", "geoclip", gb.encoder("geoclip"), theirs, lon, lat)
 
 
 @benchmark

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import EARTH_RADIUS_KM
 from geobatch.encoders import Encoder, Network
+from geobatch.encoders.learned.pytorch import torch_device
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import StorageOptions
@@ -18,7 +19,7 @@ from geobatch.training import heads
 from geobatch.training.candidates import default_encoder, spell
 from geobatch.training.examples import Examples
 from geobatch.training.options import LocationOptions
-from geobatch.training.pytorch import find_device, nn, seeded, torch
+from geobatch.training.pytorch import nn, seeded, torch
 from geobatch.training.scores import Confusion, columns
 from geobatch.training.splits import PARTS, SAMPLE, Split, extent_km, rounded
 
@@ -142,7 +143,7 @@ class _Fit:
 
     def __init__(self, position: Encoder, rows: Examples, options: LocationOptions) -> None:
         self.position = position.fit(**rows.places) if position.needs_fit else position
-        self.rows, self.options, self.device = rows, options, find_device(options.device)
+        self.rows, self.options, self.device = rows, options, torch_device(options.device)
         sample = self._encode(rows.at_most(SAMPLE, options.seed))
         self.centre = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         # One scale for all columns: each one's own would blow up the rounding in a constant one.

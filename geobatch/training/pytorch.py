@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from geobatch.errors import ResourceError, import_extra
+from geobatch.errors import import_extra
 
 if TYPE_CHECKING:
     import torch as torch
@@ -12,13 +12,6 @@ if TYPE_CHECKING:
 else:
     torch = import_extra("torch", extra="torch")
     nn = torch.nn
-
-
-def find_device(name: str) -> torch.device:
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ResourceError(f"PyTorch finds no device {name} here. Use cpu.")
-    return device
 
 
 @contextmanager

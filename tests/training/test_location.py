@@ -7,6 +7,7 @@ import pytest
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
 from geobatch.training import train_location
+from tests.devices import GPUS
 
 QUICK = {"width": 32, "steps": 300, "encoder": gb.encoder("spherical_harmonics", degrees=4)}
 
@@ -19,9 +20,10 @@ def climate(count=2000, seed=0):
     return pd.DataFrame({"lon": lon, "lat": lat, "kelvin": kelvin, "zone": zone, "up": lat > 0})
 
 
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
 @pytest.mark.parametrize("head", ["linear", "siren", "fcnet"])
-def test_a_saved_network_paints_its_target_in_the_targets_unit(head, tmp_path):
-    result = train_location(climate(), target="kelvin", head=head, **QUICK)
+def test_a_saved_network_paints_its_target_in_the_targets_unit(head, device, tmp_path):
+    result = train_location(climate(), target="kelvin", head=head, device=device, **QUICK)
     assert result.test["R²"] > 0.98
     assert result.baseline["R²"] == 0
     result.network.save(tmp_path / "model.safetensors")
@@ -36,8 +38,10 @@ def test_a_saved_network_paints_its_target_in_the_targets_unit(head, tmp_path):
     ("target", "names"),
     [("zone", ["zone=north", "zone=south", "zone=tropics"]), ("up", ["up=true"])],
 )
-def test_classes_give_logits(target, names):
-    result = train_location(climate(), target=target, test_table=climate(500, seed=1), **QUICK)
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
+def test_classes_give_logits(target, names, device):
+    test = climate(500, seed=1)
+    result = train_location(climate(), target=target, test_table=test, device=device, **QUICK)
     assert (result.network.feature_names, result.rows["test"]) == (names, 500)
     assert result.test["accuracy"] > 0.95 > 0.6 > result.baseline["accuracy"]
     north, south = result.network.encode(lon=[0, 0], lat=[60, -60])[:, 0]

@@ -11,11 +11,12 @@ from geobatch.training import TileModel, train_mgm
 from geobatch.training.mgm.network import Transformer
 from geobatch.training.mgm.training import draw_hidden
 from geobatch.training.scores import Confusion
+from tests.devices import GPUS
 
 
-@pytest.fixture(scope="module")
-def trained(tiles_path):
-    return train_mgm(tiles_path, epochs=3)
+@pytest.fixture(scope="module", params=["cpu", *GPUS])
+def trained(tiles_path, request):
+    return train_mgm(tiles_path, epochs=3, device=request.param)
 
 
 def test_attention_learns_what_only_the_neighbours_tell(trained, tiles_path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
 from geobatch.encoders.learned.first_layer import FoldedLayer, InterpolatedLayer
-from geobatch.encoders.learned.layers import Dense, Layer, Sum, output_width
+from geobatch.encoders.learned.layers import Dense, Layer, output_width, widest
 from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, prepare, run
 from geobatch.encoders.separable import SeparableEncoder
 from geobatch.kernels import layers as kernels
@@ -27,7 +27,7 @@ class CpuPass:
         self._position, self._dtype, self._normalize = position, dtype, normalize
         self._width = output_width(layers, position.width)
         self._steps = prepare(layers, position.width, dtype)
-        self._batch = _batch_size(_widest(layers, position.width))
+        self._batch = _batch_size(widest(layers, position.width))
         only = layers[0] if len(layers) == 1 else None
         self._is_linear = (
             isinstance(only, Dense) and only.activation == "identity" and not normalize
@@ -84,19 +84,10 @@ class CpuPass:
         return batch
 
 
-def _batch_size(widest: int) -> int:
+def _batch_size(width: int) -> int:
     """Fill the second-level cache, with enough points to repay fetching the weights."""
-    affordable = max(2**23 // widest, 1)
-    return min(max(2**18 // widest, 384), 2048, affordable)
-
-
-def _widest(layers: Sequence[Layer], inputs: int) -> int:
-    widths = [inputs]
-    for layer in layers:
-        if isinstance(layer, Sum):
-            widths += [_widest(branch, inputs) for branch in layer.branches]
-        widths.append(inputs := layer.outputs(inputs))
-    return max(widths)
+    affordable = max(2**23 // width, 1)
+    return min(max(2**18 // width, 384), 2048, affordable)
 
 
 def scale_to_unit_length(rows: NDArray[Any]) -> None:

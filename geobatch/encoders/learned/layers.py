@@ -102,6 +102,16 @@ def output_width(layers: Sequence[Layer], inputs: int) -> int:
     return inputs
 
 
+def widest(layers: Sequence[Layer], inputs: int) -> int:
+    """Return the most values that a point has anywhere among the layers."""
+    widths = [inputs]
+    for layer in layers:
+        if isinstance(layer, Sum):
+            widths += [widest(branch, inputs) for branch in layer.branches]
+        widths.append(inputs := layer.outputs(inputs))
+    return max(widths)
+
+
 def _outputs(weight: NDArray[Any], inputs: int) -> int:
     if weight.shape[1:] != (inputs,):
         raise ValueError(f"weights of shape {weight.shape} cannot take {inputs} inputs.")

@@ -1,4 +1,4 @@
-"""The forward pass on a PyTorch device. The position encoder still runs on the CPU."""
+"""The forward pass on a PyTorch device."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,12 +10,26 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.learned.layers import Dense, Fourier, Layer
+from geobatch.encoders.harmonics import SphericalHarmonics
+from geobatch.encoders.learned.layers import Dense, Fourier, Layer, widest
 from geobatch.errors import ResourceError, import_extra
 
-_BATCH_VALUES = 2**24
+_BATCH_VALUES = 2**25
+_SERIES_DEGREES = range(2, 129)  # the series of harmonics take degrees³ memory
 
 Tensor = Any
+
+
+def torch_device(name: str) -> Any:
+    """Return the `torch.device`, or explain that this machine has none such."""
+    torch = import_extra("torch", extra="torch")
+    device = torch.device(name.removeprefix("torch:"))
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise ResourceError(
+            f"PyTorch {torch.__version__} finds no device {name} on this machine. Use "
+            'device = "cpu", or a machine that has a GPU and a CUDA build of PyTorch.'
+        )
+    return device
 
 
 class TorchPass:
@@ -28,31 +42,72 @@ class TorchPass:
         normalize: bool,
         device: str,
     ) -> None:
-        self._torch = torch = import_extra("torch", extra="torch")
-        self._device = torch.device(device.removeprefix("torch:"))
-        if self._device.type == "cuda" and (self._device.index or 0) >= torch.cuda.device_count():
-            raise ResourceError(
-                f"PyTorch {torch.__version__} finds no device {device} on this machine. Use "
-                'device = "cpu", or workers that have a GPU and a CUDA build of PyTorch.'
-            )
-        self._position, self._dtype, self._normalize = position, dtype, normalize
-        self._forward = self._chain(layers)
+        self._torch = import_extra("torch", extra="torch")
+        self._device, self._dtype, self._normalize = torch_device(device), dtype, normalize
+        self._features, self._forward = self._position(position), self._chain(layers)
+        self._batch = max(_BATCH_VALUES // max(widest(layers, position.width), 1024), 1)
 
     def fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
-        size = max(_BATCH_VALUES // max(self._position.width, 1024), 1)
-        for start in range(0, len(lon), size):
-            part = slice(start, start + size)
-            batch = self._forward(self._tensor(self._position.encode(lon=lon[part], lat=lat[part])))
+        rows, waiting = self._torch.from_numpy(out), None
+        for start in range(0, len(lon), self._batch):
+            part = slice(start, start + self._batch)
+            batch = self._forward(self._features(lon[part], lat[part]))
             if self._normalize:
                 batch = self._torch.nn.functional.normalize(batch)
-            # PyTorch's copy is threaded, and transposes faster than NumPy's.
-            self._torch.from_numpy(out[part]).copy_(batch)
+            # The device computes this batch while the last one is copied into `out`.
+            if waiting:
+                waiting()
+            waiting = self._send(batch, rows[part])
+        if waiting:
+            waiting()
 
     def fill_grid(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
         self.fill(out.reshape(len(out), -1).T, np.tile(lon, len(lat)), lat.repeat(len(lon)))
 
+    def _send(self, batch: Tensor, rows: Tensor) -> Callable[[], None]:
+        """Start moving a batch to the host. The function that is returned completes the move."""
+        # Rounding and transposing cost the device next to nothing.
+        batch = self._torch.empty_like(rows, device=self._device).copy_(batch)
+        if self._device.type != "cuda":
+            return lambda: rows.copy_(batch)
+        pinned = batch.to("cpu", non_blocking=True)
+        arrived = self._torch.cuda.current_stream(self._device).record_event()
+
+        def complete() -> None:
+            arrived.synchronize()
+            rows.copy_(pinned)
+
+        return complete
+
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return self._torch.from_numpy(array).to(self._device)
+
+    def _position(self, position: Encoder) -> Callable[[Floats, Floats], Tensor]:
+        if isinstance(position, SphericalHarmonics) and position.degrees in _SERIES_DEGREES:
+            return self._harmonics(position)
+        return lambda lon, lat: self._tensor(position.encode(lon=lon, lat=lat))
+
+    def _harmonics(self, position: SphericalHarmonics) -> Callable[[Floats, Floats], Tensor]:
+        """Compute harmonics on the device: they are too many to send.
+
+        Round a whole meridian, each one's latitude factor is a sum of the same waves that make up
+        the longitude terms. So all the factors are one matrix product.
+        """
+        exact, degrees = position.replace(dtype="float64"), position.degrees
+        circle = np.arange(2 * degrees - 1) * (360 / (2 * degrees - 1)) - 180
+        terms, [factors] = exact.longitude_terms(circle), exact.latitude_factors(circle)
+        series = self._tensor(np.linalg.solve(terms.T, factors.T).astype(self._dtype))
+        orders = np.arange(1 - degrees, degrees)
+        speeds = self._tensor(np.radians(np.abs(orders)))
+        phases = self._tensor(np.where(orders < 0, 0, math.pi / 2))
+        pairing = self._tensor(position.pairing[0])
+
+        def features(lon: Floats, lat: Floats) -> Tensor:
+            angles = self._tensor(np.stack([lon, lat]))[..., None] * speeds + phases
+            along_lon, along_lat = angles.sin_().to(series.dtype)
+            return (along_lat @ series).mul_(along_lon[:, pairing])
+
+        return features
 
     def _chain(self, layers: Sequence[Layer]) -> Callable[[Tensor], Tensor]:
         steps = [self._step(layer) for layer in layers]

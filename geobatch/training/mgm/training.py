@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from geobatch.encoders.learned.pytorch import torch_device
 from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions
 from geobatch.store.reading import Store
@@ -17,7 +18,7 @@ from geobatch.training.items import Batch
 from geobatch.training.mgm.model import TileModel, describe_tiles, open_tiles
 from geobatch.training.mgm.network import Transformer
 from geobatch.training.options import MgmOptions
-from geobatch.training.pytorch import find_device, nn, seeded, torch
+from geobatch.training.pytorch import nn, seeded, torch
 from geobatch.training.scores import Confusion, columns
 from geobatch.training.splits import PARTS, Part, Split
 
@@ -134,7 +135,7 @@ def symmetries(store: Store) -> NDArray[np.intp]:
 
 class _Trainer:
     def __init__(self, store: Store, options: MgmOptions, labels: Batches) -> None:
-        self.options, self.device = options, find_device(options.device)
+        self.options, self.device = options, torch_device(options.device)
         self.symmetries = symmetries(store)
         self.classes = classes = store.layout.arrays["class_name"].shape[0]
         seen = sum(

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import geopandas
 import numpy as np
+import pytest
 import shapely
 
 import geobatch as gb
+from tests.devices import TORCH_DEVICES
 
 ROOT = Path(__file__).parents[3]
 
@@ -90,6 +92,19 @@ def test_a_job_needs_no_pytorch(reference, tmp_path):
     ds = gb.open(tmp_path / "out.zarr")
     expected = gb.encoder("satclip", weights=weights).encode_grid(lon=ds.lon, lat=ds.lat)
     np.testing.assert_array_equal(ds.satclip, expected)
+
+
+@pytest.mark.parametrize("device", TORCH_DEVICES)
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8"])
+def test_a_job_on_a_device_agrees_with_the_cpu_and_verifies(dtype, device, reference, build):
+    encoder = gb.encoder("satclip", weights=reference / "satclip_siren_l40.ckpt")
+    job = gb.GridJob(resolution=2, features=encoder.replace(dtype=dtype, device=device))
+    ds = gb.open(path := build(job))
+    expected = encoder.encode_grid(lon=ds.lon, lat=ds.lat)
+    tolerance = {"float32": 1e-5, "float16": 1e-3, "int8": 1 / 250}[dtype] * abs(expected).max()
+    np.testing.assert_allclose(ds.satclip, expected, rtol=0, atol=tolerance)
+    assert (verdict := gb.verify(path))
+    assert verdict.recomputed
 
 
 def test_an_installed_encoder_works_from_toml(tmp_path):

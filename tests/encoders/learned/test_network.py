@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geobatch as gb
-from geobatch.encoders.learned import Dense, Fourier, Network, Sum, residual
+from geobatch.encoders.learned import Dense, Fourier, Network, Sum, pytorch, residual
 from geobatch.errors import InputError, ResourceError, SettingsError
+from tests.devices import TORCH_DEVICES
 
 POSITIONS = [
     gb.encoder("direct"),
@@ -93,7 +94,7 @@ def assert_exact_on_grid(network, columns, rows):
     hidden=st.sampled_from([1, 17, 64, 128, 200]),
     outputs=st.sampled_from([2, 16, 129]),
     dtype=st.sampled_from(["float32", "float64", "float16", "int8"]),
-    device=st.sampled_from(["cpu", "cpu", "torch:cpu"]),
+    device=st.sampled_from(["cpu", "cpu", *TORCH_DEVICES]),
     normalize=st.booleans(),
     count=st.integers(1, 40),
 )
@@ -109,12 +110,28 @@ def test_grids_of_many_batches(kind, columns, rows):
     assert_exact_on_grid(build(kind, POSITIONS[4], hidden=20), columns, rows)
 
 
-@pytest.mark.parametrize("degrees", [18, 40, 75])
-def test_interpolating_the_first_layer_costs_no_precision(degrees):
+@pytest.mark.parametrize("device", TORCH_DEVICES)
+@pytest.mark.parametrize("kind", ["siren", "branches"])
+def test_threads_share_a_device_over_many_batches(kind, device, monkeypatch):
+    monkeypatch.setattr(pytorch, "_BATCH_VALUES", 2**17)
+    network = build(kind, device=device)
+
+    def check(seed):
+        assert_exact(network, network.encode(**places(1000, seed)), **places(1000, seed))
+        assert_exact_on_grid(network, 100 + seed, 7)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(check, range(8)))
+
+
+@pytest.mark.parametrize("device", ["cpu", *TORCH_DEVICES])
+@pytest.mark.parametrize("degrees", [1, 2, 18, 40, 75, 128])
+def test_shortcuts_to_harmonics_cost_no_precision(degrees, device):
     # The highest degree alone is the hardest case for the window.
-    weight = np.eye(degrees**2)[-(2 * degrees - 1) :: 3]
+    weight = np.eye(2 * degrees - 1, degrees**2, (degrees - 1) ** 2)[::3]
     position = gb.encoder("spherical_harmonics", degrees=degrees)
-    values = Network(position=position, layers=[Dense(weight=weight)]).encode(**places(1000))
+    network = Network(position=position, layers=[Dense(weight=weight)], device=device)
+    values = network.encode(**places(1000))
     expected = position.replace(dtype="float64").encode(**places(1000)) @ weight.T
     np.testing.assert_allclose(values, expected, rtol=0, atol=2e-6 * np.abs(expected).max())
 

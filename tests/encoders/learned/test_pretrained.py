@@ -1,5 +1,7 @@
 """SatCLIP and GeoCLIP against values recorded from the originals."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from safetensors.numpy import save_file
 
 import geobatch as gb
 from geobatch.encoders.learned.satclip_rounding import with_rounded_constants
+from tests.devices import TORCH_DEVICES
 
 LATITUDES = [20, 30, 40, 50, 60, 70, 80, 90]
 # What is left of SatCLIP's error at 40 degrees once its constants are allowed for: the largest
@@ -15,7 +18,7 @@ HARMONIC_NOISE = np.array([1e-11, 5e-9, 6e-7, 3e-5, 5e-4, 5e-3, 2e-2, 4e-2])
 EMBEDDING_NOISE = np.array([2e-12, 4e-10, 4e-8, 2e-6, 3e-5, 3e-4, 1e-3, 2e-3])
 
 every_path = pytest.mark.parametrize(
-    ("dtype", "device"), [("float32", "cpu"), ("float64", "cpu"), ("float32", "torch:cpu")]
+    ("dtype", "device"), list(product(["float32", "float64"], ["cpu", *TORCH_DEVICES]))
 )
 
 
