@@ -14,7 +14,7 @@ x-geobatch: &geobatch
     DASK_SCHEDULER_ADDRESS: tcp://scheduler:8786
     AWS_ENDPOINT_URL: http://s3:9000
     AWS_REGION: us-east-1
-    AWS_ACCESS_KEY_ID: geobatch
+    AWS_ACCESS_KEY_ID: minio-user
     AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?set S3_SECRET to a password for the S3 server}
 
 services:
@@ -41,7 +41,7 @@ services:
     # A folder that is there at the start becomes a bucket.
     entrypoint: [sh, -c, mkdir -p /data/stores && exec minio server /data]
     environment:
-      MINIO_ROOT_USER: geobatch
+      MINIO_ROOT_USER: minio-user
       MINIO_ROOT_PASSWORD: ${S3_SECRET:?set S3_SECRET to a password for the S3 server}
       MINIO_BROWSER: "off"
       MINIO_UPDATE: "off"

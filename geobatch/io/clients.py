@@ -4,15 +4,17 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from obstore.exceptions import BaseError
 from obstore.store import AzureStore, GCSStore, HTTPStore, S3Store
 
 from geobatch.errors import ResourceError, SettingsError, import_extra
-from geobatch.io.credentials import WEB_SCHEMES, Credentials
+from geobatch.io.credentials import Credentials
 
 BUCKET_SCHEMES: dict[str, Any] = {
     **dict.fromkeys(("s3", "s3a"), S3Store),
@@ -60,28 +62,24 @@ def _first_process() -> int:
 def _connect(root: str, options: Credentials, environment: Credentials) -> Connection:
     scheme, _, place = root.partition("://")
     config = dict(options)
-    addresses = [root, *config.values(), *environment.values()]
-    addresses += config.get("client_kwargs", {}).values()
-    client = {
-        "allow_http": any(str(address).startswith("http://") for address in addresses),
-        # obstore's own limit of 30 s for a whole request is too short for a shard on a slow link.
-        "timeout": "12h",
-        "read_timeout": "3min",
-    } | config.pop("client_options", {})
+    # obstore's own limit of 30 s for a whole request is too short for a shard on a slow link.
+    client: Any = {"timeout": "12h", "read_timeout": "3min"} | config.pop("client_options", {})
     # geobatch retries by itself, because obstore gives up on a write or a body that is cut off.
+    config.pop("retry_config", None)
     common: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
     try:
-        if scheme in WEB_SCHEMES:
-            return Connection(_web_store(root, config, common))
-        kind = BUCKET_SCHEMES[scheme]
-        if kind is S3Store:
+        if (kind := BUCKET_SCHEMES.get(scheme)) is S3Store:
             config = _s3_config(root, config, environment)
+        addresses = map(str, [root, *config.values(), *environment.values()])
+        client.setdefault("allow_http", any(one.startswith("http://") for one in addresses))
+        if kind is None:
+            return Connection(_web_store(root, config, common))
         url = f"gs://{place}" if kind is GCSStore else root
         return Connection(kind.from_url(url, **common, **config))
     except SettingsError:
         raise
     except (BaseError, TypeError, ValueError) as error:
-        cause = environment.conceal(options.conceal(str(error).partition("\n")[0]))
+        cause = options.conceal(str(error).partition("\n")[0])
     # Outside the handler, so that no traceback chains the error that was not concealed.
     raise SettingsError(f"{root} cannot be reached with these storage options: {cause}")
 
@@ -112,7 +110,10 @@ def _s3_config(root: str, given: dict[str, Any], environment: Credentials) -> di
         environment.get("AWS_CONFIG_FILE", "~/.aws/config"),
     )
     if profile or any(Path(file).expanduser().is_file() for file in files):
-        return _profile_config(profile) | config
+        found = _profile_config(profile)
+        if any("endpoint" in key for key in config):  # obstore has several names for it
+            found.pop("endpoint", None)
+        return found | config
     # obstore does not know this variable of the AWS tools.
     if environment.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true":
         raise SettingsError(no_credentials(root))
@@ -126,10 +127,14 @@ def _profile_config(profile: str | None) -> dict[str, Any]:
     from obstore.auth.boto3 import Boto3CredentialProvider
 
     try:
-        provider = Boto3CredentialProvider(boto3.Session(profile_name=profile))
+        session = boto3.Session(profile_name=profile)
+        # botocore renews a token only in its last 15 minutes, so it may have no longer to live.
+        provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
+        endpoint = session.client("s3").meta.endpoint_url
     except BotoCoreError as error:
         raise ValueError(error) from None
-    return {"credential_provider": provider}
+    own = {} if urlsplit(endpoint).netloc.endswith(".amazonaws.com") else {"endpoint": endpoint}
+    return {"credential_provider": provider, **own}
 
 
 def no_credentials(url: str) -> str:

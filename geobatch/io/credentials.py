@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
@@ -62,8 +63,8 @@ class Credentials(Mapping[str, Any]):
         return type(self)({**given, **_taken_from_urls.get(url, {})})
 
     def conceal(self, text: str) -> str:
-        """Blank out each of these options' secrets, and every URL's, wherever `text` has them."""
-        for secret in sorted(_secrets(self), key=len, reverse=True):
+        """Blank out the secrets of these options, of the environment and of every URL."""
+        for secret in sorted({*_secrets(self), *_secrets(os.environ)}, key=len, reverse=True):
             text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
         text = re.sub(r"(?<=://)[^\s/@]*:[^\s/]*@", "", text)
         return re.sub(r"(https?://[^\s?]*)\?[^\s)'\"]*", r"\1", text)

@@ -148,16 +148,31 @@ class BucketLocation(_RemoteLocation):
             result = store.get(self.key)
             return result.meta, bytes(result.bytes())
 
+        refused = None
         while True:
             meta, before = self._send(get)
+            version = {name: meta[name] for name in ("e_tag", "version") if meta[name]}
+            if version == refused:
+                break
             with suppress(FileExistsError):
-                version = {name: meta[name] for name in ("e_tag", "version") if meta[name]}
                 return self._put(change(before), version)
+            refused = version
+        # No other writer came in between. Some servers match only an ETag without its quotes.
+        try:
+            self._put(change(before), version | {"e_tag": version["e_tag"].strip('"')})
+        except FileExistsError:
+            raise StorageError(
+                f"The server of {self} rejects conditional writes (If-Match), without which a "
+                "store is not safe there. Upgrade it, or write to a disk and copy the store."
+            ) from None
 
     def delete(self) -> None:
         keys = (meta["path"] for meta in self._objects())
         while page := list(islice(keys, _PAGE)):
             self._delete(page)
+        if self.url.startswith(("az", "abfs")):  # a hierarchical namespace keeps empty folders
+            for name in self.children():
+                (self / name).delete()
         if self.key:
             self._delete([self.key])
 

@@ -25,6 +25,7 @@ _ATTEMPTS_AT_A_STRANGER = 4
 _STATUS = re.compile(r"status code: ([0-9]{3})")
 # S3 answers these with 400 and 409, and asks for the request again.
 _PASSING = re.compile("RequestTimeout|IncompleteBody|ConditionalRequestConflict|OperationAborted")
+_PLACES = re.compile(r'\w+://\S*|path: "[^"]*"')
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound")
 _NO_CREDENTIALS = re.compile("/latest/api/token|/computeMetadata/|/metadata/identity/")
 
@@ -48,16 +49,21 @@ def request(root: str, options: Credentials, url: str, send: Callable[[Any], Ans
         try:
             answer = send(link.store)
         except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
-            kind, text = type(error), options.conceal(Credentials(os.environ).conceal(str(error)))
+            kind, text = type(error), options.conceal(str(error))
         else:
             link.answered = True
             return answer
         # Raised outside the handler, so that no traceback chains obstore's own message.
         found = _STATUS.search(text)
         status = int(found[1]) if found else None
-        link.answered |= status is not None
-        if lasting := _lasting(kind, status, text, url):
+        if _NO_CREDENTIALS.search(text):
+            # A machine that has given credentials before will renew them.
+            if not link.answered and not _is_passing(status):
+                raise StorageError(no_credentials(url))
+        elif lasting := _lasting(kind, status, text, url):
+            link.answered |= status is not None
             raise lasting
+        link.answered |= status is not None
         if attempt >= (ATTEMPTS if link.answered else _ATTEMPTS_AT_A_STRANGER):
             break
         pause = min(FIRST_PAUSE_SECONDS * 2 ** (attempt - 1), _LONGEST_PAUSE_SECONDS)
@@ -68,13 +74,16 @@ def request(root: str, options: Credentials, url: str, send: Callable[[Any], Ans
     )
 
 
+def _is_passing(status: int | None) -> bool:
+    return status is not None and (status in (408, 429) or 500 <= status != 501)
+
+
 def _lasting(kind: type[Exception], status: int | None, text: str, url: str) -> Exception | None:
     """Return the error to raise, unless the same request may yet succeed."""
-    if _NO_CREDENTIALS.search(text) and not (status and (status == 429 or status >= 500)):
-        return StorageError(no_credentials(url))
-    if _PASSING.search(text) or status in (408, 429) or (status and 500 <= status != 501):
+    words = _PLACES.sub("", text)  # a key may hold any word
+    if _PASSING.search(words) or _is_passing(status):
         return None
-    if _NO_BUCKET.search(text):
+    if _NO_BUCKET.search(words):
         return StorageError(f"The bucket of {url} does not exist. Check its name, or create it.")
     if kind is FileNotFoundError:
         return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
@@ -84,12 +93,12 @@ def _lasting(kind: type[Exception], status: int | None, text: str, url: str) -> 
         return PastTheEndError()
     if kind is exceptions.NotSupportedError or "non-partial response" in text:
         return UnsupportedRangeError()
-    if status in (401, 403):
+    if status in (401, 403) or "AccessDenied" in words:  # a bulk delete says so with 200
         return StorageError(
             f"Access to {url} is denied ({_cause(text)}). "
             "Check the credentials, and what they are allowed to do."
         )
-    if status or kind is not exceptions.GenericError or re.search("redirect|header|certif", text):
+    if status or kind is not exceptions.GenericError or re.search("redirect|header|certif", words):
         return StorageError(
             f"{url} cannot be used ({_cause(text)}). Check the URL, the endpoint and the region."
         )

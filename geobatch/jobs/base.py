@@ -17,7 +17,6 @@ from geobatch.runtime.driver import Driver
 from geobatch.runtime.kit import Kit
 from geobatch.settings import Settings
 from geobatch.store.claim import abandon, claim
-from geobatch.store.metadata import RECIPE
 from geobatch.store.plan import Plan
 from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
@@ -140,13 +139,13 @@ class Job(Settings):
         from geobatch.runtime.watching import Submitted
 
         target, recipe = self.target(output, storage_options), self.recipe(storage_options)
-        with connect(cluster := lasting(client)) as connected:
+        with connect(lasting(client)) as connected:
             run, kit, crew = self._start(target, recipe, connected, overwrite, storage_options)
             if run.committed:
                 finish(run)
                 return Submitted(target, run.fingerprint)
-            driver = submit(run, type(self), kit, crew)
-        return Submitted(target, run.fingerprint, driver if connected is cluster else None)
+            endings = submit(run, type(self), kit, crew)
+        return Submitted(target, run.fingerprint, endings)
 
     def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
         if not (path := output or self.output):
@@ -186,7 +185,7 @@ class Job(Settings):
         run = claim(target, recipe, overwrite=overwrite)
         if run.committed:
             return run, kit, crew
-        untouched = not (run.folder / RECIPE).stat()
+        untouched = not run.has_recipe
         try:
             if not run.planned:
                 run.save_recipe(recipe)

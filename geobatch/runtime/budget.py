@@ -2,11 +2,12 @@
 
 import random
 import time
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from dask.utils import format_bytes
-from distributed import Client
 from distributed.system import MEMORY_LIMIT
 from numpy.typing import NDArray
 
@@ -18,6 +19,7 @@ from geobatch.store.shards import encode_shard, index_bytes
 
 _MOST_SAMPLES = 200
 _MOST_SECONDS = 5.0
+_USABLE_MEMORY = 0.8  # beyond it, Dask pauses a worker
 
 
 def estimate(plan: Plan, scratch: Location) -> Estimate:
@@ -69,10 +71,10 @@ def check_disk(plan: Plan, store: Location, scratch: Location, *, share_left: fl
         )
 
 
-def check_memory(task_bytes: int, client: Client) -> None:
-    for address, worker in client.scheduler_info(n_workers=-1)["workers"].items():
+def check_memory(task_bytes: int, workers: Mapping[str, Any]) -> None:
+    for address, worker in workers.items():
         limit = worker["memory_limit"] or (MEMORY_LIMIT if address.startswith("inproc") else None)
-        if limit and task_bytes * worker["nthreads"] > limit:
+        if limit and task_bytes * worker["nthreads"] > _USABLE_MEMORY * limit:
             raise ResourceError(
                 f"A task needs up to {format_bytes(task_bytes)}, but worker {worker['name']} "
                 f"has {format_bytes(limit)} for {worker['nthreads']} threads. "

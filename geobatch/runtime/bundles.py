@@ -3,16 +3,18 @@
 import asyncio
 import pickle
 import socket
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cloudpickle
 from distributed import Client
 
 from geobatch._version import __version__
-from geobatch.errors import ResourceError
+from geobatch.errors import GeobatchError, ResourceError
 
 Call = tuple[Any, ...]
 
@@ -39,14 +41,18 @@ def seal(function: Callable[..., Any], *arguments: Any) -> bytes:
     and a worker that lacks a package fails the task, where it would have lost its connection.
     """
     call = cloudpickle.dumps((function, arguments))
-    return pickle.dumps(_RunsWhenLoaded(_unseal, (__version__, call)))
+    return pickle.dumps(_RunsWhenLoaded(_unseal, (_software(), call)))
 
 
-def _unseal(version: str, call: bytes) -> Any:
-    if version != __version__:
+def _software() -> str:
+    return f"geobatch {__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
+
+
+def _unseal(software: str, call: bytes) -> Any:
+    if software != _software():
         raise ResourceError(
-            f"The worker on {socket.gethostname()} has geobatch {__version__}, but the job comes "
-            f"from {version}. Install the same version everywhere."
+            f"The worker on {socket.gethostname()} has {_software()}, but the job comes from "
+            f"{software}. Install the same versions everywhere."
         )
     function, arguments = pickle.loads(call)
     return function(*arguments)
@@ -64,16 +70,12 @@ def explained(error: BaseException) -> BaseException:
 def run_everywhere(client: Client, sealed: bytes) -> list[BaseException]:
     """Make a call on each worker there is now, and return its errors."""
 
-    async def attempt(call: bytes) -> Exception | None:  # nested, so that it is sent by value
-        try:
-            await asyncio.to_thread(pickle.loads, call)
-        except Exception as error:  # raised, it would have Dask log the call, credentials and all
-            return error
-        return None
-
-    # Ignored: a worker that leaves meanwhile.
-    outcomes = client.run(attempt, sealed, on_error="ignore")
-    return [explained(error) for error in outcomes.values() if error]
+    # Only the standard library's functions, as bytecode would crash a worker on another Python.
+    # Bound here, the call stays out of the log line with which Dask reports a failure.
+    outcomes = client.run(partial(asyncio.to_thread, pickle.loads, sealed), on_error="return")
+    errors = (outcome for outcome in outcomes.values() if isinstance(outcome, BaseException))
+    # An OSError is that of a worker which left meanwhile.
+    return [explained(error) for error in errors if not isinstance(error, OSError)]
 
 
 def run_bundle(
@@ -92,9 +94,12 @@ def run_bundle(
             break
         try:
             results.append(function(*call))
-        except Exception:
+        except Exception as error:
             if results:  # they are kept, and the call fails again at the head of a bundle
                 break
+            if isinstance(error, GeobatchError):
+                # Dask would send a bare Exception if a cause, such as GDAL's, does not unpickle.
+                error.__cause__ = error.__context__ = None
             raise
         if time.perf_counter() - start > 2 * BUNDLE_SECONDS:
             break

@@ -18,6 +18,7 @@ from geobatch.store.metadata import RECIPE
 from geobatch.store.run import Run
 
 POLL_SECONDS = 0.5
+PAUSED_SECONDS = 120.0
 
 
 class ClusterLostError(ResourceError):
@@ -36,8 +37,9 @@ class Crew:
     interruption: Callable[[], Exception | None] = lambda: None
     """Gives the reason to stop, once there is one."""
     threads: dict[str, int] = field(default_factory=dict)
-    """Each worker's, as last counted."""
+    """Each worker's, as last counted. One that Dask has paused has none."""
     _counted: float = -POLL_SECONDS
+    _last_unpaused: float = field(default_factory=time.monotonic)
 
     def enlist(
         self, run: Run, kit: Kit, *, inputs: Mapping[str, Any], read_only: bool = False
@@ -54,18 +56,32 @@ class Crew:
 
     def require_memory(self, task_bytes: int) -> None:
         self.task_bytes = task_bytes
-        check_memory(task_bytes, self.client)
+        check_memory(task_bytes, self._workers())
 
     def count(self) -> int:
-        """Return how many threads there are, and check the memory of any new worker."""
+        """Return how many threads can work. Raise if a worker lacks the memory, or all do."""
         if self.client.status != "running":
             raise ClusterLostError
-        if time.monotonic() - self._counted >= POLL_SECONDS:
-            known = set(self.threads)
-            try:
-                self.threads, self._counted = self.client.nthreads(), time.monotonic()
-                if self.task_bytes and set(self.threads) - known:
-                    check_memory(self.task_bytes, self.client)
-            except OSError as error:
-                raise ClusterLostError from error
+        # The scheduler's answer grows with the cluster, so a large one is asked less often.
+        if (now := time.monotonic()) - self._counted >= POLL_SECONDS * (1 + len(self.threads) / 50):
+            workers, self._counted = self._workers(), now
+            self.threads = {
+                address: 0 if worker["status"] == "paused" else worker["nthreads"]
+                for address, worker in workers.items()
+            }
+            check_memory(self.task_bytes, workers)
+        if not self.threads or any(self.threads.values()):
+            self._last_unpaused = now
+        elif now - self._last_unpaused > PAUSED_SECONDS:
+            raise ResourceError(
+                "Dask has paused every worker, for holding too much memory. Restart them or give "
+                "them more, then run the same job again to resume."
+            )
         return sum(self.threads.values())
+
+    def _workers(self) -> dict[str, Any]:
+        scheduler: Any = self.client.scheduler
+        try:  # not `scheduler_info`, which keeps its last answer when the scheduler has gone
+            return dict(self.client.sync(scheduler.identity, n_workers=-1)["workers"])
+        except (OSError, AttributeError) as error:
+            raise ClusterLostError from error

@@ -1,6 +1,5 @@
 """A driver's line to the store: it says how the run is going, and hears when to stop."""
 
-import os
 import threading
 import traceback
 from contextlib import suppress
@@ -9,7 +8,6 @@ from dataclasses import replace
 from geobatch.errors import GeobatchError, StoreError
 from geobatch.io import Credentials
 from geobatch.runtime.crew import Crew
-from geobatch.store.metadata import RECIPE
 from geobatch.store.run import Run
 from geobatch.store.status import CANCEL, Status, read_order, write_status
 
@@ -34,7 +32,7 @@ def interruption(run: Run, submission: str | None) -> Exception | None:
     if run.committed or (submission and order not in (submission, None)):
         return RelievedError("Another run of the same job has taken over.")
     # Until it has a plan, a job may be a guest in the store that it will replace.
-    if (run.planned and not run.holds_store) or not (run.folder / RECIPE).stat():
+    if (run.planned and not run.holds_store) or not run.has_recipe:
         return run.displaced()
     return None
 
@@ -63,7 +61,7 @@ class Heartbeat:
         """Leave word of how the run ended, if the store is still there to take it."""
 
         def concealed(lines: list[str]) -> str:
-            return credentials.conceal(Credentials(os.environ).conceal("".join(lines).strip()))
+            return credentials.conceal("".join(lines).strip())
 
         self._status = replace(self._status, state="failed")
         if isinstance(error, CancelledError | KeyboardInterrupt):
@@ -75,7 +73,7 @@ class Heartbeat:
             details = concealed(traceback.format_exception(error))
             self._status = replace(self._status, error=summary, traceback=details)
         with suppress(GeobatchError, OSError):  # the error at hand matters more
-            if (self._run.folder / RECIPE).stat():
+            if self._run.has_recipe:
                 self._write()
 
     def _beat(self) -> None:

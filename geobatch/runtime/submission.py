@@ -5,11 +5,13 @@ import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from distributed import Client, Future, Reschedule, fire_and_forget, worker_client
+from distributed.client import FutureCancelledError
 
-from geobatch.runtime.bundles import seal
+from geobatch.runtime.bundles import explained, seal
 from geobatch.runtime.checks import Requirements
 from geobatch.runtime.crew import ClusterLostError, Crew
 from geobatch.runtime.driver import Driver, Planner
@@ -74,12 +76,30 @@ class _Submission:
             raise
 
 
-def submit(run: Run, job_type: type[Planner], kit: Kit, crew: Crew) -> Future[Any]:
-    """Send the driver. It relieves that of any earlier submission of the same job."""
+def submit(run: Run, job_type: type[Planner], kit: Kit, crew: Crew) -> list[Status]:
+    """Send the driver. It relieves that of any earlier submission of the same job.
+
+    The list that is returned gains a status if the driver ends in a way that only Dask knows of.
+    """
     token = uuid.uuid4().hex
     write_order(run, token)
     write_status(run, Status("queued"))
-    return _Submission(run, job_type, kit, crew.requirements, token).send(crew.client)
+    driver = _Submission(run, job_type, kit, crew.requirements, token).send(crew.client)
+    # The future is not kept: Dask would hold on to a worker for it, and run it again if that left.
+    endings: list[Status] = []
+    driver.add_done_callback(partial(_note_ending, endings))
+    return endings
+
+
+def _note_ending(endings: list[Status], driver: Future[None]) -> None:
+    if driver.status == "error":
+        endings.append(Status("failed", error=str(explained(driver.exception()))))
+    elif driver.status == "cancelled":
+        try:
+            driver.result()
+        except FutureCancelledError as error:
+            if str(error.reason).startswith("scheduler-"):  # not merely a client that has closed
+                endings.append(Status("stalled"))
 
 
 def _flush(client: Client) -> None:

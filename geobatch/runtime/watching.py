@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
 
 from geobatch.errors import GeobatchError, StoreError
 from geobatch.io import Location, PathLike, StorageOptions, locate
@@ -11,9 +10,6 @@ from geobatch.store.claim import runs_at
 from geobatch.store.metadata import Root
 from geobatch.store.run import Run
 from geobatch.store.status import CANCEL, Status, read_status, write_order
-
-if TYPE_CHECKING:
-    from distributed import Future
 
 _LONGEST_POLL_SECONDS = 1.0
 
@@ -39,19 +35,15 @@ class Submitted:
     output: Location
     fingerprint: str | None = None
     """The job, or None for whichever is the latest there."""
-    _driver: "Future[Any] | None" = field(default=None, compare=False)
+    _endings: list[Status] = field(default_factory=list, compare=False)
 
     def __repr__(self) -> str:
         return f"{self.output}: {self.status()}"
 
     def status(self) -> Status:
         _, status = self._latest()
-        # A driver on a worker that cannot reach the store can tell only its client.
-        if status.state == "queued" and self._driver and self._driver.status == "error":
-            from geobatch.runtime.bundles import explained
-
-            return Status("failed", error=str(explained(self._driver.exception())))
-        return status
+        # Only the client hears of a driver that never reached the store.
+        return self._endings[0] if status.state == "queued" and self._endings else status
 
     def wait(self, timeout: float | None = None, *, progress: bool = True) -> Status:
         """Return when the store is finished. Raise `RunError` if the run ends otherwise."""

@@ -82,7 +82,7 @@ class _Window:
         except ClusterLostError:
             raise
         except ResourceError as error:
-            threads, reason = 1, error
+            threads, reason = sum(self._crew.threads.values()), error
         if reason:
             self._fail(-1, reason)
         if self.failure and not threads:
@@ -197,7 +197,7 @@ def _error(future: Future[Any]) -> BaseException:
     error = future.exception()
     if isinstance(error, KilledWorker):
         return ResourceError(
-            "One task killed several workers, most likely by running out of memory. "
-            "Give each thread more memory, then run the same job again to resume."
+            "Several workers died under one task. Unless their machines were taken away, give "
+            "each thread more memory. Then run the same job again to resume."
         )
     return explained(error)

@@ -105,7 +105,7 @@ def withdraw(run: Run, arrays: Iterable[str]) -> bool:
     """If another job has taken the store over, remove what this one went on to write there."""
     with suppress(GeobatchError, OSError):  # the error that ended the run matters more
         holder = _holder(run.store)
-        if holder in (None, run.fingerprint) or (not run.planned and _has_recipe(run)):
+        if holder in (None, run.fingerprint) or (not run.planned and run.has_recipe):
             return False
         if holder and replace(run, fingerprint=holder).planned:
             for name in set(arrays) - _planned_arrays(run.store, holder):
@@ -151,10 +151,6 @@ def swap_in(run: Run) -> None:
             run.store.delete()
 
 
-def _has_recipe(run: Run) -> bool:
-    return (run.folder / RECIPE).stat() is not None
-
-
 def _clear_refused(store: Location) -> bool:
     """Remove a submitted job that ended before it had a plan. It stayed only to show its error."""
     run = Run(store, store, _holder(store) or "")
@@ -182,22 +178,27 @@ def _take(store: Location, fingerprint: str) -> bool:
         with suppress(FileExistsError):
             write_json(store / ZARR_JSON, placeholder_root(fingerprint), exclusive=True)
             if "://" in store.url:
-                _require_exclusive_writes(store, fingerprint)
+                _require_conditional_writes(store, fingerprint)
     holder = _holder(store)
     if holder is None:
         raise _not_a_store(store)
     return holder == fingerprint
 
 
-def _require_exclusive_writes(store: Location, fingerprint: str) -> None:
-    """Some S3 servers ignore the condition on a write. Two jobs could then both win a store."""
-    with suppress(FileExistsError):
-        write_json(store / ZARR_JSON, placeholder_root(fingerprint), exclusive=True)
-        (store / ZARR_JSON).delete()
-        raise StoreError(
-            f"The server of {store} ignores conditional writes (If-None-Match), without which a "
-            "store is not safe there. Upgrade it, or write to a file system and copy the store."
-        )
+def _require_conditional_writes(store: Location, fingerprint: str) -> None:
+    """Some S3 servers ignore or reject them. Two jobs could then win a store, or none finish it."""
+    root = store / ZARR_JSON
+    try:
+        with suppress(FileExistsError):
+            write_json(root, placeholder_root(fingerprint), exclusive=True)
+            raise StoreError(
+                f"The server of {store} ignores conditional writes (If-None-Match), without which "
+                "a store is not safe there. Upgrade it, or write to a disk and copy the store."
+            )
+        root.update(lambda standing: standing)
+    except GeobatchError:
+        root.delete()
+        raise
 
 
 def _jobs_in(store: Location) -> set[str]:

@@ -53,6 +53,10 @@ class Run:
         return any(Root.read(place) == finished for place in {self.store, self.target})
 
     @property
+    def has_recipe(self) -> bool:
+        return (self.folder / RECIPE).stat() is not None
+
+    @property
     def planned(self) -> bool:
         return (self.folder / PLAN).stat() is not None
 

@@ -8,7 +8,7 @@ import pytest
 
 import geobatch as gb
 from geobatch.errors import GeobatchError, SettingsError
-from geobatch.io import Credentials, absolute, credentials, locate
+from geobatch.io import Credentials, absolute, clients, credentials, locate
 from tests.servers import ACCESS_KEY, SECRET_KEY
 
 MASK = '{"type": "Polygon", "coordinates": [[[0, 0], [90, 0], [90, 60], [0, 60], [0, 0]]]}'
@@ -106,3 +106,15 @@ def test_a_signed_url_with_a_password_is_read_and_never_stored(http_server, tmp_
     assert locate(job.mask, pickle.loads(sent)).read() == MASK.encode()
     with pytest.raises(SettingsError, match="Give the whole URL again"):
         locate(job.mask).read()
+
+
+def test_a_profiles_endpoint_is_used(s3, no_keys, tmp_path, monkeypatch):
+    keys = f"aws_access_key_id = {ACCESS_KEY}\naws_secret_access_key = {SECRET_KEY}"
+    (tmp_path / "config").write_text(f"[profile own]\n{keys}\nendpoint_url = {s3.proxy.url}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    for name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL"):
+        monkeypatch.delenv(name)
+    store = clients.connection(s3.url, Credentials({"profile": "own"})).store
+    assert store.config["endpoint"] == s3.proxy.url  # before anything is sent elsewhere
+    locate(f"{s3.url}/x", {"profile": "own"}).write(b"x")
+    assert s3.contents() == {"x": b"x"}

@@ -21,7 +21,7 @@ def short_pauses(monkeypatch):
 @pytest.mark.parametrize("fault", [500, 503, 429, "dropped", "unanswered", "cut"])
 def test_every_request_survives_a_passing_fault(s3, fault):
     s3.spoil(lambda *_: fault if len(s3.requests) % 2 else None)
-    folder = locate(f"{s3.url}/d")
+    folder = locate(f"{s3.url}/certified-headers")  # words that a lasting fault has too
     (file := folder / "data").write(DATA, exclusive=True)
     with pytest.raises(FileExistsError):
         file.write(b"other", exclusive=True)

@@ -87,7 +87,7 @@ def test_a_missing_extra(stranger, out, monkeypatch):
 
 LATECOMERS = {
     "does not see the same": ([], OWN_DISK),
-    r"has geobatch 0\.0\.1, but": (
+    r"has geobatch 0\.0\.1 on Python 3\.\d+, but": (
         [],
         "from geobatch.runtime import bundles as b; b.__version__ = '0.0.1'",
     ),

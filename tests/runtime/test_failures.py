@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import geobatch as gb
-from geobatch.errors import ResourceError
+from geobatch.errors import InputError, ResourceError
+from geobatch.runtime import crew
 from geobatch.runtime.watching import RunError
 from geobatch.store import status
 from tests.processes import geobatch, shard_times, wait_until
@@ -131,5 +132,37 @@ def test_a_task_that_kills_every_worker_is_named(cluster, gate, out, tmp_path):
         running = pool.submit(gate.job.run, out, client=client, progress=False)
         gate.waiting()
         worker.kill()
-        with pytest.raises(ResourceError, match="killed several workers"):
+        with pytest.raises(ResourceError, match="Several workers died"):
             running.result()
+
+
+def test_a_scheduler_that_dies_while_a_run_is_queued_stalls_it(cluster, gate, out):
+    with cluster.client(timeout=3) as client:
+        run = gate.job.submit(out, client=client)
+        cluster.scheduler.kill()
+        assert run.watch(60, progress=False).state == "stalled"
+
+
+def test_workers_that_are_all_paused_end_the_run(cluster, gate, out, monkeypatch):
+    monkeypatch.setattr(crew, "PAUSED_SECONDS", 0.5)
+    cluster.add_worker("--memory-limit", 0)  # or Dask would see that it can go on
+
+    def pause(dask_worker):
+        dask_worker.status = type(dask_worker.status).paused
+
+    with cluster.client(workers=1) as client:
+        client.run(pause)
+        with pytest.raises(ResourceError, match="paused every worker"):
+            gate.job.run(out, client=client, progress=False)
+
+
+def test_a_finished_submission_holds_nothing_on_the_cluster(client, gate, out):
+    run = gate.job.submit(out, client=client)
+    assert run.wait(60, progress=False).state == "finished"
+    wait_until(lambda: not any(client.has_what().values()))
+
+
+def test_an_error_from_gdal_reaches_the_client_as_it_is(client, out, tmp_path):
+    (path := tmp_path / "bad.gpkg").write_bytes(b"SQLite format 3\0" + bytes(200))
+    with pytest.raises(InputError, match=r"bad\.gpkg cannot be read"):
+        gb.TableJob(path, features="wrap").run(out, client=client)

@@ -9,6 +9,7 @@ from geobatch.errors import StoreError
 from geobatch.io import locate
 from geobatch.io.local import LocalLocation
 from geobatch.io.remote import BucketLocation
+from geobatch.io.requests import StorageError
 from geobatch.store import claim, receipts, writing
 from geobatch.store.metadata import placeholder_root
 from geobatch.store.run import Run
@@ -76,3 +77,23 @@ def test_a_resumed_run_reads_no_receipts_and_redoes_a_lost_shard(gate, clean, s3
     assert not [path for verb, path in requests if verb == "GET" and "/receipts/" in path]
     written = [path for verb, path in requests if verb == "PUT" and "/gated/c/" in path]
     assert not [path for path in written if "/c/0/0/" in path]
+
+
+@pytest.mark.parametrize("bare", [True, False])
+def test_a_server_that_matches_only_bare_etags_or_none(s3, monkeypatch, bare):
+    put = BucketLocation._put
+
+    def picky(file, data, mode):
+        if isinstance(mode, dict):
+            if not bare or '"' in mode["e_tag"]:
+                raise FileExistsError
+            mode = mode | {"e_tag": f'"{mode["e_tag"]}"'}
+        put(file, data, mode)
+
+    monkeypatch.setattr(BucketLocation, "_put", picky)
+    if bare:
+        assert OLD.run(f"{s3.url}/out.zarr").wrap.notnull().all()
+        return
+    with pytest.raises(StorageError, match="rejects conditional writes"):
+        OLD.run(f"{s3.url}/out.zarr")
+    assert not s3.contents()
