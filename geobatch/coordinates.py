@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
-from geobatch.errors import InputError
+from geobatch.errors import InputError, SettingsError
 
 if TYPE_CHECKING:
     import pyproj
@@ -50,6 +50,16 @@ def check_lonlat(*, lon: Floats, lat: Floats) -> None:
         raise InputError(f"Point {first} ({invalid.sum()} of {invalid.size} are wrong): {cause}")
 
 
+def check_degrees(xy: Floats, source: object, *, turn: float = 360) -> None:
+    """Refuse `(vertices, 2)` that are labelled as angles, of which `turn` make a circle, but cannot
+    be. Rounding and buffering leave some layers a little beyond the poles."""
+    limits = np.array([LIMITS["lon"] + 1, LIMITS["lat"] + 1]) * (turn / 360)
+    if turn and (wrong := np.abs(xy) > limits).any():
+        for lon, lat in xy[wrong.any(axis=1) & np.isfinite(xy).all(axis=1)][:1]:
+            cause = explain_out_of_range(lon=lon, lat=lat)
+            raise InputError(f"The CRS of {source} is in degrees, but {cause} Correct its CRS.")
+
+
 def as_floats(name: str, values: Any) -> Floats:
     """Convert to a contiguous float64 array of one dimension or more, with NaN where missing."""
     try:
@@ -60,7 +70,8 @@ def as_floats(name: str, values: Any) -> Floats:
         raise InputError(f"{name} must be numbers: {error}.") from None
 
 
-def _crs_text(crs: Any) -> str:
+def crs_text(crs: Any) -> str:
+    """Spell anything that pyproj understands as its authority code, or else as WKT."""
     if isinstance(crs, str) and crs == WGS84:  # the usual case, spared the import
         return WGS84
     import pyproj
@@ -68,19 +79,18 @@ def _crs_text(crs: Any) -> str:
     try:
         parsed = pyproj.CRS.from_user_input(crs)
     except pyproj.exceptions.CRSError:
-        raise ValueError(
+        raise SettingsError(
             f"{crs!r:.80} is not a known CRS. Give a code such as 'EPSG:3857', or WKT."
         ) from None
     if not (parsed.is_geographic or parsed.is_projected):
-        raise ValueError(f"{parsed.name} is a {parsed.type_name}. Give a map CRS.")
+        raise SettingsError(f"{parsed.name} is a {parsed.type_name}. Give a map CRS.")
     if parsed.equals(WGS84, ignore_axis_order=True):
         return WGS84
     authority = parsed.to_authority(min_confidence=100)
     return ":".join(authority) if authority else parsed.to_wkt()
 
 
-# Anything that pyproj understands, held as its authority code or else as WKT.
-Crs = Annotated[str, BeforeValidator(_crs_text)]
+Crs = Annotated[str, BeforeValidator(crs_text)]
 
 
 @lru_cache(maxsize=256)
@@ -96,3 +106,20 @@ def to_lonlat(crs: str, *, x: Floats, y: Floats) -> tuple[Floats, Floats]:
     lon, lat = (x, y) if crs == WGS84 else transformer(crs, WGS84).transform(x, y)
     lost = out_of_range(lon=lon, lat=lat)
     return np.where(lost, np.nan, lon), np.where(lost, np.nan, lat)
+
+
+def from_lonlat(crs: str, *, lon: Any, lat: Any) -> tuple[Floats, Floats]:
+    """Transform places into a map's CRS. One that has no position there becomes infinite."""
+    return (lon, lat) if crs == WGS84 else transformer(WGS84, crs).transform(lon, lat)
+
+
+@lru_cache(maxsize=256)
+def whole_turn(crs: str) -> float:
+    """Return a whole turn of longitude in the unit of a CRS, or 0 if it is projected."""
+    if crs == WGS84:
+        return 360.0
+    from pyproj import CRS
+
+    parsed = CRS(crs)
+    radians = parsed.axis_info[0].unit_conversion_factor
+    return round(2 * np.pi / radians, 9) if parsed.is_geographic else 0.0

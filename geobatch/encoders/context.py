@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from geobatch.coordinates import WGS84, Floats, transformer
 from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, ExactDtype
-from geobatch.errors import InputError, SettingsError
+from geobatch.errors import SettingsError
 from geobatch.io import StorageOptions
 from geobatch.settings import Value
 
@@ -68,28 +67,6 @@ class ContextEncoder(Encoder, Generic[Content]):
                 f"{self.label()} would give {width:,} features, and must give 1 to "
                 f"{MAX_WIDTH:,}. {remedy}"
             )
-
-
-def from_lonlat(crs: str, *, lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
-    """Transform places into a map's CRS. One that has no position there becomes infinite."""
-    return (lon, lat) if crs == WGS84 else transformer(WGS84, crs).transform(lon, lat)
-
-
-def whole_turn(crs: str) -> float:
-    """Return a whole turn of longitude in the unit of a CRS, or 0 if it is projected."""
-    if crs == WGS84:
-        return 360.0
-    from pyproj import CRS
-
-    parsed = CRS(crs)
-    radians = parsed.axis_info[0].unit_conversion_factor
-    return round(2 * np.pi / radians, 9) if parsed.is_geographic else 0.0
-
-
-def check_degrees(path: str, corners: Floats, turn: float) -> None:
-    """Refuse metres that are labelled as degrees, in which no place would ever be found."""
-    if turn and np.abs(corners).max() > 2 * turn:
-        raise InputError(f"{path} claims to be in degrees, but looks projected. Correct its CRS.")
 
 
 def fill_one_hot(out: NDArray[Any], codes: NDArray[Any], missing: NDArray[np.bool_]) -> None:

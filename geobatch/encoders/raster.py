@@ -7,15 +7,12 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from pydantic import Field, PrivateAttr, TypeAdapter, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from geobatch.coordinates import Crs, Floats
+from geobatch.coordinates import Crs, Floats, check_degrees, crs_text, from_lonlat, whole_turn
 from geobatch.encoders.context import (
     ContextEncoder,
     Distinct,
-    check_degrees,
-    from_lonlat,
-    whole_turn,
 )
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, InputPath, Location, StorageOptions, locate
@@ -134,8 +131,9 @@ class RasterSample(ContextEncoder[MapFacts]):
         bands = [band - 1 for band in self.bands] if self.bands else list(range(count))
         if max(bands) >= count:
             raise SettingsError(f"{self.path} has bands 1 to {count}, not {max(bands) + 1}.")
-        crs = TypeAdapter(Crs).validate_python(declared)
-        check_degrees(self.path, np.array(raster.affine[2::3]), whole_turn(crs))
+        crs, (height, width) = crs_text(declared), raster.shape
+        middle = np.reshape(raster.affine, (1, 2, 3)) @ (width / 2, height / 2, 1)
+        check_degrees(middle, self.path, turn=whole_turn(crs))
         facts = MapFacts(
             checksum=checksum,
             crs=crs,

@@ -7,15 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from geobatch.coordinates import Crs, Floats
+from geobatch.coordinates import Crs, Floats, check_degrees, from_lonlat, whole_turn
 from geobatch.encoders.base import DTYPE_HELP, ExactDtype, read_only
 from geobatch.encoders.context import (
     ContextEncoder,
     Distinct,
-    check_degrees,
     fill_one_hot,
-    from_lonlat,
-    whole_turn,
 )
 from geobatch.encoders.state import Array
 from geobatch.errors import InputError
@@ -104,7 +101,7 @@ class RegionLookup(ContextEncoder[Regions]):
         xy, rings = flat.xy[np.repeat(kept, lengths)], offsets_of(lengths[kept])
         if not np.isfinite(xy).all():
             raise InputError(f"{self.path} has a polygon with a vertex that is not finite.")
-        check_degrees(self.path, xy, whole_turn(layer.crs))
+        check_degrees(xy, self.path, turn=whole_turn(layer.crs))
         shells = flat.kinds[kept] == SHELL
         xy, rings = _closed(xy, rings)
         attributes = tuple(self._attribute(*column) for column in layer.columns.items())

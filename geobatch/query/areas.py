@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pyproj
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats, as_floats, transformer
+from geobatch.coordinates import WGS84, Floats, as_floats, crs_text, from_lonlat, whole_turn
 from geobatch.errors import InputError
 from geobatch.kernels.queries import add_coverage
-from geobatch.query.points import crs_of_shapes, crs_text, is_layer
+from geobatch.query.points import crs_of_shapes, is_layer
 from geobatch.query.raster import Indices, Raster
 from geobatch.sources.grid import Bounds, Grid
-from geobatch.sources.polygons import Polygons, check_degrees, project_polygons, valid_polygons
+from geobatch.sources.polygons import Polygons, check_polygons, project_polygons, valid_polygons
 
 Shapes = NDArray[np.object_]
 
@@ -37,17 +36,16 @@ class Areas:
         if is_layer(areas):
             shapes, labels = np.asarray(areas.geometry), areas.index
             return cls(shapes, crs_of_shapes(areas, crs), labels)._checked()
-        crs, items = crs_text(crs), np.atleast_1d(np.asarray(areas, object))
+        crs, items = crs_text(crs or WGS84), np.atleast_1d(np.asarray(areas, object))
         if items.ndim == 1 and shapely.is_valid_input(items).all():
             return cls(items, crs)._checked()
-        box = _box(areas, in_degrees=pyproj.CRS(crs).is_geographic)
+        box = _box(areas, in_degrees=bool(whole_turn(crs)))
         return cls(np.array([shapely.box(*box)]), crs, box=box)
 
     def in_cells(self, raster: Raster) -> Polygons:
         """Return single polygons as (column, row), one for each turn that meets the raster."""
         polygons, owners = valid_polygons(self.shapes)
-        source, grid = pyproj.CRS(self.crs), _grid_around(raster)
-        polygons, index = project_polygons(polygons, source, grid, 0)
+        polygons, index = project_polygons(polygons, self.crs, _grid_around(raster), 0)
         owners = owners[index]
         x, y = raster.x, raster.y
         whole = shapely.box(0, 0, x.size, y.size)
@@ -69,7 +67,7 @@ class Areas:
                 f"Geometry {flat.argmax()} is a {self.shapes[flat][0].geom_type}, which has no "
                 "area. Buffer it, or use geobatch.sample or geobatch.near for points."
             )
-        check_degrees(self.shapes, pyproj.CRS(self.crs))
+        check_polygons(self.shapes, self.crs)
         return self
 
 
@@ -78,10 +76,10 @@ class Inside:
 
     def __init__(self, areas: Areas) -> None:
         self.crs, (self.polygons, _) = areas.crs, valid_polygons(areas.shapes)
-        self.turns = (0, -360, 360) if pyproj.CRS(areas.crs).is_geographic else (0,)
+        self.turns = (0, -360, 360) if whole_turn(areas.crs) else (0,)
 
     def __call__(self, lon: Floats, lat: Floats) -> Indices:
-        x, y = (lon, lat) if self.crs == WGS84 else transformer(WGS84, self.crs).transform(lon, lat)
+        x, y = from_lonlat(self.crs, lon=lon, lat=lat)
         inside = np.zeros(len(x), bool)
         order = np.argsort(y) if len(self.polygons) > 1 else None
         ys = y if order is None else y[order]

@@ -69,19 +69,30 @@ def _feature(array: Array, block: Block) -> list[pa.Array]:
     values = block[array.name]
     if scales := array.attributes.get(SCALE_ATTRIBUTE):
         values = values * block[scales][:, None]
-    elif values.dtype == np.float16:  # which few readers of Parquet know
-        values = values.astype(np.float32)
-    return [arrays.from_numpy(column) for column in np.ascontiguousarray(values.T)]
+    return arrow_columns(values)
+
+
+def arrow_columns(values: NDArray[Any]) -> list[pa.Array]:
+    """Split `(rows, features)` numbers into a column for each feature."""
+    dtype = np.float32 if values.dtype == np.float16 else None  # few readers of Parquet know it
+    return [arrays.from_numpy(column) for column in np.ascontiguousarray(values.T, dtype)]
 
 
 def _geoparquet(columns: Sequence[Array], names: Sequence[str]) -> dict[str, str]:
-    shapes = {
-        name: {"encoding": "WKB", "geometry_types": [], **_crs(array.attributes["geometry_crs"])}
+    found = {
+        name: array.attributes
         for name, array in zip(names, columns, strict=True)
         if "geometry_crs" in array.attributes
     }
-    geo = {"version": "1.1.0", "primary_column": next(iter(shapes), None), "columns": shapes}
-    return {"geo": json.dumps(geo)} if shapes else {}
+    if not found:
+        return {}
+    shapes = {
+        name: {"encoding": "WKB", "geometry_types": [], **_crs(facts["geometry_crs"])}
+        | {key: facts[own] for key in ("edges", "epoch") if (own := f"geometry_{key}") in facts}
+        for name, facts in found.items()
+    }
+    primary = max(found, key=lambda name: "geometry_primary" in found[name])
+    return {"geo": json.dumps({"version": "1.1.0", "primary_column": primary, "columns": shapes})}
 
 
 def _crs(crs: Any) -> dict[str, Any]:

@@ -26,6 +26,7 @@ def write_cog(view: View, name: Names, path: Path) -> None:
     bands = view.feature_names(field) or [field.name]
     dtype = np.dtype(np.float32) if field.dtype == np.float16 else field.dtype
     _check_size(field, dtype, path)
+    _check_crs(rasterio, raster.crs)
     # A tile holds every band, and GDAL keeps several in memory.
     pixel_bytes = len(bands) * dtype.itemsize
     tile = next((side for side in (256, 128) if side**2 * pixel_bytes <= _TILE_BYTES), 128)
@@ -64,6 +65,19 @@ def _north_up(view: View) -> View:
     x, y = view.raster.x, view.raster.y
     flips = {axis.dim: slice(None, None, -1) for axis in (x, y) if (axis.step > 0) == (axis is y)}
     return View(view.dataset.isel(flips)) if flips else view
+
+
+def _check_crs(rasterio: Any, crs: str) -> None:
+    """GDAL would put a CRS that GeoTIFF cannot express into a second file, without a word."""
+    cell = {"width": 1, "height": 1, "count": 1, "transform": rasterio.Affine.scale(2, -2)}
+    with rasterio.Env(GDAL_PAM_ENABLED="NO"), rasterio.MemoryFile() as trial:
+        trial.open(driver="GTiff", dtype="uint8", crs=crs, **cell).close()
+        with trial.open() as file:
+            if not (file.crs and (file.crs.is_projected or file.crs.is_geographic)):
+                raise InputError(
+                    "GeoTIFF cannot express this raster's CRS. Read the store with rioxarray or "
+                    "GDAL 3.13, or make the grid in a CRS that has an EPSG code."
+                )
 
 
 def _check_size(field: Field, dtype: np.dtype[Any], path: Path) -> None:

@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats, to_lonlat, transformer
+from geobatch.coordinates import WGS84, Floats, from_lonlat, to_lonlat
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.query.fields import Field
 from geobatch.query.pictures import Colours, Thinned
@@ -199,7 +199,7 @@ def _footprints(view: View, rows: NDArray[np.intp], size: float) -> Floats:
 def _mark(axes: Axes, view: View, place: tuple[float, float], label: str) -> Any:
     x, y = place
     if view.is_raster and view.raster.crs != WGS84:
-        x, y = transformer(WGS84, view.raster.crs).transform(x, y)
+        x, y = map(float, from_lonlat(view.raster.crs, lon=x, lat=y))
     else:
         x += 360 * round((sum(axes.get_xlim()) / 2 - x) / 360)
     [star] = axes.plot(x, y, "*", ms=13, mfc="cyan", mec="black", scalex=False, scaley=False)

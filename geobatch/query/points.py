@@ -7,19 +7,18 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from geobatch.coordinates import WGS84, Crs, Floats, as_floats, check_lonlat, to_lonlat, transformer
+from geobatch.coordinates import (
+    WGS84,
+    Floats,
+    as_floats,
+    check_lonlat,
+    crs_text,
+    to_lonlat,
+    transformer,
+)
 from geobatch.errors import InputError
-from geobatch.settings import Settings
 
 INDEX_NAMES = "index_names"
-
-
-class _Reference(Settings):
-    crs: Crs
-
-
-def crs_text(crs: Any) -> str:
-    return WGS84 if crs is None else _Reference(crs=crs).crs
 
 
 def is_layer(frame: Any) -> bool:
@@ -59,7 +58,7 @@ class Points:
                 "lon and lat must have one value for each point, "
                 f"but their shapes are {x.shape} and {y.shape}."
             )
-        if (crs := crs_text(crs)) == WGS84:
+        if (crs := crs_text(crs or WGS84)) == WGS84:
             check_lonlat(lon=x, lat=y)
         return cls(x, y, crs, labels)
 
@@ -100,7 +99,7 @@ def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any
         )
     columns = [str(column) for column in frame.columns]
     if lon is None:
-        pairs = names.coordinate_pairs(columns, projected=crs_text(crs) != WGS84)
+        pairs = names.coordinate_pairs(columns, projected=crs_text(crs or WGS84) != WGS84)
         if len(pairs) != 1:
             found = "several pairs of" if pairs else "no"
             raise InputError(f"The frame has {found} coordinate columns. Name them as lon and lat.")

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats, to_lonlat
+from geobatch.coordinates import WGS84, Floats, crs_text, to_lonlat, whole_turn
 from geobatch.errors import InputError
 from geobatch.store.georeference import GRID_MAPPING
 
@@ -135,7 +135,8 @@ class Raster:
                 "This Dataset is no raster: it lacks the dimensions lat and lon, or y and x. "
                 "To find rows or tiles by place, use geobatch.near or geobatch.clip."
             )
-        crs, in_degrees = (WGS84, True) if dims[0] == "lat" else _crs_of(dataset)
+        crs = WGS84 if dims[0] == "lat" else _crs_of(dataset)
+        in_degrees = bool(whole_turn(crs))
         ys, xs = (np.asarray(dataset.variables[dim].values, np.float64) for dim in dims)
         down, across = (
             (source.y.step, source.x.step) if source else _declared_steps(dataset, ys, xs)
@@ -196,15 +197,11 @@ def raster_dims(dataset: xr.Dataset) -> tuple[str, str] | None:
     return None
 
 
-def _crs_of(dataset: xr.Dataset) -> tuple[str, bool]:
-    import pyproj
-
+def _crs_of(dataset: xr.Dataset) -> str:
     mapping = dataset.variables.get(GRID_MAPPING)
     if mapping is None or "crs_wkt" not in mapping.attrs:
         raise InputError(f"This Dataset has lost its CRS. Keep its {GRID_MAPPING} coordinate.")
-    crs = pyproj.CRS(mapping.attrs["crs_wkt"])
-    authority = crs.to_authority(min_confidence=100)
-    return ":".join(authority) if authority else crs.to_wkt(), crs.is_geographic
+    return crs_text(mapping.attrs["crs_wkt"])
 
 
 def _declared_steps(dataset: xr.Dataset, *centres: Floats) -> tuple[float | None, ...]:

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
 from numpy.typing import NDArray
 
 from geobatch.errors import InputError, SettingsError, suggest
-from geobatch.query.export_table import table_rows
+from geobatch.query.export_table import arrow_columns, table_rows
 from geobatch.query.opening import Origin
 from geobatch.query.points import INDEX_NAMES
 from geobatch.query.view import Names
@@ -94,12 +93,12 @@ def _slices(dataset: xr.Dataset, dim: str, names: list[str]) -> Iterator[pa.Tabl
 
 
 def _arrow(values: NDArray[Any]) -> list[pa.Array]:
-    if values.dtype == np.float16:  # which few readers of Parquet know
-        values = values.astype(np.float32)
+    if values.dtype.kind in "biuf":
+        return arrow_columns(values if values.ndim == 2 else values[:, None])
     if values.ndim == 2:
-        return [pa.array(column) for column in np.ascontiguousarray(values.T)]
+        return [column for one in values.T for column in _arrow(one)]
     try:
-        column = pa.array(values, from_pandas=values.dtype.kind != "f")
+        column = pa.array(values, from_pandas=True)
     except pa.ArrowException:  # labels of mixed types, or tuples from a MultiIndex
         column = pa.array(map(str, values))
     return [column.cast(pa.string()) if pa.types.is_null(column.type) else column]

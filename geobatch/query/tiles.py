@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from geobatch.coordinates import WGS84, check_lonlat, transformer
+from geobatch.coordinates import check_lonlat, from_lonlat
 from geobatch.errors import InputError, StoreError, import_extra
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ def find_tile(dataset: xr.Dataset, *, lon: float, lat: float) -> int:
     corners = dataset[["tile_crs", "tile_x0", "tile_y0"]].isel(tile=near).compute()
     holders = []
     for index, crs, x0, y0 in zip(near, *(v.values for v in corners.values()), strict=True):
-        x, y = np.round(transformer(WGS84, str(crs)).transform(lon, lat), 6)
+        x, y = np.round(from_lonlat(str(crs), lon=lon, lat=lat), 6)
         if x0 <= x < x0 + size and y0 <= y < y0 + size:
             holders.append((np.hypot(x - x0 - size / 2, y - y0 - size / 2), int(index)))
     if not holders:

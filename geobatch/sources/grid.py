@@ -13,6 +13,7 @@ from geobatch.coordinates import (
     WGS84,
     Crs,
     Floats,
+    from_lonlat,
     to_lonlat,
     transformer,
 )
@@ -64,7 +65,7 @@ class Grid(Value):
         if pyproj.CRS(self.crs).is_projected:
             # Past the edge of a world map, PROJ wraps around instead of failing. Such a point
             # comes back far from where it started; datum shifts account for metres at most.
-            back_x, back_y = transformer(WGS84, self.crs).transform(lon, lat)
+            back_x, back_y = from_lonlat(self.crs, lon=lon, lat=lat)
             with np.errstate(invalid="ignore"):
                 off_map = ~(np.hypot(back_x - x, back_y - y) < 1000)
             lon[off_map] = lat[off_map] = np.nan

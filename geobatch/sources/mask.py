@@ -3,11 +3,10 @@
 from typing import Annotated, Any
 
 import numpy as np
-import pyproj
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
-from geobatch.coordinates import WGS84, Crs, Floats
+from geobatch.coordinates import WGS84, Crs, Floats, whole_turn
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, InputPath, StorageOptions
 from geobatch.settings import Settings, Value
@@ -68,7 +67,7 @@ class MaskSource(Settings):
             raise InputError(
                 "The mask has no polygons. Give a layer of areas, not points or lines."
             )
-        polygons, _ = project_polygons(polygons, pyproj.CRS(crs), grid, self.mask_buffer)
+        polygons, _ = project_polygons(polygons, crs, grid, self.mask_buffer)
         rings = shapely.get_rings(shapely.orient_polygons(polygons))
         cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
         ends = np.cumsum(shapely.get_num_coordinates(rings))
@@ -94,8 +93,8 @@ def touched_cells(
 
 def _turns(grid: Grid) -> list[float]:
     """Return the shifts, in columns, under which a place is the same place."""
-    turn = 360 / grid.resolution
-    return [0.0, -turn, turn] if pyproj.CRS(grid.crs).is_geographic else [0.0]
+    turn = whole_turn(grid.crs) / grid.resolution
+    return [0.0, -turn, turn] if turn else [0.0]
 
 
 def _may_touch(rings: Floats, buffer: float, grid: Grid) -> bool:

@@ -7,7 +7,7 @@ import pyproj
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import transformer
+from geobatch.coordinates import check_degrees, transformer, whole_turn
 from geobatch.errors import InputError
 from geobatch.sources.grid import Grid
 
@@ -30,25 +30,24 @@ def valid_polygons(shapes: Any) -> Polygons:
     return parts[kept], owners[kept]
 
 
-def check_degrees(shapes: Any, crs: pyproj.CRS) -> None:
-    if crs.is_geographic and (np.abs(shapely.bounds(shapes)) > (361, 91) * 2).any():
-        raise InputError("A polygon claims to be in degrees, but looks projected. Correct its CRS.")
+def check_polygons(shapes: Any, crs: str) -> None:
+    check_degrees(shapely.bounds(shapes).reshape(-1, 2), "a polygon", turn=whole_turn(crs))
 
 
-def project_polygons(polygons: Any, source: pyproj.CRS, grid: Grid, buffer: float) -> Polygons:
+def project_polygons(polygons: Any, crs: str, grid: Grid, buffer: float) -> Polygons:
     """Bring polygons into the grid's CRS, or at least their parts within `buffer` of it."""
-    check_degrees(polygons, source)
-    owners = np.arange(len(polygons))
+    check_polygons(polygons, crs)
+    source, owners = pyproj.CRS(crs), np.arange(len(polygons))
     if source.equals(grid.crs, ignore_axis_order=True):
         return polygons, owners
     if source.is_geographic:
         # Far from its own area a projection folds over, or has no values at all.
-        boxes = _boxes_around(grid, buffer, source)
+        boxes = _boxes_around(grid, buffer, crs)
         polygons, pairs = valid_polygons(shapely.intersection(polygons[:, None], boxes).ravel())
         owners = pairs // len(boxes)
     unit = _METRES_PER_DEGREE if source.is_geographic else _metres_per_unit(source)
     polygons = shapely.segmentize(polygons, _STEP_METRES / unit)
-    forward = transformer(source.to_wkt(), grid.crs).transform
+    forward = transformer(crs, grid.crs).transform
     polygons = shapely.transform(polygons, forward, interleaved=False)
     _check_untorn(polygons, pyproj.CRS(grid.crs))
     return polygons, owners
@@ -58,10 +57,10 @@ def _metres_per_unit(crs: pyproj.CRS) -> float:
     return crs.axis_info[0].unit_conversion_factor
 
 
-def _boxes_around(grid: Grid, buffer: float, degrees: pyproj.CRS) -> Any:
+def _boxes_around(grid: Grid, buffer: float, degrees: str) -> Any:
     margin = buffer + grid.resolution
     left, bottom, right, top = np.add(grid.bounds, (-margin, -margin, margin, margin))
-    inverse = transformer(grid.crs, degrees.to_wkt())
+    inverse = transformer(grid.crs, degrees)
     corners = [left, left, right, right], [bottom, top, bottom, top]
     lon, lat = inverse.transform(*corners)
     if not np.allclose(inverse.transform(lon, lat, direction="INVERSE"), corners, atol=1000):

@@ -101,5 +101,5 @@ def test_mistakes_are_explained(tmp_path):
 
 def test_metres_are_never_taken_for_degrees(tmp_path):
     frame([shapely.box(9e5, 2e5, 1e6, 3e5)], people=[1]).to_file(path := tmp_path / "a.geojson")
-    with pytest.raises(InputError, match="looks projected"):
+    with pytest.raises(InputError, match="look projected"):
         gb.encoder("region_lookup", path=path, columns="people").loaded()

@@ -10,6 +10,7 @@ import pytest
 import rasterio
 import shapely
 
+import geobatch as gb
 from geobatch.errors import DamagedStoreError, InputError, SettingsError
 from geobatch.io import locate
 from geobatch.query import open as open_store
@@ -170,3 +171,18 @@ def test_the_plot_and_export_commands(cli, world_path, table_path, tiles_path, t
     assert list(pd.read_csv(tmp_path / "a.csv").iloc[-1][["name"]]) == ["place 4999"]
     assert cli("export", tiles_path, "-o", tmp_path / "a.parquet")[0] == 0
     assert list(pd.read_parquet(tmp_path / "a.parquet")["tile_count"]) == [1, 2, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize(
+    "crs", ["+proj=eqearth +lon_0=150", "+proj=healpix", "EPSG:8857", "ESRI:54009", "+proj=laea"]
+)
+def test_a_geotiff_never_loses_its_crs(crs, tmp_path):
+    ds = gb.GridJob(resolution=1e5, bounds=(0, 0, 3e5, 2e5), crs=crs, features="wrap").to_xarray()
+    if "eqearth" in crs or "healpix" in crs:
+        with pytest.raises(InputError, match="cannot express"):
+            ds.geobatch.export(tmp_path / "out.tif")
+        assert not list(tmp_path.iterdir())
+        return
+    ds.geobatch.export(tmp_path / "out.tif")
+    with rasterio.open(tmp_path / "out.tif") as file:
+        assert file.crs == rasterio.CRS.from_user_input(crs)

@@ -190,7 +190,7 @@ def test_tiles_by_place_still_find_their_entities(tiled):
         ((0, 9, 9, 0), "is empty"),
         ((0, 170, 9, 179), "not degrees"),
         ((1, 2, 3), "Give a box"),
-        (shapely.box(4e5, 4e6, 5e5, 5e6), "looks projected"),
+        (shapely.box(4e5, 4e6, 5e5, 5e6), "look projected"),
         (shapely.Point(175, 0), "has no area"),
         (gpd.GeoSeries([FIJI]), "no CRS"),
     ],

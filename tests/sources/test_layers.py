@@ -1,9 +1,12 @@
+import json
 import sqlite3
 import zipfile
 from contextlib import closing
 from functools import partial
 
+import geopandas
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import shapely
 
@@ -11,6 +14,7 @@ import geobatch as gb
 from geobatch.errors import GeobatchError, InputError, SettingsError
 from geobatch.jobs.tiles import TileJob
 from geobatch.sources.shapes.layers import layer_files, read_layer
+from geobatch.sources.tables import read_points
 from tests.maps import UTM, X0, Y0, Map, frame, in_degrees, tiled
 
 FEET = "EPSG:2263"
@@ -163,3 +167,105 @@ def test_an_edit_that_is_still_in_a_geopackages_log_makes_another_job(tmp_path, 
 def test_inputs_of_one_name_share_a_class_but_no_id():
     table = tiled([frame([shapely.Point(9, 47)]), frame([shapely.Point(9.0001, 47)])])
     assert (set(table.kind), set(table.source_id)) == ({"frame"}, {"frame/0", "frame (2)/0"})
+
+
+def as_layer(path, column):
+    return read_layer(path, columns=[column]).columns[column].to_pylist()
+
+
+def as_table(path, column):
+    return read_points(path, centroids=True)[column].to_pylist()
+
+
+both_readers = pytest.mark.parametrize("read", [as_layer, as_table])
+
+
+@both_readers
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_shapefile_that_does_not_name_its_encoding(read, encoding, tmp_path):
+    uses = ["Grünfläche", "Œuvre à 5 €", "yard"]
+    PLOTS.assign(größe=uses).to_file(tmp_path / "plots.shp", encoding=encoding)
+    (tmp_path / "plots.cpg").unlink()
+    assert read(tmp_path / "plots.shp", "größe") == uses
+
+
+@both_readers
+@pytest.mark.parametrize("name", ["plots.geojson", "plots.parquet"])
+def test_text_that_is_not_utf_8_is_refused(read, name, tmp_path):
+    path = tmp_path / name
+    PLOTS.to_file(path) if "json" in name else PLOTS.to_parquet(path, compression=None)
+    path.write_bytes(path.read_bytes().replace("ü".encode(), b"\xfc\xfc"))
+    with pytest.raises(InputError, match=r"'use' of .* is not UTF-8"):
+        read(path, "use")
+
+
+@both_readers
+@pytest.mark.parametrize("name", ["wow!/a;b.gpkg", "a;b/wow!.shp", "a!/b.geojson", "a!b.fgb"])
+def test_a_path_is_never_taken_for_a_url(read, name, tmp_path):
+    (path := tmp_path / name).parent.mkdir(exist_ok=True)
+    WRITERS[f"plots{path.suffix}"](tmp_path / f"plots{path.suffix}")
+    for file in list(tmp_path.glob("plots.*")):
+        file.rename(path.with_suffix(file.suffix))
+    assert read(path, "use") == list(PLOTS["use"])
+
+
+@both_readers
+def test_flatgeobuf_cut_between_two_rows(read, tmp_path):
+    PLOTS[:2].to_file(path := tmp_path / "plots.fgb", SPATIAL_INDEX="NO")
+    two_rows = path.stat().st_size
+    WRITERS[path.name](path)
+    path.write_bytes(path.read_bytes()[:two_rows])
+    with pytest.raises(InputError, match="cut short"):
+        read(path, "use")
+
+
+def with_geo(path, change):
+    table = pq.read_table(path)
+    geo = change(table.schema.metadata[b"geo"].decode())
+    pq.write_table(table.replace_schema_metadata({"geo": geo}), path)
+
+
+@both_readers
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda geo: geo[:-9], "metadata of .* is damaged"),
+        (lambda geo: '{"columns": {"geometry": 3}}', "metadata of .* is damaged"),
+        (
+            lambda geo: geo.replace('"encoding"', '"edges": "spherical", "encoding"'),
+            "great circles",
+        ),
+    ],
+)
+def test_geoparquet_that_cannot_be_read_as_it_is_meant(read, change, message, tmp_path):
+    frame([shapely.LineString([(-74, 40.7), (2.3, 48.9)])], use=["flight"]).to_parquet(
+        path := tmp_path / "routes.parquet"
+    )
+    with_geo(path, change)
+    with pytest.raises(InputError, match=message):
+        read(path, "use")
+
+
+def exported(paths, folder):
+    ds = gb.TableJob(paths, features="wrap").run(folder / "out.zarr", progress=False)
+    ds.geobatch.export(path := folder / "out.parquet")
+    return geopandas.read_parquet(path), json.loads(pq.read_schema(path).metadata[b"geo"])
+
+
+def test_an_export_declares_its_shapes_as_the_input_did(tmp_path):
+    places = geopandas.GeoSeries([shapely.Point(9, 47, 400)], crs=4326)
+    trips = geopandas.GeoDataFrame({"pickup": places.translate(1), "geometry": places})
+    trips.to_parquet(path := tmp_path / "trips.parquet", geometry_encoding="geoarrow")
+    with_geo(path, lambda geo: geo.replace('"encoding"', '"epoch": 2021.5, "encoding"'))
+    rows, geo = exported(path, tmp_path)
+    assert (geo["primary_column"], geo["columns"]["pickup"]["epoch"]) == ("geometry", 2021.5)
+    assert rows.geometry[0].wkt == "POINT Z (9 47 400)"
+
+
+def test_shapes_in_several_crss_are_exported_with_none(tmp_path):
+    place, paths = frame([shapely.Point(9, 47)]), [tmp_path / f"{n}.parquet" for n in "ab"]
+    place.to_parquet(paths[0])
+    place.to_crs(UTM).to_parquet(paths[1])
+    rows, _ = exported(paths, tmp_path)
+    assert rows.crs is None
+    assert list(rows.lat) == pytest.approx([47, 47])

@@ -1,5 +1,6 @@
 import random
 
+import osmium
 import pytest
 import shapely
 
@@ -275,4 +276,31 @@ def test_a_truncated_extract_is_refused(tmp_path, name, share):
     path = village().write(tmp_path / name)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(InputError, match=f"{name} cannot be read.*download it again"):
+        tiled(path)
+
+
+@pytest.mark.parametrize("kind", ["pbf", "osm"])
+def test_ways_that_carry_their_own_locations(tmp_path, kind):
+    whole, lean = village().write(tmp_path / "whole.osm.pbf"), tmp_path / f"lean.{kind}"
+    with osmium.SimpleWriter(osmium.io.File(str(lean), f"{kind},locations_on_ways=true")) as writer:
+        for item in osmium.FileProcessor(whole).with_locations():
+            if not item.is_node() or len(item.tags):
+                writer.add(item)
+    assert list(tiled(lean).geometry) == list(tiled(whole).geometry)
+
+
+CAFE = '<node id="1" lon="9" lat="47" {}><tag k="amenity" v="cafe"/></node>'
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (CAFE.format('version="1"') + CAFE.format('version="2"'), "history or change file"),
+        (CAFE.format('visible="false"'), "history or change file"),
+        (CAFE.format("") + "<remark> runtime error: Query timed out </remark>", "from Overpass"),
+    ],
+)
+def test_xml_that_is_no_whole_map_at_one_time(tmp_path, body, message):
+    (path := tmp_path / "map.osm").write_text(f'<osm version="0.6">{body}</osm>')
+    with pytest.raises(InputError, match=message):
         tiled(path)

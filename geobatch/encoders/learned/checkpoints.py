@@ -24,6 +24,23 @@ _STORAGE_TYPES = {
 }
 
 
+# What optimisers, schedulers, settings and the image tower leave in a training checkpoint.
+_PASSED_OVER = {
+    *("builtins.set", "__builtin__.set", "collections.Counter", "_codecs.encode"),
+    *("pathlib.PosixPath", "pathlib.WindowsPath", "pathlib._local.PosixPath", "numpy.dtype"),
+    *("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar"),
+    *("torch.Size", "torch.device", "torch.BFloat16Storage"),
+}
+
+
+class _Unread:
+    """Stands for a value that no encoder needs."""
+
+    def __init__(self, *_: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
+
+
 class _Tensor(NamedTuple):
     storage: tuple[Any, ...]
     offset: int
@@ -40,6 +57,10 @@ class _AllowListReader(pickle._Unpickler):  # the C one sizes its memo by a numb
             return lambda *arguments: _Tensor(*arguments[:4])
         if module == "torch" and name in _STORAGE_TYPES:
             return _STORAGE_TYPES[name]
+        if (module, name) == ("torch._utils", "_rebuild_parameter"):
+            return lambda tensor, *_: tensor
+        if f"{module}.{name}" in _PASSED_OVER:
+            return type(name, (_Unread,), {})
         raise ValueError(
             f"it names {f'{module}.{name}'!r:.80}, and loading that could run code. "
             "Only tensors and plain values are read."
@@ -60,15 +81,19 @@ class Checkpoint:
 
     def arrays(self, state: Mapping[str, Any], prefix: str) -> dict[str, NDArray[Any]]:
         """Read the tensors whose names start with `prefix`, under the rest of their names."""
+        # torch.compile adds a level to the names of what it wraps.
+        plain = {name.replace("_orig_mod.", ""): tensor for name, tensor in state.items()}
         return {
             name.removeprefix(prefix): self._array(tensor)
-            for name, tensor in state.items()
+            for name, tensor in plain.items()
             if name.startswith(prefix) and isinstance(tensor, _Tensor)
         }
 
     def _array(self, tensor: _Tensor) -> NDArray[Any]:
         _, code, key, *_ = tensor.storage
-        dtype = np.dtype({known: known for known in _STORAGE_TYPES.values()}[code])
+        if code not in _STORAGE_TYPES.values():
+            raise ValueError("its location weights are not float16, float32 or float64.")
+        dtype = np.dtype(code)
         with self._open(f"data/{key}", self._size) as file:
             data = file.read()
         # NumPy checks the bounds, but a stride of zero could still make a few bytes into terabytes.

@@ -61,18 +61,27 @@ def open_weights(address: str, storage_options: StorageOptions, *, holds: str) -
 
 
 def _download(address: str) -> Path:
-    parts = re.fullmatch(r"([\w.-]+/[\w.-]+)(?:@([^/]+))?/(.+)", address.removeprefix(_HUB))
-    if not parts:
-        raise SettingsError(f"{address} names no file. Write {_HUB}owner/name[@revision]/file.")
-    model, revision, file = parts.groups()
     hub = import_extra("huggingface_hub", extra="hub")
     try:
-        return Path(hub.hf_hub_download(model, file, revision=revision))
+        uri = hub.parse_hf_uri(address)
+    except ValueError:
+        uri = None
+    if not (uri and uri.path_in_repo):
+        raise SettingsError(f"{address} names no file. Write {_HUB}owner/name[@revision]/file.")
+    try:
+        found = hub.hf_hub_download(
+            uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision
+        )
     except Exception as error:  # its HTTP client's errors share no base with its own
-        refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404)
-        fault = "has no such file, or needs a token" if refused else "cannot be reached, or failed"
+        fault = "the Hugging Face Hub cannot be reached, or failed"
+        if getattr(getattr(error, "response", None), "status_code", None) in (401, 403, 404):
+            fault = "the Hugging Face Hub has no such file, or needs a token"
+        elif hub.constants.HF_HUB_OFFLINE:
+            fault = "it is not in the cache, and HF_HUB_OFFLINE is set"
+        elif getattr(error, "filename", None):
+            fault = f"the cache cannot be written: {error}"
         raise InputError(
-            f"Cannot download {file} of {model}: the Hugging Face Hub {fault} "
-            f"({type(error).__name__}). Check the name and the connection, "
-            "or give the path of a copy as weights."
+            f"Cannot download {uri.path_in_repo} of {uri.id}: {fault} ({type(error).__name__}). "
+            "Check the name and the connection, or give the path of a copy as weights."
         ) from error
+    return Path(found)

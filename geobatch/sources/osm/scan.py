@@ -14,7 +14,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ Row = tuple[int, str, bool, bytes, bytes | None]
 
 _BATCH_BYTES = 2**21
 _ROW_BYTES = 100
+_HISTORY_SAMPLE = 10**5
 _ALL_NODES = osmium.geom.use_nodes.ALL
 _NEAR_BOX = 0.003
 """Degrees: about a city block, which is how far apart the nodes of an area's way can be."""
@@ -61,6 +62,8 @@ class Scan:
         self.factory = osmium.geom.WKBFactory()
         with osmium.io.Reader(self.file, osmium.osm.NOTHING) as reader:
             self.header = reader.header()
+        self.is_xml = file_format != "pbf"
+        self.locations.apply_nodes_to_ways = not self._ways_have_locations()
         box = self.header.box()
         # JOSM declares a box for each download, and osmium gives only the first.
         declared = box.valid() and box.size() > 0 and self.header.get("generator") != "JOSM"
@@ -73,7 +76,7 @@ class Scan:
         self.coastline = False
 
     def rows(self) -> Iterator[Row]:
-        if self.header.has_multiple_object_versions:
+        if self.header.has_multiple_object_versions or (self.is_xml and self._has_history()):
             raise ValueError("it is a history or change file, not a map at one time")
         yield from self._nodes_and_members()
         self._keep_member_ways()
@@ -86,6 +89,23 @@ class Scan:
     def _read(self, entities: Any, *handlers: Any) -> Iterator[Any]:
         with osmium.io.Reader(self.file, entities) as reader:
             yield from osmium.OsmFileIterator(reader, *handlers)
+
+    def _ways_have_locations(self) -> bool:
+        """`osmium add-locations-to-ways` and Overpass's `out geom` leave the nodes out."""
+        if not self.is_xml:
+            features = (self.header.get(f"pbf_optional_feature_{n}") for n in range(8))
+            return "LocationsOnWays" in features
+        return next((any(n.location.valid() for n in way.nodes) for way in self._read(WAY)), False)
+
+    def _has_history(self) -> bool:
+        """XML has no flag for it, but gives an object's versions one after another."""
+        before = None
+        for item in islice(self._read(NODE | WAY), _HISTORY_SAMPLE):
+            now = item.type_str(), item.id, item.version
+            if not item.visible or (before and before[:2] == now[:2] and before != now):
+                return True
+            before = now
+        return False
 
     def _nodes_and_members(self) -> Iterator[Row]:
         tagged = KeyFilter(*self.points.required_keys or [""])

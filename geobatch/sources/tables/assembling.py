@@ -100,9 +100,7 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         unasked = files[0][0].reader["standard_columns"] or is_placeholder(name)
         if name not in repeats and not (column.empty and unasked):
             attributes = {"original_name": name, **stored.type_attributes(column.kind)}
-            if shape := files[0][0].reader["shapes"].get(name):
-                used = name == roles.geometry and not roles.pair
-                attributes["geometry_crs"] = roles.crs if used else shape["crs"]
+            attributes |= _geometry_attributes(files, name)
             kept[name] = table.add(name, kept_key(name), column, attributes)
             renamed += [f"{name} as {kept[name]}"] * (kept[name] != name)
 
@@ -136,6 +134,26 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         inputs=inputs,
         summary=summary,
     )
+
+
+def _geometry_attributes(files: Files, name: str) -> dict[str, Any]:
+    """Keep what the files declare of a column of shapes, for an export to declare again."""
+    holders = [found for found, _ in files if name in found.reader["shapes"]]
+    if not holders:
+        return {}
+    crs, *others = (
+        found.roles.crs
+        if name == found.roles.geometry and not found.roles.pair
+        else found.reader["shapes"][name]["crs"]
+        for found in holders
+    )
+    declared = holders[0].reader["shapes"][name] | {
+        "primary": name == holders[0].reader["geometry"]
+    }
+    # One column cannot have several CRSs, so it then has an unknown one.
+    attributes = {"geometry_crs": crs if others.count(crs) == len(others) else None}
+    kept = (key for key in ("edges", "epoch", "primary") if declared.get(key))
+    return attributes | {f"geometry_{key}": declared[key] for key in kept}
 
 
 def _looks_typed(column: _Settled) -> bool:

@@ -43,6 +43,14 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
         wkb = geometry.as_wkb(columns[name], name, None, faults)
         centroids = options.centroids or not roles.located or bool(roles.pair)
         x, y = geometry.positions(wkb, name, faults, batch, centroids=centroids)
+        if (
+            options.centroids
+            and not roles.pair
+            and "edges" in (shape := reader.shapes.get(name, {}))
+        ):
+            from geobatch.sources.shapes.geoparquet import check_edges
+
+            check_edges(arrays.nullify(wkb, faults.rows), shape, f"the column {name!r}")
     if roles.pair:
         x, y = (values.numbers(columns[name], name, faults, marks=marks) for name in roles.pair)
         if not reader.typed:  # spares a second parse

@@ -12,6 +12,7 @@ from geobatch.sources.tables.readers.base import Batch, FileError, RowError
 from geobatch.sources.tables.values import Faults, numbers
 
 _WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f8")])
+_WKB_POINT_Z = np.dtype([*_WKB_POINT.descr, ("z", "<f8")])
 
 
 def as_wkb(values: pa.Array, name: str, encoding: str | None, faults: Faults) -> pa.Array:
@@ -23,21 +24,25 @@ def as_wkb(values: pa.Array, name: str, encoding: str | None, faults: Faults) ->
     if arrays.is_text(values.type):
         return _from_text(facts.tidy(values), name, faults)
     if pa.types.is_fixed_size_list(values.type) and values.type.list_size >= 2:
-        axes = (pc.list_element(values, arrays.from_numpy(np.array([i]))[0]) for i in (0, 1))
+        has_z = values.type.list_size > 2 and values.type.value_field.name != "xym"
+        axes = (pc.list_element(values, at) for at in arrays.from_numpy(np.arange(2 + has_z)))
         return _points(values, *(numbers(axis, name, faults) for axis in axes))
     if pa.types.is_struct(values.type) and {"x", "y"} <= set(values.type.names):
-        return _points(values, *(numbers(values.field(axis), name, faults) for axis in "xy"))
+        axes = (values.field(axis) for axis in "xyz" if axis in values.type.names)
+        return _points(values, *(numbers(axis, name, faults) for axis in axes))
     if not (encoding and pa.types.is_nested(values.type)):
         raise FileError(f"Its column {name!r} holds {values.type}, which is not geometry.")
-    from geobatch.sources.shapes.layers import geoarrow_to_wkb
+    from geobatch.sources.shapes.geoparquet import geoarrow_to_wkb
 
     return geoarrow_to_wkb(values, encoding).cast(pa.binary())
 
 
-def _points(values: pa.Array, x: Floats, y: Floats) -> pa.Array:
-    points = np.ones(len(values), _WKB_POINT)
-    points["x"], points["y"] = x, y
-    kind, data = pa.binary(_WKB_POINT.itemsize), pa.py_buffer(points.view(np.uint8))
+def _points(values: pa.Array, *axes: Floats) -> pa.Array:
+    points = np.ones(len(values), _WKB_POINT_Z if axes[2:] else _WKB_POINT)
+    points["type"] = 1001 if axes[2:] else 1
+    for name, axis in zip("xyz", axes, strict=False):
+        points[name] = axis
+    kind, data = pa.binary(points.itemsize), pa.py_buffer(points.view(np.uint8))
     wkb = pa.Array.from_buffers(kind, len(points), [None, data]).cast(pa.binary())
     return arrays.nullify(wkb, arrays.is_null(values))
 
@@ -55,7 +60,7 @@ def _from_text(cells: pa.Array, name: str, faults: Faults) -> pa.Array:
         shapely.is_missing(shapes) & ~arrays.is_null(cells),
         lambda row: f"{name} is {cells[row].as_py()!r:.60}, which is not WKT or hex WKB.",
     )
-    return pa.array(shapely.to_wkb(shapes, byte_order=1), pa.binary())
+    return pa.array(shapely.to_wkb(shapes, byte_order=1, flavor="iso"), pa.binary())
 
 
 def _parsed(parse: Any, values: Any) -> Any:

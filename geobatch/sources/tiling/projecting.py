@@ -14,11 +14,10 @@ from geobatch.coordinates import (
     EARTH_RADIUS_KM,
     WGS84,
     Floats,
-    explain_out_of_range,
-    out_of_range,
+    check_degrees,
     to_lonlat,
+    whole_turn,
 )
-from geobatch.errors import InputError
 from geobatch.kernels.shapes_checks import surely_valid
 from geobatch.kernels.shapes_wkb import Integers
 from geobatch.sources.shapes.flat import Flags, Wkb, measure, replace, to_shapely, to_wkb
@@ -49,8 +48,7 @@ class Projection:
         self.source = source
         self.empty = np.diff(self.source.flat.first_path) == 0
         step, degrees = _longest_edge(crs)
-        if degrees:
-            _check_degrees(self.source.flat.xy, name)
+        check_degrees(self.source.flat.xy, name, turn=whole_turn(crs))
         self._divide_edges(step, degrees=degrees)
         x, y = self.source.flat.xy.T
         if crs == WGS84:
@@ -194,14 +192,6 @@ def _longest_edge(crs: str) -> tuple[float, bool]:
     if crs == WGS84 or (system := pyproj.CRS(crs)).is_geographic:
         return STEP_DEGREES, True
     return _STEP_METRES / system.axis_info[0].unit_conversion_factor, False
-
-
-def _check_degrees(xy: Floats, name: str) -> None:
-    # Rounding leaves some published layers a hair beyond the poles.
-    wrong = out_of_range(lon=xy[:, 0], lat=xy[:, 1] * (1 - 1e-9))
-    if wrong.any() and len(finite := xy[wrong & np.isfinite(xy).all(axis=1)]):
-        cause = explain_out_of_range(lon=finite[0, 0], lat=finite[0, 1])
-        raise InputError(f"The CRS of {name} is in degrees, but {cause} Correct its CRS.")
 
 
 def _unwrapped(shape: Any, jump: float) -> Any:

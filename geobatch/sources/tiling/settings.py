@@ -97,7 +97,7 @@ class TileSource(Settings):
         return self
 
     def source_files(self, storage_options: StorageOptions) -> list[FileInfo]:
-        from geobatch.sources.shapes.layers import with_sidecars
+        from geobatch.sources.shapes.gdal import with_sidecars
 
         files = self._files(None, storage_options) + self._land_files(storage_options)
         return [info for file in files for info in with_sidecars(file)]

@@ -8,7 +8,7 @@ import numpy as np
 import pyproj
 import shapely
 
-from geobatch.coordinates import WGS84, Floats, transformer
+from geobatch.coordinates import Floats, from_lonlat
 from geobatch.sources.shapes.flat import Flags
 from geobatch.sources.shapes.repair import repair
 
@@ -33,7 +33,7 @@ class Zone:
     """Its tiles are those that meet this box."""
 
     def project(self, lon: Floats, lat: Floats) -> Floats:
-        return snapped(np.column_stack(transformer(WGS84, self.crs).transform(lon, lat)))
+        return snapped(np.column_stack(from_lonlat(self.crs, lon=lon, lat=lat)))
 
     def reached_by(self, bounds: Floats, tile_size: float) -> Flags:
         """Flag the boxes in degrees that one of its tiles could meet."""

@@ -5,8 +5,10 @@ import pickle
 import sys
 import threading
 import zipfile
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -81,6 +83,17 @@ def test_a_checkpoint_that_does_not_add_up(part, change, message, checkpoint, tm
     assert message in refusal(file)
 
 
+def test_what_training_leaves_in_a_checkpoint_is_passed_over(checkpoint, reference, tmp_path):
+    state = {
+        name.replace("model.", "model._orig_mod."): torch.nn.Parameter(value, False)
+        for name, value in checkpoint["state_dict"].items()
+    } | {"model.visual.weight": torch.ones(2, dtype=torch.bfloat16)}
+    left = [Counter([30, 80]), tmp_path, np.float64(0.1), {1}, torch.Size([2]), torch.device("cpu")]
+    torch.save(checkpoint | {"state_dict": state, "callbacks": left}, file := tmp_path / "own.ckpt")
+    expected = gb.encoder("satclip", weights=reference / "satclip_siren.ckpt").loaded()
+    assert gb.encoder("satclip", weights=file).loaded() == expected
+
+
 def test_a_zip_bomb_is_not_unpacked(tmp_path):
     with zipfile.ZipFile(file := tmp_path / "model.ckpt", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("model/data.pkl", bytes(2**24 + 1))
@@ -147,6 +160,9 @@ def test_a_published_id_downloads_once_and_then_works_offline(hub, reference, mo
     expected = gb.encoder("satclip", weights=file).loaded()
     assert gb.encoder("satclip", weights="hf://me/mine@v2/runs/last.ckpt").loaded() == expected
     assert gb.encoder("satclip", weights="microsoft/SatCLIP-ViT16-L10").loaded() == expected
+    hub.files["/datasets/me/mine/resolve/refs%2Fpr%2F1/last.ckpt"] = file.read_bytes()
+    proposed = gb.encoder("satclip", weights="hf://datasets/me/mine@refs/pr/1/last.ckpt")
+    assert proposed.loaded() == expected
     with pytest.raises(InputError, match="has no such file"):
         gb.encoder("satclip", weights="hf://me/mine/first.ckpt").loaded()
 

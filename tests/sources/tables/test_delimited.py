@@ -201,7 +201,7 @@ def test_the_first_bad_row_is_reported_however_far_in(read, small_pieces):
 
 
 def test_text_beyond_the_sample_is_never_garbled(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_ENCODING_SAMPLE", 24)
+    monkeypatch.setattr(delimited, "SAMPLE_BYTES", 24)
     content = '"lon","lat","name"\n1,2,"plain words"\n1,2,"Café"\n'
     assert read(content)["name"][1].as_py() == "Café"
     with pytest.raises(InputError, match=r"line 3: The byte 0xe9 is not utf-8.*`encoding`"):

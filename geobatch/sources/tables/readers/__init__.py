@@ -71,7 +71,7 @@ def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:
 def with_companions(root: Location, file: FileInfo) -> list[FileInfo]:
     if suffix_of(file.url) not in (".shp", ".gpkg"):
         return [file]
-    from geobatch.sources.shapes.layers import with_sidecars
+    from geobatch.sources.shapes.gdal import with_sidecars
 
     return with_sidecars(root.at(file.url))
 

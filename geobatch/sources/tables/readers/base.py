@@ -54,7 +54,7 @@ class Reader(ABC):
     geometry: str | None = None
     """The column that the file itself declares as its geometry."""
     shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The `crs` and GeoArrow `encoding` of each column that is known to hold geometry."""
+    """The `crs`, and any other GeoParquet facts, of each column that is known to hold geometry."""
     standard_columns: bool = False
     """Whether the format, not the user, lists the columns. Then the empty ones are left out."""
     decimal_marks: str = "."

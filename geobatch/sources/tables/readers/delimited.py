@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from geobatch.io import Location
+from geobatch.sources.encoding import SAMPLE_BYTES, detect_encoding
 from geobatch.sources.tables.names import distinct, placeholder
 from geobatch.sources.tables.options import Quoting, TableOptions
 from geobatch.sources.tables.readers import base, text
@@ -20,7 +21,6 @@ from geobatch.sources.tables.readers.header import SEARCHED_ROWS, find_header, n
 from geobatch.sources.tables.readers.records import Records
 
 MAX_ROW_BYTES = 64 * 2**20
-_ENCODING_SAMPLE = 16 * 2**20
 _HEAD = 2**20
 _DIALECT_ROWS = 200
 _DIALECT_WIDTH = 1500
@@ -50,10 +50,10 @@ class DelimitedReader(Reader):
     def open(cls, file: Location, options: TableOptions) -> Self:
         container = text.container_of(file)
         with text.open_text(file, container, options.layer) as stream:
-            sample = stream.read(_ENCODING_SAMPLE)
+            sample = stream.read(SAMPLE_BYTES)
         if not sample:
             raise FileError("It is empty.")
-        if not (encoding := options.encoding or text.detect_encoding(sample)):
+        if not (encoding := options.encoding or detect_encoding(sample)):
             raise FileError("It is not text. If it is, give `encoding`.")
         reader = cls(
             names=[],

@@ -1,6 +1,5 @@
 """Parquet and GeoParquet, streamed so that the size of a row group does not matter."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from geobatch.coordinates import WGS84
 from geobatch.io import Location
+from geobatch.sources.encoding import checked_text
+from geobatch.sources.shapes.geoparquet import shape_columns
 from geobatch.sources.tables import arrays
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers import base
@@ -34,17 +34,11 @@ class ParquetReader(Reader):
         with file.open() as raw:
             parquet = pq.ParquetFile(raw)
         metadata = parquet.metadata
-        declared = json.loads((metadata.metadata or {}).get(b"geo", "{}"))
-        shapes = _logical_shapes(parquet.schema, metadata.metadata or {}) | {
-            name: {"crs": column.get("crs", WGS84), "encoding": column.get("encoding")}
-            for name, column in declared.get("columns", {}).items()
-        }
         names = parquet.schema_arrow.names
         if len(set(names)) < len(names):
             [(twice, _)] = Counter(names).most_common(1)
             raise FileError(f"It has several columns named {twice!r}. Rename them.")
-        shapes = {name: shape for name, shape in shapes.items() if name in names}
-        primary = declared.get("primary_column")
+        shapes = shape_columns(parquet, file)
         pandas = parquet.schema_arrow.pandas_metadata or {}
         ranges: dict[str, Sequence[int]] = {
             str(index["name"]): (index["start"], index["step"])
@@ -63,7 +57,7 @@ class ParquetReader(Reader):
                 if str(column.get("numpy_type")).startswith("period[")
             },
             cuts=_cuts(metadata),
-            geometry=primary if primary in shapes else next(iter(shapes), None),
+            geometry=next(iter(shapes), None),
             shapes=shapes,
         )
 
@@ -89,6 +83,7 @@ class ParquetReader(Reader):
                 return
             rows = base.BATCH_BYTES * len(trial) // max(trial.nbytes, 1)
             for batch in read(max(min(rows, base.BATCH_ROWS), 1)):
+                checked_text(batch, self.label(file))
                 table = pa.table({name: self._column(batch, name, row) for name in names})
                 yield from base.slices(table, position=row.__add__, end=stop)
                 row += len(batch)
@@ -117,16 +112,3 @@ def _cuts(metadata: pq.FileMetaData) -> list[int]:
             rows = size = 0
     # The first piece is read before the others start, so it is left empty if there are others.
     return [0] * (len(cuts) > 1) + [*cuts, metadata.num_row_groups]
-
-
-def _logical_shapes(schema: pq.ParquetSchema, extras: dict[bytes, bytes]) -> dict[str, Any]:
-    """Find the columns of Parquet's own GEOMETRY and GEOGRAPHY types."""
-    shapes = {}
-    for column in schema:
-        kind = json.loads(column.logical_type.to_json())
-        if kind["Type"] in ("Geometry", "Geography"):
-            crs = kind.get("crs") or WGS84
-            if isinstance(crs, str) and crs.startswith("projjson:"):
-                crs = extras.get(crs.removeprefix("projjson:").encode(), b"").decode()
-            shapes[column.path] = {"crs": crs.replace("srid:", "EPSG:") if crs == str(crs) else crs}
-    return shapes

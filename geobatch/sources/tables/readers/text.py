@@ -1,6 +1,5 @@
-"""A text file's bytes, its encoding and its dialect."""
+"""A text file's bytes, and its dialect."""
 
-import codecs
 import gzip
 import tempfile
 import zipfile
@@ -23,7 +22,6 @@ Container = Literal["plain", "gzip", "zip"]
 # In these, a byte that looks like a delimiter or a line end is one, so a file can be cut anywhere.
 DIRECT_ENCODINGS = ("utf-8", "cp1252")
 _CONTAINERS: dict[bytes, Container] = {b"\x1f\x8b\x08": "gzip", b"PK\x03": "zip"}
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 def container_of(file: Location) -> Container:
@@ -63,16 +61,6 @@ def _member(file: Location, archive: zipfile.ZipFile, wanted: str | None) -> str
             f"{file} holds {len(tables)} files: {', '.join(tables):.300}. Choose one with `layer`."
         )
     return tables[0]
-
-
-def detect_encoding(sample: bytes) -> str | None:
-    """Return None for what is not text."""
-    import chardet
-
-    found = chardet.detect(
-        sample, max_bytes=len(sample), include_encodings=_ENCODINGS, no_match_encoding="cp1252"
-    )["encoding"]
-    return "utf-8" if found == "ascii" else found and codecs.lookup(found).name
 
 
 @cache
