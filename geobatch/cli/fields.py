@@ -90,4 +90,6 @@ def _toml_value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
+        if listed := re.fullmatch(r"\[([^\[\]]*)\]", text):
+            return [_toml_value(item.strip()) for item in listed[1].split(",")]
         return text

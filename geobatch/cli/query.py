@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Output = Annotated[str, Parameter(alias="-o")]
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")]
+Variables = Annotated[Several, Parameter(alias="--variable")]
 Box = Annotated[
     tuple[float, float, float, float] | None,
     Parameter(help="Only this box: west, south, east and north, in degrees."),
@@ -34,7 +35,7 @@ def sample(
     *,
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     method: Literal["nearest", "bilinear", "exact"] = "nearest",
-    variables: Several = None,
+    variables: Variables = None,
     lon: str | None = None,
     lat: str | None = None,
     crs: str | None = None,
@@ -155,7 +156,7 @@ def export(
     /,
     *,
     output: Output,
-    variables: Several = None,
+    variables: Variables = None,
     bounds: Box = None,
     overwrite: Overwrite = False,
 ) -> None:

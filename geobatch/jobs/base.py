@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
     from geobatch.runtime.watching import Submitted
 
+_EXPORT_SUFFIXES = (".tif", ".tiff", ".parquet", ".csv", ".nc", ".npy", ".gpkg")
+
 
 class Job(Settings):
     """A frozen description of a store. A subclass declares its settings and `prepare`.
@@ -150,7 +152,12 @@ class Job(Settings):
     def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
         if not (path := output or self.output):
             raise SettingsError("The job has no output. Say where the store goes, as in out.zarr.")
-        return locate(path, storage_options)
+        if (target := locate(path, storage_options)).name.lower().endswith(_EXPORT_SUFFIXES):
+            raise SettingsError(
+                f"A job writes a Zarr store. Name one, as in out.zarr, and export {target.name} "
+                "from that."
+            )
+        return target
 
     def write(
         self,

@@ -109,6 +109,8 @@ class GridJob(FeatureJob, MaskSource, GridSource):
             "grid": f"{grid.height:,} × {grid.width:,} cells of {grid.cell_km:.3g} km",
             "bounds": list(grid.bounds),
         }
+        if self.mask is not None:
+            summary["mask"] = "cells that it does not touch are missing"
         for name, encoder in self.features.items():
             lengths = encoder.feature_lengths_km
             if lengths is not None and (finer := int((lengths < grid.cell_km).sum())):

@@ -112,6 +112,11 @@ class GridSource(Settings):
             # A last cell may overhang, but its centre stays short of the pole and of a full turn.
             most_rows = (north + 90) / self.resolution + 0.5
             most_columns = 360 / self.resolution + 0.5
+        elif max(map(abs, (west, south, east, north))) <= 360 and north - south < self.resolution:
+            raise ValueError(
+                f"bounds {self.bounds} look like degrees, but must be in the unit of the CRS, the "
+                f"{crs.axis_info[0].unit_name}. Convert them, as with pyproj's transform_bounds."
+            )
         if west >= east or south >= north:
             raise ValueError(f"bounds {self.bounds} are empty. Give west, south, east, north.")
         rows = min((north - south) / self.resolution + 1 - 1e-6, most_rows)

@@ -68,15 +68,16 @@ class MaskSource(Settings):
                 "The mask has no polygons. Give a layer of areas, not points or lines."
             )
         polygons, _ = project_polygons(polygons, crs, grid, self.mask_buffer)
-        rings = shapely.get_rings(shapely.orient_polygons(polygons))
-        cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
-        ends = np.cumsum(shapely.get_num_coordinates(rings))
-        cells = np.insert(cells * (1, -1), ends, np.nan, axis=0)
-        if not _may_touch(cells, self.mask_buffer, grid):
+        reach = np.add(grid.bounds, np.multiply([-1, -1, 1, 1], self.mask_buffer))
+        windows = reach + np.outer(_turns(grid), [grid.resolution, 0] * 2)
+        if not shapely.intersects(shapely.box(*windows.T)[:, None], polygons).any():
             raise InputError(
                 "The mask lies wholly outside the grid. Check its CRS, and the bounds."
             )
-        return cells
+        rings = shapely.get_rings(shapely.orient_polygons(polygons))
+        cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
+        ends = np.cumsum(shapely.get_num_coordinates(rings))
+        return np.insert(cells * (1, -1), ends, np.nan, axis=0)
 
 
 def touched_cells(
@@ -95,11 +96,3 @@ def _turns(grid: Grid) -> list[float]:
     """Return the shifts, in columns, under which a place is the same place."""
     turn = whole_turn(grid.crs) / grid.resolution
     return [0.0, -turn, turn] if turn else [0.0]
-
-
-def _may_touch(rings: Floats, buffer: float, grid: Grid) -> bool:
-    pad = buffer / grid.resolution
-    low = np.fmin.reduce(rings, initial=np.inf) - pad
-    high = np.fmax.reduce(rings, initial=-np.inf) + pad
-    across = any(low[0] <= grid.width + shift and high[0] >= shift for shift in _turns(grid))
-    return bool(across and low[1] <= grid.height and high[1] >= 0)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from geobatch.errors import SettingsError
 from geobatch.io import PathLike
 from geobatch.io.local import LocalLocation
 from geobatch.training.batches import Batches
@@ -36,11 +37,16 @@ class TorchDataset(torch.utils.data.IterableDataset[TensorBatch]):
         info = torch.utils.data.get_worker_info()
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         for batch in self.batches.epoch(int(self._epoch), worker=worker, workers=workers):
-            # Text and times have no tensor type.
-            yield {
-                name: torch.from_numpy(values) if values.dtype.kind in "biuf" else values
-                for name, values in batch.items()
-            }
+            yield {name: _as_tensor(values) for name, values in batch.items()}
+
+
+def _as_tensor(values: Any) -> Any:
+    if values.dtype.kind not in "biuf":  # text and times have no tensor type
+        return values
+    # Embeddings and losses take ids only as int64.
+    return torch.from_numpy(
+        values.astype("int64", copy=False) if values.dtype.kind == "i" else values
+    )
 
 
 class TorchLoader(torch.utils.data.DataLoader[TensorBatch]):
@@ -49,6 +55,9 @@ class TorchLoader(torch.utils.data.DataLoader[TensorBatch]):
     dataset: TorchDataset
 
     def __init__(self, dataset: TorchDataset, **options: Any) -> None:
+        for name in ("batch_size", "shuffle"):
+            if options.get(name):
+                raise SettingsError(f"Give {name} to TorchDataset, which makes whole batches.")
         local = isinstance(dataset.batches.store.location, LocalLocation)
         if options.get("num_workers") and not local:
             options.setdefault("multiprocessing_context", "spawn")

@@ -55,11 +55,11 @@ class Split(Settings):
             raise ValueError("validation and test leave nothing to train on. Lower them.")
         return self
 
-    def sized_for(self, *, lon: Floats, lat: Floats, smallest_km: float = 0) -> Self:
+    def sized_for(self, *, lon: ArrayLike, lat: ArrayLike, smallest_km: float = 0) -> Self:
         """Return this split with its `block_km` settled, from a sample of the places."""
         if self.block_km:
             return self
-        lon, lat = _present(lon[sample_of(len(lon))], lat[sample_of(len(lat))])
+        lon, lat = _present(*(axis[sample_of(len(axis))] for axis in _checked(lon, lat).values()))
         size, smallest_km = extent_km(lon=lon, lat=lat) / 10, max(smallest_km, _SMALLEST_KM)
         places = len(np.unique(lon + 1j * lat))
         wanted = np.array([1 - self.validation - self.test, self.validation, self.test])
@@ -73,14 +73,26 @@ class Split(Settings):
             size /= 2
 
     def assign(self, *, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.str_]:
-        """Return "train", "validation" or "test" for each place, and "" for a missing one."""
-        xs, ys = as_floats("lon", lon), as_floats("lat", lat)
-        if xs.ndim != 1 or xs.shape != ys.shape:
-            raise InputError(
-                f"lon and lat must be two lists of one length, not {xs.shape} and {ys.shape}."
-            )
-        check_lonlat(lon=xs, lat=ys)
-        return np.array([*PARTS, ""])[self.sized_for(lon=xs, lat=ys).codes(lon=xs, lat=ys)]
+        """Return "train", "validation" or "test" for each place, and "" for a missing one.
+
+        It needs `block_km`. Sized from the places given, a part would change with its company.
+        """
+        return np.array([*PARTS, ""])[self.codes(**_checked(lon, lat))]
+
+    def cross_validation(
+        self, *, lon: ArrayLike, lat: ArrayLike, folds: int = 5
+    ) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+        """Return the rows to train and to test on in each fold, as scikit-learn's `cv` takes them.
+
+        A row without a place is in neither.
+        """
+        if folds < 2:
+            raise SettingsError(f"folds must be 2 or more, but is {folds}.")
+        places = _checked(lon, lat)
+        rows = np.flatnonzero(~np.isnan(places["lon"] + places["lat"]))
+        places = {axis: values[rows] for axis, values in places.items()}
+        dealt = self.sized_for(lon=places["lon"], lat=places["lat"]).folds(folds, **places)
+        return [(rows[dealt != fold], rows[dealt == fold]) for fold in range(folds)]
 
     def codes(self, *, lon: Floats, lat: Floats) -> NDArray[np.int8]:
         """Return positions in `PARTS`. The two arrays are broadcast against each other."""
@@ -140,7 +152,10 @@ class Split(Settings):
     def _locate(self, lon: Floats, lat: Floats) -> tuple[Any, Any, Any]:
         """Return each place's band and column, and the number of columns in that band."""
         if self.block_km is None:
-            raise SettingsError("This split has no block_km yet. Give one, or call sized_for.")
+            raise SettingsError(
+                "This split has no block_km yet. Give one, or settle it once from all your places "
+                "with split = split.sized_for(lon=..., lat=...)."
+            )
         bands = max(round(180 * KM_PER_DEGREE / self.block_km), 1)
         band = np.clip(((lat + 90) * (bands / 180)).astype(np.int64), 0, bands - 1)
         columns = np.rint(2 * bands * np.sin((band + 0.5) * (np.pi / bands))).astype(np.int64)
@@ -194,6 +209,16 @@ def extent_km(*, lon: Floats, lat: Floats) -> float:
         chords = np.linalg.norm(points - start, axis=1)
         start = points[chords.argmax()]
     return 2 * EARTH_RADIUS_KM * math.asin(min(chords.max() / 2, 1))
+
+
+def _checked(lon: ArrayLike, lat: ArrayLike) -> dict[str, Floats]:
+    xs, ys = as_floats("lon", lon), as_floats("lat", lat)
+    if xs.ndim != 1 or xs.shape != ys.shape:
+        raise InputError(
+            f"lon and lat must be two lists of one length, not {xs.shape} and {ys.shape}."
+        )
+    check_lonlat(lon=xs, lat=ys)
+    return {"lon": xs, "lat": ys}
 
 
 def _present(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:

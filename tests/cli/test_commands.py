@@ -9,6 +9,7 @@ import xarray as xr
 
 import geobatch as gb
 from geobatch.cli import _COMMANDS
+from geobatch.cli.fields import parse_encoder
 from tests.processes import GEOBATCH, geobatch, started
 
 PIPELINES = Path(__file__).parents[2] / "pipelines"
@@ -116,7 +117,7 @@ def test_every_encoder_describes_itself_and_its_parameters(cli):
         ("grid -e wrap -o out.zarr", "--resolution"),
         ("grid --resolution 1 -e wrap -o out.zarr --workers 0", "1 or more"),
         ("grid --resolution 1 -e wrap -o out.zarr --mask land.gpkg", "no file at"),
-        ("grid --resolution 1 -e wrap -o swapped.csv", "never overwritten"),
+        ("grid --resolution 1 -e wrap -o .", "never overwritten"),
         ("grid --resolution 1 -e wrap -o swapped.csv/out.zarr", "Not a directory"),
         ("table nothing.csv -e wrap -o out.zarr", "no file at"),
         ("table swapped.csv -e wrap -o out.zarr", "look swapped"),
@@ -145,3 +146,36 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(cli, line, message):
     assert (output, error.count("\n")) == ("", 1)
     assert message in error
     assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+def test_exports_and_samples_are_read_again_but_a_store_is_no_table(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.csv").write_text("longitude,latitude\n190,5\n")
+    for line in [
+        "table in.csv -e sphere_m -o rows.zarr",
+        "export rows.zarr -o rows.parquet",
+        "grid --resolution 30 -e wrap -o grid.zarr",
+        "sample grid.zarr rows.parquet --variable wrap -o samples.csv",
+        "table samples.csv -e wrap -o again.zarr",
+    ]:
+        assert cli(*line.split())[0] == 0, line
+    assert gb.open("again.zarr").lon.values.tolist() == [-170]
+    assert "is a Zarr store" in cli("table", "rows.zarr", "-e", "wrap", "-o", "no.zarr")[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--resolution 1000 --crs EPSG:3035 --bounds 2 49 7 52 -o out.zarr", "look like degrees"),
+        ("--resolution 30 -o out.tif", "export out.tif from that"),
+    ],
+)
+def test_a_grid_that_was_not_meant(options, message, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert message in cli("grid", "-e", "wrap", *options.split())[2]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_list_of_names_needs_no_quotes():
+    _, recipe = parse_encoder("region_lookup:path=a[1].gpkg,columns=[pop, area],layer=x")
+    assert (recipe["path"], recipe["columns"]) == ("a[1].gpkg", ["pop", "area"])

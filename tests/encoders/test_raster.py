@@ -210,5 +210,5 @@ def test_ids_are_never_rounded_and_metres_never_taken_for_degrees(tmp_path):
     assert sampler("exact.tif", 1, dtype="float64")(lon=[1.5]).item() == 36_061_001
     with pytest.raises(InputError, match="36061001, which float32 would round"):
         sampler("ids.tif", 1)(lon=[1.5])
-    with pytest.raises(InputError, match="in degrees, but longitude 500000.5"):
+    with pytest.raises(InputError, match="in degrees, but longitude 500000"):
         sampler("metres.tif", 500_000)(lon=[1.5])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import geobatch as gb
-from geobatch.errors import ResourceError
+from geobatch.errors import ResourceError, SettingsError
 from geobatch.training import TorchDataset, TorchLoader
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*use of fork")]
@@ -44,3 +44,10 @@ def test_the_rank_is_that_of_the_process_group(rows_path, monkeypatch):
     rows = rows_of(TorchLoader(TorchDataset(rows_path, shuffle=False)))
     valid = np.flatnonzero(gb.open(rows_path).valid)
     np.testing.assert_array_equal(rows, valid[len(valid) // 2 :])
+
+
+def test_labels_suit_pytorch_and_its_usual_options_are_redirected(tiles_path):
+    dataset = TorchDataset(tiles_path)
+    assert next(iter(TorchLoader(dataset)))["label"].dtype == torch.int64
+    with pytest.raises(SettingsError, match="Give batch_size to TorchDataset"):
+        TorchLoader(dataset, batch_size=8)

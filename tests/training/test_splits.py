@@ -46,7 +46,7 @@ def test_blocks_are_a_tenth_of_the_extent_even_across_the_antimeridian():
 
 def test_blocks_shrink_until_clustered_data_fills_every_part():
     lon, lat = np.where(LON > 0, 100, 0) + LON / 1000, LAT / 500
-    assert set(Split().assign(lon=lon, lat=lat)) == {"train", "validation", "test"}
+    assert set(Split().sized_for(lon=lon, lat=lat).assign(lon=lon, lat=lat)) == {"train", "validation", "test"}
 
 
 def test_folds_are_whole_blocks_of_even_size():
@@ -64,3 +64,20 @@ def test_a_missing_place_has_no_part_and_mistakes_are_explained():
         Split().assign(lon=[40], lat=[120])
     with pytest.raises(InputError, match="too few for 5 folds"):
         Split(block_km=100).folds(5, lon=np.zeros(9), lat=np.zeros(9))
+
+
+def test_a_split_is_never_sized_by_the_rows_that_it_is_asked_about():
+    with pytest.raises(SettingsError, match="sized_for"):
+        Split().assign(lon=[2.35], lat=[48.86])
+
+
+def test_folds_hold_whole_blocks_and_test_each_place_once():
+    lon, lat = np.random.default_rng(0).uniform(0, 1, (2, 500))
+    lon[7] = np.nan
+    split = Split(block_km=10)
+    folds = split.cross_validation(lon=list(lon), lat=list(lat), folds=4)
+    assert sorted(np.concatenate([test for _, test in folds])) == [*range(7), *range(8, 500)]
+    for parts in folds:
+        train, test = (set(split.blocks(lon=lon[rows], lat=lat[rows])) for rows in parts)
+        assert sum(map(len, parts)) == 499
+        assert not train & test

@@ -21,6 +21,7 @@ _PLANE_WORDS = {"", "coord", "coordinate", "coords", "point", "utm", "pos", "pos
 _OTHER_UNIT = re.compile(
     r"[\W_](rad|radians|(deg(rees)?)?(w|west|s|south))[\W_]*($|[)\]])", re.IGNORECASE
 )
+_OWN_COLUMNS = {("lon", "lat", "valid"), ("lon", "lat", "status")}
 _GEOMETRY_NAMES = {"geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb"}
 
 
@@ -45,6 +46,10 @@ def coordinate_pairs(names: Iterable[str], *, projected: bool = False) -> list[t
 
     Degrees win over x and y, unless the coordinates are known to be `projected`.
     """
+    names = list(names)
+    # geobatch's own exports and samples, which also have the columns that these came from.
+    if not projected and _OWN_COLUMNS & set(zip(names, names[1:], names[2:], strict=False)):
+        return [("lon", "lat")]
     groups: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
     for name in filterfalse(has_other_unit, names):
         words = _words(name)

@@ -50,6 +50,10 @@ def format_of(file: Location) -> str:
 def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:
     """Return the files of a table in row order, and the others that were found beside them."""
     found = sorted(find_files(location), key=lambda file: (_natural(file.url), file.url))
+    if any(file.url == f"{location.url}/zarr.json" for file in found):
+        raise InputError(
+            f"{location} is a Zarr store. Give the table that it was made from, or an export of it."
+        )
     suffixes = [suffix_of(file.url) for file in found]
     kinds = [name for name, own in _SUFFIXES.items() if set(own) & set(suffixes)]
     if len(kinds) > 1:
