@@ -4,10 +4,13 @@ import argparse
 import importlib
 import pkgutil
 import tempfile
+import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import suites
 from benchmarks.harness import BENCHMARKS, Context
+from geobatch.io import locate
 
 
 def main():
@@ -19,6 +22,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=5, help="timed turns; the median counts")
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure")
     parser.add_argument("--data", action="append", default=[], metavar="NAME=PATH")
+    parser.add_argument("--bucket", help="a URL below which to write and read the stores")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"unknown benchmark: {', '.join(unknown)}")
@@ -26,8 +30,10 @@ def main():
 
     print("| Work | Peer | Peer, s | geobatch, s | Ratio | Note |\n|---|---|--:|--:|--:|---|")
     for name in options.names or BENCHMARKS:
-        with tempfile.TemporaryDirectory(dir=options.scratch) as scratch:
-            context = Context(Path(scratch), options.scale, options.repeats, data)
+        with tempfile.TemporaryDirectory(dir=options.scratch) as scratch, ExitStack() as cleanup:
+            if bucket := options.bucket and f"{options.bucket.rstrip('/')}/{uuid.uuid4().hex}":
+                cleanup.callback(locate(bucket).delete)
+            context = Context(Path(scratch), options.scale, options.repeats, data, bucket)
             for row in BENCHMARKS[name](context):
                 figures = f"{row.theirs:.3g} | {row.ours:.3g} | {row.ratio:.2f}×"
                 print(f"| {row.work} | {row.peer} | {figures} | {row.note} |", flush=True)

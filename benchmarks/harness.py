@@ -1,7 +1,6 @@
 """Time geobatch and a peer in one run, check that they agree, and give the ratio."""
 
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -11,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+
+from geobatch.io import locate
 
 GEOBATCH = [sys.executable, "-m", "geobatch"]
 
@@ -24,6 +25,12 @@ class Context:
     repeats: int
     data: dict[str, Path]
     """Real input, given on the command line as `--data NAME=PATH`."""
+    bucket: str | None = None
+    """An empty folder in an object store."""
+
+    def store(self, name):
+        """Return where a store goes: into the bucket, if there is one."""
+        return f"{self.bucket or self.scratch}/{name}"
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ def race_processes(context, *contenders):
     """Like `race`, for whole processes. Each contender is `(command, the folder it writes)`."""
 
     def clear(position):
-        shutil.rmtree(contenders[position][1], ignore_errors=True)
+        locate(contenders[position][1]).delete()
         os.sync()  # or one contender's unflushed pages would be written in the next one's time
 
     runs = (lambda command=command: run(command) for command, _ in contenders)

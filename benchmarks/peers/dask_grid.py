@@ -14,6 +14,7 @@ import sphericart
 import xarray as xr
 
 from benchmarks.peers.position import unit_vectors
+from benchmarks.peers.storage import store_at
 
 DEGREES = 10
 BLOCK = 256
@@ -31,7 +32,7 @@ def main(resolution, output):
     axes = da.from_array(lat, BLOCK), "y", da.from_array(lon, BLOCK), "x"
     values = da.blockwise(harmonics, "fyx", *axes, new_axes={"f": DEGREES**2}, dtype=np.float32)
     raster = xr.DataArray(values, {"lat": lat, "lon": lon}, ("feature", "lat", "lon"))
-    raster.to_dataset(name="harmonics").to_zarr(output)
+    raster.to_dataset(name="harmonics").to_zarr(store_at(output))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ import dask.dataframe as dd
 import numpy as np
 import xarray as xr
 
+from benchmarks.peers.storage import store_at
+
 
 def wrap(lon, lat):
     lon, lat = np.radians(lon), 2 * np.radians(lat)
@@ -51,7 +53,7 @@ def main(encoder, path, output, *kept):
     variables = {name: ("row", values) for name, values in columns.items()}
     variables[encoder] = (("row", "feature"), features)
     with dask.config.set(scheduler="threads"):
-        xr.Dataset(variables).to_zarr(output, consolidated=False)
+        xr.Dataset(variables).to_zarr(store_at(output), consolidated=False)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from benchmarks.harness import (
     race_processes,
     run,
 )
+from benchmarks.peers.storage import store_at
 
 IMPORTS = [sys.executable, "-c", "import numba, xarray, zarr, dask.array, distributed"]
 
@@ -21,7 +22,7 @@ IMPORTS = [sys.executable, "-c", "import numba, xarray, zarr, dask.array, distri
 @benchmark
 def harmonics_raster(context):
     resolution = 180 / round(1800 * context.scale**0.5)
-    ours, theirs = context.scratch / "ours.zarr", context.scratch / "theirs.zarr"
+    ours, theirs = context.store("ours.zarr"), context.store("theirs.zarr")
     job = ["grid", "--resolution", resolution, "-e", "harmonics=spherical_harmonics:degrees=10"]
     seconds = race_processes(
         context,
@@ -29,7 +30,7 @@ def harmonics_raster(context):
         ([sys.executable, "-m", "benchmarks.peers.dask_grid", resolution, theirs], theirs),
     )
     band = {"lat": slice(100, 110)}
-    check_same(*(xr.open_zarr(s)["harmonics"][band] for s in (ours, theirs)), tolerance=2e-5)
+    check_same(*(xr.open_zarr(store_at(s)).harmonics[band] for s in (ours, theirs)), tolerance=2e-5)
     peer = f"Dask, sphericart {version('sphericart')}, zarr {version('zarr')}"
     work = f"Whole: {resolution:.3g}° raster of 100 harmonics"
     yield Result(work, peer, *seconds, "only geobatch syncs its writes")

@@ -11,6 +11,7 @@ import xarray as xr
 
 import geobatch as gb
 from benchmarks.harness import Result, benchmark, check_same, race, random_points, run
+from benchmarks.peers.storage import store_at
 
 RESOLUTION = 0.1
 SINGLE_POINTS = 20
@@ -24,13 +25,14 @@ def _stores(context):
     if ours is None:
         features = [gb.encoder("spherical_harmonics", degrees=10)]
         job = gb.GridJob(resolution=resolution, features=features)
-        job.run(ours := context.scratch / "ours.zarr", progress=False)
+        job.run(ours := context.store("ours.zarr"), progress=False)
     if theirs is None:
-        theirs = context.scratch / "theirs.zarr"
+        theirs = context.store("theirs.zarr")
         run([sys.executable, "-m", "benchmarks.peers.dask_grid", resolution, theirs])
     peers = {"with Dask": {}, "without Dask": None}
     return gb.open(ours), {
-        how: xr.open_zarr(theirs, chunks=chunks).harmonics for how, chunks in peers.items()
+        how: xr.open_zarr(store_at(theirs), chunks=chunks).harmonics
+        for how, chunks in peers.items()
     }
 
 

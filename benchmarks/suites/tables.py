@@ -20,6 +20,7 @@ from benchmarks.harness import (
     random_points,
     run,
 )
+from benchmarks.peers.storage import store_at
 from benchmarks.suites.grid import IMPORTS
 
 HARMONICS = "harmonics=spherical_harmonics:degrees=10"
@@ -53,14 +54,14 @@ def write_csv(path, size):
 
 
 def _race(context, encoder, path, kept, *options):
-    ours, theirs = context.scratch / "ours.zarr", context.scratch / "theirs.zarr"
+    ours, theirs = context.store("ours.zarr"), context.store("theirs.zarr")
     name = encoder.partition("=")[0]
     seconds = race_processes(
         context,
         ([*GEOBATCH, "table", path, "-e", encoder, "-o", ours, *options], ours),
         ([*PEER, name, path, theirs, *kept], theirs),
     )
-    stores = xr.open_zarr(ours), xr.open_zarr(theirs, consolidated=False)
+    stores = xr.open_zarr(store_at(ours)), xr.open_zarr(store_at(theirs), consolidated=False)
     assert stores[0].sizes["row"] == stores[1].sizes["row"]
     tails = [store.isel(row=slice(-5000, None)) for store in stores]
     check_same(*(tail[name] for tail in tails), tolerance=2e-5)

@@ -76,7 +76,7 @@ def _rivals(path, window):
 
 @benchmark
 def table_batches(context):
-    path = context.scratch / "table.zarr"
+    path = context.store("table.zarr")
     lon, lat = random_points(int(ITEMS * context.scale))
     frame = pd.DataFrame({"lon": lon, "lat": lat})
     stored = gb.TableJob(frame, features=FEATURES).run(path, progress=False).harmonics
@@ -88,7 +88,7 @@ def table_batches(context):
 
 @benchmark
 def raster_batches(context):
-    path = context.scratch / "raster.zarr"
+    path = context.store("raster.zarr")
     resolution = 180 / (PATCH * round(np.sqrt(ITEMS * context.scale / 2) / PATCH))
     stored = gb.GridJob(resolution=resolution, features=FEATURES).run(path, progress=False)
     batch = next(iter(Batches(path, batch_size=1, patch=PATCH)))

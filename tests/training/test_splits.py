@@ -46,7 +46,11 @@ def test_blocks_are_a_tenth_of_the_extent_even_across_the_antimeridian():
 
 def test_blocks_shrink_until_clustered_data_fills_every_part():
     lon, lat = np.where(LON > 0, 100, 0) + LON / 1000, LAT / 500
-    assert set(Split().sized_for(lon=lon, lat=lat).assign(lon=lon, lat=lat)) == {"train", "validation", "test"}
+    assert set(Split().sized_for(lon=lon, lat=lat).assign(lon=lon, lat=lat)) == {
+        "train",
+        "validation",
+        "test",
+    }
 
 
 def test_folds_are_whole_blocks_of_even_size():
