@@ -34,22 +34,38 @@ def link(libraries: Mapping[str, str | None]) -> None:
 
 
 @kernel
-def read_chunks(descriptor: int, spans: NDArray[np.int64], out: NDArray[np.uint8]) -> bool:
-    """Decode the chunk at each (offset, size) into a row of `out`. Tell whether all were sound."""
+def read_chunks(
+    descriptor: int, fetched: NDArray[np.uint8], spans: NDArray[np.int64], out: NDArray[np.uint8]
+) -> bool:
+    """Decode the chunk at each (offset, size) into a row of `out`. Tell whether all were sound.
+
+    They lie in a file or, if `descriptor` is negative, in `fetched`.
+    """
     plain = out.shape[1]
-    packed = np.empty(_HEADER_BYTES + plain + _CHECKSUM_BYTES, np.uint8)  # Blosc never needs more
+    buffer = np.empty(_HEADER_BYTES + plain + _CHECKSUM_BYTES, np.uint8)  # Blosc never needs more
     for chunk in range(len(spans)):
         offset, size = spans[chunk, 0], spans[chunk, 1]
-        content = size - _CHECKSUM_BYTES
-        if not (
-            _HEADER_BYTES <= content <= _HEADER_BYTES + plain
-            and _pread(descriptor, packed.ctypes.data, size, offset) == size
-            and _crc32c(packed.ctypes.data, content) == _uint32(packed, content)
-            and _uint32(packed, 12) == content
-            and _decompress(packed.ctypes.data, out[chunk].ctypes.data, plain, 1) == plain
-        ):
+        if not _HEADER_BYTES <= size - _CHECKSUM_BYTES <= _HEADER_BYTES + plain:
             return False
-    return packed.size > 0  # keeps the buffer alive for as long as its address is in use
+        if descriptor < 0:
+            packed = fetched[offset : offset + size]
+            sound = len(packed) == size and _decode(packed, size, out[chunk])
+        else:
+            sound = _pread(descriptor, buffer.ctypes.data, size, offset) == size
+            sound = sound and _decode(buffer, size, out[chunk])
+        if not sound:
+            return False
+    return buffer.size > 0  # keeps it alive for as long as its address is in use
+
+
+@helper
+def _decode(packed: NDArray[np.uint8], size: int, out: NDArray[np.uint8]) -> bool:
+    content = size - _CHECKSUM_BYTES
+    return bool(
+        _crc32c(packed.ctypes.data, content) == _uint32(packed, content)
+        and _uint32(packed, 12) == content
+        and _decompress(packed.ctypes.data, out.ctypes.data, len(out), 1) == len(out)
+    )
 
 
 @helper

@@ -30,6 +30,18 @@ def cut_band(raster: NDArray[np.uint8], top: int, chunks: NDArray[np.uint8]) -> 
                     copy_16_bytes(raster, offset, chunks, target + row * run + word)
 
 
+@kernel
+def paste_chunk(raster: NDArray[np.uint8], top: int, left: int, chunk: NDArray[np.uint8]) -> None:
+    """Copy one chunk into a raster. NumPy would call `memmove` for each of its short rows."""
+    features, rows, run = chunk.shape
+    _, height, width = raster.shape
+    for feature in range(features):
+        source, target = feature * rows * run, (feature * height + top) * width + left
+        for word in range(0, run, 16):
+            for row in range(rows):
+                copy_16_bytes(chunk, source + row * run + word, raster, target + row * width + word)
+
+
 def set_columns(out: NDArray[Any], columns: NDArray[np.intp], rows: NDArray[Any]) -> None:
     """`out[:, columns] = rows.T`, for two arrays of one type."""
     bits = f"u{out.itemsize}"  # Numba has no float16

@@ -13,14 +13,16 @@ _TILE = 256
 @kernel
 def add_weighted(
     out: NDArray[Any],
+    totals: NDArray[np.float64],
     points: NDArray[np.intp],
     vectors: NDArray[Any],
     cells: NDArray[np.intp],
     weights: NDArray[Any],
 ) -> None:
-    """`out[points] += weights * vectors[cells]`, where a point may come more than once."""
+    """`out[points] += weights * vectors[cells]`, and likewise `totals`. A point may recur."""
     for term in range(points.size):
         target, source, weight = out[points[term]], vectors[cells[term]], weights[term]
+        totals[points[term]] += weight
         for feature in range(target.size):
             target[feature] += weight * source[feature]
 

@@ -1,5 +1,6 @@
 """A raster's values at points, with a status for each."""
 
+from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -8,16 +9,18 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats
 from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.io.prefetch import prefetched
 from geobatch.query.fields import Field, StoredField, group_by
 from geobatch.query.points import Points, labelled
-from geobatch.query.raster import Raster
+from geobatch.query.raster import Indices, Raster
 from geobatch.query.view import Names, View
 
 Method = Literal["nearest", "bilinear", "exact"]
 Flags = NDArray[np.bool_]
 
 _STATUSES = np.array(["ok", "masked", "outside", "missing"])
-_BATCH_BYTES = 64 * 2**20
+_BATCH_BYTES = 16 * 2**20
+_BATCHES_AHEAD = 4
 
 
 def sample(view: View, points: Points, method: Method, variables: Names) -> xr.Dataset:
@@ -87,26 +90,30 @@ def _bilinear(
     working = np.result_type(field.dtype, np.float32)
     out, total = np.zeros((len(inside), field.width), working), np.zeros(len(inside))
     [present] = inside.nonzero()
+    own = np.zeros(len(inside), np.intp)
+    own[present] = raster.y.cells(rows[present]) * raster.x.size + raster.x.cells(columns[present])
+    present = present[np.argsort(own[present])]  # so that all that follows stays in the cache
     (ys, y_weights), (xs, x_weights) = (
         axis.neighbours(positions[present])
         for axis, positions in ((raster.y, rows), (raster.x, columns))
     )
-    own = np.zeros(len(inside), np.intp)
-    own[present] = raster.y.cells(rows[present]) * raster.x.size + raster.x.cells(columns[present])
     weights = (y_weights[:, None] * x_weights).astype(working)
     used = weights > 0
     weights, cells = weights[used], (ys[:, None] * raster.x.size + xs)[used]
     owners = np.broadcast_to(present, used.shape)[used]
     masked = ~inside
-    for terms in _batches(field, *np.divmod(cells, raster.x.size)):
+
+    def read(terms: Indices) -> tuple[Indices, Indices, NDArray[Any], Flags]:
         distinct, which = np.unique(cells[terms], return_inverse=True)
         vectors = field.take(*np.divmod(distinct, raster.x.size)).reshape(-1, field.width)
-        blank = field.blank(vectors)[which]
+        return terms, which, np.ascontiguousarray(vectors, working), field.blank(vectors)[which]
+
+    batches = _batches(field, *np.divmod(cells, raster.x.size))
+    reads = (partial(read, batch) for batch in batches)  # added in order, so that sums repeat
+    for terms, which, vectors, blank in prefetched(reads, _BATCHES_AHEAD):
         lost, terms, which = terms[blank], terms[~blank], which[~blank]
         masked[owners[lost][own[owners[lost]] == cells[lost]]] = True
-        vectors = np.ascontiguousarray(vectors, working)
-        add_weighted(out, owners[terms], vectors, which, weights[terms])
-        np.add.at(total, owners[terms], weights[terms].astype(np.float64))
+        add_weighted(out, total, owners[terms], vectors, which, weights[terms])
     total[masked] = np.nan
     out /= total.astype(working)[:, None]
     return out.astype(field.dtype, copy=False).reshape(len(out), *field.other_shape)

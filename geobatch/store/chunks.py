@@ -1,4 +1,4 @@
-"""Fetching chosen chunks of an array: each one once, with its shard's index and nothing more."""
+"""Fetching chosen chunks of an array: each one once, with its shard's index."""
 
 import math
 import os
@@ -28,8 +28,10 @@ Span = tuple[int, int, Use]
 
 _REQUESTS_AT_ONCE = 32
 _REQUEST_BYTES = 4 * 2**20
+_GAP_BYTES = 2**18
+"""Fetching this much in vain costs less than another request."""
 _BATCH_BYTES = 2**20
-_MANY_CHUNKS = 64
+MANY_CHUNKS = 64
 """Fewer are not worth threads, or loading a kernel."""
 
 
@@ -78,28 +80,35 @@ def visit_chunks(
         for _, use in wanted[shard]:
             visit(use, chunk)
 
+    def decode(
+        source: int | bytes, left: list[Span[Use]], read: Callable[[int, int], bytes]
+    ) -> None:
+        if many and array.dtype not in VARIABLE_LENGTH and _has_kernel():
+            left = _visit_by_kernel(source, array, left, visit)
+        for offset, size, use in left:
+            visit(use, shards.decode_chunk(array, read(offset, size)))
+
     def read_local(shard: Shard) -> None:
+        def read(offset: int, size: int) -> bytes:
+            file.seek(offset)
+            return file.read(size)
+
         with shard_file(store, array, shard) as location, location.open() as file:
             file.seek(max(file.seek(0, os.SEEK_END) - shards.index_bytes(array), 0))
-            left = list(spans(file.read(), shard))
-            if many and array.dtype not in VARIABLE_LENGTH and _has_kernel():
-                left = _visit_by_kernel(file.fileno(), array, left, visit)
-            for offset, size, use in left:
-                file.seek(offset)
-                visit(use, shards.decode_chunk(array, file.read(size)))
+            decode(file.fileno(), list(spans(file.read(), shard)), read)
 
     def read_remote(shard: Shard) -> None:
         def fetch(run: list[Span[Use]]) -> None:
             first = run[0][0]
             data = file.read(first, run[-1][0] + run[-1][1])
-            for offset, size, use in run:
-                visit(use, shards.decode_chunk(array, data[offset - first : offset - first + size]))
+            within = [(offset - first, size, use) for offset, size, use in run]
+            decode(data, within, lambda offset, size: data[offset : offset + size])
 
         with shard_file(store, array, shard) as file:
-            runs = _adjacent(spans(file.read(-shards.index_bytes(array)), shard))
+            runs = _nearby(spans(file.read(-shards.index_bytes(array)), shard))
             _for_each(runs, fetch, threads=math.ceil(_REQUESTS_AT_ONCE / len(wanted)))
 
-    many = sum(map(len, wanted.values())) >= _MANY_CHUNKS
+    many = sum(map(len, wanted.values())) >= MANY_CHUNKS
     if isinstance(store, LocalLocation):
         read, threads = read_local, CPU_COUNT if many else 1
     else:
@@ -123,12 +132,15 @@ def _has_kernel() -> bool:
 
 
 def _visit_by_kernel(
-    descriptor: int,
+    source: int | bytes,
     array: Array,
     spans: list[Span[Use]],
     visit: Callable[[Use, NDArray[Any]], None],
 ) -> list[Span[Use]]:
-    """Return the spans that are left if a chunk is unsound, for the libraries to say why."""
+    """Return the spans that are left if a chunk is unsound, for the libraries to say why.
+
+    `source` is a file's descriptor, or the bytes that were fetched.
+    """
     from geobatch.kernels.decoding import read_chunks
 
     chunk_bytes = math.prod(array.chunks) * array.numpy_dtype.itemsize
@@ -136,20 +148,22 @@ def _visit_by_kernel(
     octets = np.empty((count, chunk_bytes), np.uint8)
     chunks = list(octets.view(array.numpy_dtype).reshape(count, *array.chunks))
     places = np.array([span[:2] for span in spans], np.uint64).view(np.int64)
+    descriptor, fetched = (source, b"") if isinstance(source, int) else (-1, source)
+    data = np.frombuffer(fetched, np.uint8)
     for first in range(0, len(spans), count):
-        if not read_chunks(descriptor, places[first : first + count], octets):
+        if not read_chunks(descriptor, data, places[first : first + count], octets):
             return spans[first:]
         for span, chunk in zip(spans[first : first + count], chunks, strict=False):
             visit(span[2], chunk)
     return []
 
 
-def _adjacent(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:
-    """Group the chunks that follow one another, so that one request brings them all."""
+def _nearby(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:
+    """Group the chunks that lie close together, so that one request brings them all."""
     runs: list[list[Span[Use]]] = []
-    end = -1
-    for span in spans:
-        if span[0] != end or end - runs[-1][0][0] >= _REQUEST_BYTES:
+    end = 0
+    for span in sorted(spans, key=lambda span: span[0]):
+        if not runs or span[0] - end > _GAP_BYTES or end - runs[-1][0][0] >= _REQUEST_BYTES:
             runs.append([])
         runs[-1].append(span)
         end = span[0] + span[1]

@@ -16,8 +16,9 @@ from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import SettingsError, StoreError, suggest
 from geobatch.io import Location
 from geobatch.io.local import LocalLocation
+from geobatch.kernels.packing import paste_chunk
 from geobatch.store import shards
-from geobatch.store.chunks import Shard, shard_file, visit_chunks
+from geobatch.store.chunks import MANY_CHUNKS, Shard, shard_file, visit_chunks
 from geobatch.store.claim import beside
 from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Array, Layout, Region
@@ -118,9 +119,17 @@ class Store:
                 shard, number, source, target = zip(*pieces, strict=True) if pieces else [()] * 4
                 wanted[shard].append((sum(number), (out, target, source)))
 
+        in_words = len(counts) == 3 and array.chunks[2] * array.numpy_dtype.itemsize % 16 == 0
+        in_words &= sum(map(len, wanted.values())) >= MANY_CHUNKS
+
         def copy(use: Any, chunk: NDArray[Any] | None) -> None:
             out, target, source = use
-            out[target] = array.fill if chunk is None else chunk[source]
+            values = array.fill if chunk is None else chunk[source]
+            if in_words and chunk is not None and values.shape == chunk.shape:
+                top, left = target[1].start, target[2].start * out.itemsize
+                paste_chunk(out.view(np.uint8), top, left, chunk.view(np.uint8))
+            else:
+                out[target] = values
 
         visit_chunks(self.location, array, wanted, copy)
         return outs

@@ -1,9 +1,7 @@
 """Shuffled batches of NumPy arrays from any store, in bounded memory."""
 
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,6 +13,8 @@ from geobatch.encoders import Encoder, IndexEncoder
 from geobatch.errors import InputError, SettingsError
 from geobatch.interop import one_hot
 from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.io.local import LocalLocation
+from geobatch.io.prefetch import prefetched
 from geobatch.settings import Settings
 from geobatch.store.reading import Store
 from geobatch.training.items import Batch, Items, Rows
@@ -23,6 +23,7 @@ from geobatch.training.splits import PARTS, Part, Split
 
 _WINDOWS_AHEAD = 2
 _INDEX_BYTES = 64  # what it takes to sort one item into its chunk
+_CHUNKS_A_REQUEST = 16
 _FEWEST_UNITS_A_WINDOW = 128
 _FEWEST_UNITS_A_RANK = 1024
 _ONLY_FOR = {"patch": "grid", "stride": "grid", "min_valid": "grid", "max_entities": "tiles"}
@@ -109,16 +110,8 @@ class Batches:
         if number < 0 or not 0 <= worker < workers:
             raise SettingsError("Epochs and workers count from 0, and worker is below workers.")
         first, last = (len(self) * share // workers for share in (worker, worker + 1))
-        reads = self._windows(number, first, last)
-        pool = ThreadPoolExecutor(_WINDOWS_AHEAD, thread_name_prefix="geobatch-prefetch")
-        try:
-            ahead = deque(map(pool.submit, itertools.islice(reads, _WINDOWS_AHEAD)))
-            while ahead:
-                window = ahead.popleft().result()
-                ahead.extend(map(pool.submit, itertools.islice(reads, 1)))
-                yield from map(self._expand, window)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        for window in prefetched(self._windows(number, first, last), _WINDOWS_AHEAD):
+            yield from map(self._expand, window)
 
     def _windows(
         self, epoch: int, first: int, last: int
@@ -127,17 +120,19 @@ class Batches:
         options, share, items = self.options, self._share, self._items
         window = int(options.window_mib * 2**20) // (items.item_bytes + _INDEX_BYTES)
         window = max(window, options.batch_size)
+        chunks = 1 if isinstance(self.store.location, LocalLocation) else _CHUNKS_A_REQUEST
         # Where whole chunks would be too few to mix, parts of them are dealt out instead.
-        unit = min(
-            items.unit_items,
+        most = min(
+            items.unit_items * chunks,
             window // _FEWEST_UNITS_A_WINDOW,
             self.count // share.world_size // _FEWEST_UNITS_A_RANK,
         )
+        most = max(most, 1) if options.shuffle else items.unit_items
         seed = (options.seed, epoch)
         pieces = self._lattice.stretch(
             *(int(share.edges(batch, batch)[0]) for batch in (first, last)),
             seed=seed if options.shuffle else None,
-            unit_items=max(unit, 1) if options.shuffle else items.unit_items,
+            unit=self._lattice.unit(items.unit_items, most),
             window=window,
         )
         # Windows of equal size, so that the last one is as well mixed as the others.

@@ -1,7 +1,7 @@
 """The order of an epoch: random, yet reading whole chunks, and the same in every process.
 
 Items (rows, cells, patches or tiles) lie on a lattice, cut into groups, which are cut into units
-of one chunk. An epoch takes the groups in random order, a round of them at a time, and a round
+of about a chunk. An epoch takes the groups in random order, a round of them at a time, and a round
 takes the units of all its groups in random order. Only the count of each group is kept, so any
 process can find any stretch of the epoch without going through the rest.
 """
@@ -18,6 +18,7 @@ from geobatch.store.layout import fit_extents
 
 Indices = NDArray[np.intp]
 Box = tuple[slice, ...]
+Extents = tuple[int, ...]
 
 GROUP_ITEMS = 2**14
 GROUPS_A_ROUND = 128
@@ -46,8 +47,15 @@ class Lattice:
         found = (np.count_nonzero(self.select(self._box(group))) for group in range(total))
         return np.fromiter(found, np.int32, total)
 
+    def unit(self, chunk_items: int, most_items: int) -> Extents:
+        """Return the largest part of a chunk, or run of chunks in storage, with so many items."""
+        *others, last = fit_extents(self.shape, min(chunk_items, most_items, self.group_items))
+        while 2 * last <= self.extents[-1] and 2 * last * math.prod(others) <= most_items:
+            last *= 2
+        return *others, last
+
     def stretch(
-        self, start: int, stop: int, *, seed: tuple[int, ...] | None, unit_items: int, window: int
+        self, start: int, stop: int, *, seed: tuple[int, ...] | None, unit: Extents, window: int
     ) -> Iterator[Indices]:
         """Yield the flat indices at positions `start` to `stop` of an epoch, in pieces.
 
@@ -61,7 +69,7 @@ class Lattice:
         for number, members in enumerate(np.array_split(groups, math.ceil(len(groups) / size))):
             last = first + int(self.counts[members].sum())
             if start < last and first < stop:
-                units = np.concatenate([self._units(group, unit_items) for group in members])
+                units = np.concatenate([self._units(group, unit) for group in members])
                 if seed:
                     units = units[np.random.default_rng([*seed, 1, number]).permutation(len(units))]
                 yield units[units >= 0][max(start - first, 0) : stop - first]
@@ -74,7 +82,7 @@ class Lattice:
             for step, extent, size in zip(steps, self.extents, self.shape, strict=True)
         )
 
-    def _units(self, group: int, unit_items: int) -> Indices:
+    def _units(self, group: int, unit: Extents) -> Indices:
         """Return a row of flat indices for each unit, with -1 for the items that are left out."""
         box = self._box(group)
         flat = np.arange(box[-1].start, box[-1].stop)
@@ -82,7 +90,6 @@ class Lattice:
             flat = flat + np.arange(box[0].start, box[0].stop)[:, None] * self.shape[1]
         items = np.full(self.extents, -1, np.intp)
         np.copyto(items[tuple(map(slice, flat.shape))], flat, where=self.select(box))
-        unit = fit_extents(self.shape, min(unit_items, self.group_items))
         if len(box) == 2:
             items = items.reshape(-1, unit[0], self.extents[1] // unit[1], unit[1]).swapaxes(1, 2)
         return items.reshape(-1, math.prod(unit))

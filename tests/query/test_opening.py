@@ -136,6 +136,18 @@ def test_a_remote_point_costs_two_requests_and_one_chunk(served, world, world_pa
     xr.testing.assert_identical(found, world.geobatch.sample(lon=lon, lat=lat))
     xr.testing.assert_identical(remote.compute(), world.compute())
 
+    whole = Store.open(locate(url)).window("h", {"lat": slice(0, None, 16)})
+    np.testing.assert_array_equal(whole, world.h[:, ::16])  # requests that span unwanted chunks
+
+
+def test_damage_is_noticed_among_many_remote_chunks(world_path, s3):
+    store = Store.open(locate(s3.upload(world_path)))
+    data = (shard := store.location / "h/c/0/1/1").read()
+    for damaged in (data[:99] + bytes([data[99] ^ 1]) + data[100:], data[len(data) // 2 :]):
+        shard.write(damaged)
+        with pytest.raises(DamagedStoreError, match="h/c/0/1/1"):
+            store.window("h", {})
+
 
 def test_a_lost_remote_shard_is_an_error(http_server, world_path, tmp_path):
     (shutil.copytree(world_path, tmp_path / "store.zarr") / "h/c/0/0/0").unlink()
