@@ -5,6 +5,7 @@ Both stores are open, and in the page cache.
 
 import sys
 from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 import xarray as xr
@@ -98,3 +99,27 @@ def similar(context):
         theirs,
         {"with Dask": peers["with Dask"]},
     )
+
+
+@benchmark
+def geotiff(context):
+    import rasterio
+    import rioxarray  # noqa: F401
+
+    dataset, peers = _stores(context)
+    part, files = (
+        {"lat": slice(1024), "lon": slice(1536)},
+        [context.scratch / f"{n}.tif" for n in "ab"],
+    )
+    theirs = peers["without Dask"][part].rio.set_spatial_dims("lon", "lat")
+    options = {"compress": "deflate", "level": 1, "predictor": "yes", "num_threads": "all_cpus"}
+    options |= {"driver": "COG", "blocksize": 128, "overview_resampling": "average"}
+    seconds = race(
+        context,
+        lambda: dataset.isel(part).geobatch.export(files[0], overwrite=True),
+        lambda: theirs.rio.to_raster(files[1], **options),
+    )
+    with rasterio.open(files[0]) as one, rasterio.open(files[1]) as other:
+        check_same(one.read(100), other.read(100), tolerance=2e-5)
+    work = f"`export`, {theirs.nbytes / 1e6:,.0f} MB to a Cloud-Optimised GeoTIFF"
+    yield Result(work, f"rioxarray {version('rioxarray')}, `to_raster`", *seconds)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from geobatch.errors import InputError, ResourceError, import_extra
+from geobatch.kernels.queries import halve
 from geobatch.query.fields import Field
 from geobatch.query.view import Names, View
 
@@ -32,21 +33,26 @@ def write_cog(view: View, name: Names, path: Path) -> None:
     tile = next((side for side in (256, 128) if side**2 * pixel_bytes <= _TILE_BYTES), 128)
     plain = path.with_name(f"plain-{path.name}")
     profile = {
+        "driver": "GTiff",
+        "bigtiff": "yes",
+        "interleave": "band",
+        "sparse_ok": True,
+        "tiled": True,
+        "blockxsize": tile,
+        "blockysize": tile,
         "width": raster.x.size,
         "height": raster.y.size,
         "count": len(bands),
-        "dtype": dtype.name,
         "crs": raster.crs,
         "transform": rasterio.Affine(*raster.transform),
+        "dtype": dtype.name,
         "nodata": field.missing,
     }
-    tiling = {"tiled": True, "blockxsize": tile, "blockysize": tile, "sparse_ok": True}
     with rasterio.Env(GDAL_CACHEMAX=_CACHE_MB * 2**20):
-        with rasterio.open(
-            plain, "w", driver="GTiff", bigtiff="yes", interleave="band", **profile, **tiling
-        ) as file:
+        with rasterio.open(plain, "w", **profile) as file:
             file.descriptions = bands
             _write_blocks(file, field, dtype)
+        _write_overviews(rasterio, plain, profile, discrete=field.discrete)
         copy(
             plain,
             path,
@@ -55,10 +61,29 @@ def write_cog(view: View, name: Names, path: Path) -> None:
             compress="deflate",
             level=1,
             predictor="yes",
-            resampling="nearest" if field.discrete else "average",
+            overviews="force_use_existing",
             bigtiff="if_safer",
             num_threads="all_cpus",
         )
+
+
+def _write_overviews(rasterio: Any, path: Path, profile: dict[str, Any], *, discrete: bool) -> None:
+    """Halve a file again and again, into the .ovr files that GDAL takes for its overviews.
+
+    Its own way is five times slower with many bands.
+    """
+    while max(profile["width"], profile["height"]) > profile["blockxsize"]:
+        profile = profile | {side: -(-profile[side] // 2) for side in ("width", "height")}
+        finer, path = path, path.with_name(f"{path.name}.ovr")
+        with rasterio.open(finer) as source, rasterio.open(path, "w", **profile) as target:
+            step = max(_TILE_BYTES // 16 // profile["blockxsize"] ** 2, 1)
+            for (_, window), first in itertools.product(
+                target.block_windows(), range(0, target.count, step)
+            ):
+                bands = target.indexes[first : first + step]
+                doubled = tuple((2 * start, 2 * stop) for start, stop in window.toranges())
+                cells = source.read(bands, window=doubled)
+                target.write(cells[:, ::2, ::2] if discrete else halve(cells), bands, window=window)
 
 
 def _north_up(view: View) -> View:
@@ -83,7 +108,7 @@ def _check_crs(rasterio: Any, crs: str) -> None:
 def _check_size(field: Field, dtype: np.dtype[Any], path: Path) -> None:
     if field.width > _MAX_BANDS:
         raise InputError(f"A GeoTIFF holds {_MAX_BANDS:,} bands at most. Select fewer features.")
-    needed = 2.5 * field.variable.size * dtype.itemsize  # both files, and overviews
+    needed = 2.7 * field.variable.size * dtype.itemsize  # both files, with their overviews
     if needed > (free := shutil.disk_usage(path.parent).free):
         raise ResourceError(
             f"This export needs up to {needed / 2**30:,.1f} GiB while it runs, and the disk has "

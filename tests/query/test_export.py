@@ -186,3 +186,21 @@ def test_a_geotiff_never_loses_its_crs(crs, tmp_path):
     ds.geobatch.export(tmp_path / "out.tif")
     with rasterio.open(tmp_path / "out.tif") as file:
         assert file.crs == rasterio.CRS.from_user_input(crs)
+
+
+@pytest.mark.parametrize("name", ["wrap", "buckets"])
+def test_overviews_are_means_of_the_cells_with_data_or_else_ids_that_occur(name, tmp_path):
+    features = ["wrap", gb.encoder("buckets", bins=50, bounds=(0, 0, 60, 30))]
+    land = shapely.Point(30, 15).buffer(14)
+    job = gb.GridJob(resolution=0.1, bounds=(0, 0, 60.3, 30.1), features=features, mask=land)
+    (ds := job.to_xarray()).geobatch.export(tmp_path / "out.tif", variables=name)
+    expected = ds[name]
+    for level in (0, 1):
+        if name == "wrap":
+            expected = expected.coarsen(lat=2, lon=2, boundary="pad").mean()
+        else:
+            expected = expected[:, ::2, ::2]
+        with rasterio.open(tmp_path / "out.tif", overview_level=level) as file:
+            np.testing.assert_allclose(file.read(), expected, atol=1e-6)
+    with rasterio.open(tmp_path / "out.tif") as file:
+        assert (file.overviews(1), file.tags(ns="IMAGE_STRUCTURE")["LAYOUT"]) == ([2, 4], "COG")
