@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, Self
 
 from geobatch.settings import Value
 
@@ -28,6 +28,8 @@ class Location(ABC):
 
     url: str
     """An absolute path, or a URL."""
+    requests_at_once: ClassVar[int] = 1
+    """How many reads or writes are worth having under way together."""
 
     def __str__(self) -> str:
         return self.url

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
 from urllib.parse import quote, unquote
 
 from geobatch.errors import InputError, SettingsError, StoreError
@@ -48,6 +48,8 @@ def locate_url(url: str, credentials: Credentials) -> Location:
 
 @dataclass(frozen=True)
 class _RemoteLocation(Location):
+    requests_at_once: ClassVar[int] = 32
+
     url: str
     root: str = field(repr=False, compare=False)
     """The start of `url` that one client serves."""

@@ -13,18 +13,21 @@ from typing import Any
 
 from geobatch.io.location import FileInfo
 
-_LEAST_AHEAD = 2**16
+_LEAST_AHEAD = 2**20  # takes about as long to arrive as a request to be answered
 _MOST_AHEAD = 2**24
 _IDLE_COPIES = 2
 
 
 class RangeReader(io.RawIOBase):
-    """Fetches little after a seek, and ever more while the reading goes straight on."""
+    """Fetches little after a seek, and ever more while the reading goes straight on.
+
+    The latest ranges are kept, since a reader of columns goes to and fro between them.
+    """
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
         self._fetch, self._size = fetch, size
-        self._position = self._start = 0
-        self._held = memoryview(b"")
+        self._position = 0
+        self._held: dict[int, memoryview] = {}
 
     def readable(self) -> bool:
         return True
@@ -44,16 +47,28 @@ class RangeReader(io.RawIOBase):
         return self._fetch(start, self._size)
 
     def readinto(self, buffer: Any) -> int:
-        offset = self._position - self._start
-        if not 0 <= offset < len(self._held):
-            ahead = min(2 * len(self._held), _MOST_AHEAD) if offset == len(self._held) else 0
-            stop = min(self._position + max(len(buffer), ahead, _LEAST_AHEAD), self._size)
-            self._held = memoryview(self._fetch(self._position, stop))
-            self._start, offset = self._position, 0
-        part = self._held[offset : offset + len(buffer)]
+        if (position := self._position) >= self._size:
+            return 0
+        ahead = 0
+        for start, held in reversed(self._held.items()):
+            if start <= position < start + len(held):
+                break
+            if position == start + len(held):
+                ahead = min(2 * len(held), _MOST_AHEAD)
+        else:
+            start, held = self._hold(position, max(len(buffer), ahead, _LEAST_AHEAD))
+        part = held[position - start :][: len(buffer)]
         buffer[: len(part)] = part
         self._position += len(part)
         return len(part)
+
+    def _hold(self, position: int, length: int) -> tuple[int, memoryview]:
+        start = min(position, max(self._size - _LEAST_AHEAD, 0))  # footers are read backwards
+        self._held.pop(start, None)
+        while sum(map(len, self._held.values())) > _MOST_AHEAD:
+            del self._held[next(iter(self._held))]
+        self._held[start] = memoryview(self._fetch(start, min(position + length, self._size)))
+        return start, self._held[start]
 
 
 @dataclass

@@ -170,7 +170,7 @@ class Job(Settings):
     ) -> Store:
         """Do all of `run` but the opening, which spares a command the import of xarray."""
         recipe = self.recipe(storage_options)
-        with connect(client, workers) as connected:
+        with connect(client, workers, urls=[target.url, *recipe.document["inputs"]]) as connected:
             run, kit, crew = self._start(target, recipe, connected, overwrite, storage_options)
             try:
                 Driver(run, type(self), kit, crew).drive(progress=progress)

@@ -83,7 +83,7 @@ def verify(
     layout, receipts = store.layout, checking.read_receipts(store)
     if repair:
         store.location.require_writable()
-    with connect(client, workers) as connected, bars(progress) as bar:
+    with connect(client, workers, urls=[store.location.url]) as connected, bars(progress) as bar:
         kit, crew = Kit.pack(store.recipe, storage_options, connected), Crew(connected)
         crew.enlist(store.run, kit, inputs={}, read_only=True)
         audit = _Audit(store, crew, kit, bar)

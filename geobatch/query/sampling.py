@@ -1,6 +1,5 @@
 """A raster's values at points, with a status for each."""
 
-from functools import partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats
 from geobatch.errors import InputError, SettingsError, suggest
-from geobatch.io.prefetch import prefetched
+from geobatch.io.ahead import map_ahead
 from geobatch.query.fields import Field, StoredField, group_by
 from geobatch.query.points import Points, labelled
 from geobatch.query.raster import Indices, Raster
@@ -109,8 +108,8 @@ def _bilinear(
         return terms, which, np.ascontiguousarray(vectors, working), field.blank(vectors)[which]
 
     batches = _batches(field, *np.divmod(cells, raster.x.size))
-    reads = (partial(read, batch) for batch in batches)  # added in order, so that sums repeat
-    for terms, which, vectors, blank in prefetched(reads, _BATCHES_AHEAD):
+    # They are added in order, so that the sums repeat.
+    for terms, which, vectors, blank in map_ahead(read, batches, _BATCHES_AHEAD):
         lost, terms, which = terms[blank], terms[~blank], which[~blank]
         masked[owners[lost][own[owners[lost]] == cells[lost]]] = True
         add_weighted(out, total, owners[terms], vectors, which, weights[terms])

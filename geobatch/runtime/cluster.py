@@ -3,7 +3,7 @@
 import json
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,13 @@ _CONNECT_SECONDS = 10
 
 @contextmanager
 def connect(
-    client: ClientLike = None, workers: int | None = None, security: Security | None = None
+    client: ClientLike = None,
+    workers: int | None = None,
+    security: Security | None = None,
+    *,
+    urls: Iterable[str] = (),
 ) -> Iterator[Client]:
+    """`urls` are what the work reads and writes, which decide how many threads wait for them."""
     if workers is not None and (client is not None or workers < 1):
         raise SettingsError("Give either a number of local workers, 1 or more, or a cluster.")
     if client is None and workers is None:
@@ -40,7 +45,11 @@ def connect(
         with _reach(client, security) as connected:
             yield connected
     else:
-        with local_cluster(workers) as cluster, Client(cluster, set_as_default=False) as local:
+        remote = any("://" in url for url in urls)
+        with (
+            local_cluster(workers, remote=remote) as cluster,
+            Client(cluster, set_as_default=False) as local,
+        ):
             yield local
 
 

@@ -16,12 +16,14 @@ _UNWATCHED = {
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
 }
+_SPARES_FOR_A_NETWORK = 8
 
 
-def local_cluster(workers: int | None) -> LocalCluster:
+def local_cluster(workers: int | None, *, remote: bool) -> LocalCluster:
     # Threads: kernels, codecs and I/O release the GIL, and processes take seconds to start.
     # A spare thread for every two cores keeps those busy while others wait for the disk.
-    threads = workers or max(min(CPU_COUNT + -(-CPU_COUNT // 2), MEMORY_LIMIT // 2**29), 1)
+    spares = max(-(-CPU_COUNT // 2), _SPARES_FOR_A_NETWORK * remote)
+    threads = workers or max(min(CPU_COUNT + spares, MEMORY_LIMIT // 2**29), 1)
     # Dask would name the in-process channel after its route to a public DNS server.
     inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     with dask.config.set(_UNWATCHED):

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError
+from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.store.documents import read_array, write_json
 from geobatch.store.layout import Array, Task
 from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root
 from geobatch.store.plan import Plan, ReadInput
 from geobatch.store.reading import Store
-from geobatch.store.run import small_io_pool
 from geobatch.store.shards import encode_shard
 from geobatch.store.writing import Receipt, receipt_for
 
@@ -27,16 +27,19 @@ def read_receipts(store: Store) -> NDArray[np.uint64]:
 
 def check_shards(store: Store, task: Task, receipts: NDArray[np.uint64]) -> dict[str, str]:
     """Compare a task's shards with its receipts, and give the fault of each array that differs."""
-    faults = {}
-    for array, (size, checksum) in zip(task.arrays, receipts.tolist(), strict=True):
+
+    def check(shard: tuple[Array, list[int]]) -> tuple[str, str | None]:
+        array, (size, checksum) = shard
         try:
             found = receipt_for((store.location / task.key(array)).read())
         except FileNotFoundError:
-            faults[array.name] = "missing"
-            continue
-        if found != (size, checksum):
-            faults[array.name] = "cut short" if found[0] < size else "altered"
-    return faults
+            return array.name, "missing"
+        fault = "cut short" if found[0] < size else "altered"
+        return array.name, None if found == (size, checksum) else fault
+
+    shards = zip(task.arrays, receipts.tolist(), strict=True)
+    checked = map_ahead(check, shards, store.location.requests_at_once)
+    return {name: fault for name, fault in checked if fault}
 
 
 def check_values(store: Store, plan: Plan, task: Task) -> dict[str, str]:
@@ -77,9 +80,8 @@ def check_documents(store: Store, *, repair: bool) -> dict[str, str]:
         return "missing" if found is None else "altered"
 
     documents = dict(_documents(store))
-    with small_io_pool() as pool:
-        faults = pool.map(check, documents, documents.values())
-        return {key: fault for key, fault in zip(documents, faults, strict=True) if fault}
+    faults = map_ahead(lambda key: check(key, documents[key]), documents, SMALL_FILES)
+    return {key: fault for key, fault in zip(documents, faults, strict=True) if fault}
 
 
 def _documents(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:

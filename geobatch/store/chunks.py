@@ -26,7 +26,6 @@ Shard = tuple[int, ...]
 Span = tuple[int, int, Use]
 """A chunk's offset and size within its shard, and what it is wanted for."""
 
-_REQUESTS_AT_ONCE = 32
 _REQUEST_BYTES = 4 * 2**20
 _GAP_BYTES = 2**18
 """Fetching this much in vain costs less than another request."""
@@ -106,13 +105,13 @@ def visit_chunks(
 
         with shard_file(store, array, shard) as file:
             runs = _nearby(spans(file.read(-shards.index_bytes(array)), shard))
-            _for_each(runs, fetch, threads=math.ceil(_REQUESTS_AT_ONCE / len(wanted)))
+            _for_each(runs, fetch, threads=math.ceil(store.requests_at_once / len(wanted)))
 
     many = sum(map(len, wanted.values())) >= MANY_CHUNKS
     if isinstance(store, LocalLocation):
         read, threads = read_local, CPU_COUNT if many else 1
     else:
-        read, threads = read_remote, _REQUESTS_AT_ONCE
+        read, threads = read_remote, store.requests_at_once
     _for_each(list(wanted), read if array.sharded else read_plain, threads=threads)
 
 

@@ -15,6 +15,7 @@ from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import SettingsError, StoreError, suggest
 from geobatch.io import Location
+from geobatch.io.ahead import map_ahead
 from geobatch.io.local import LocalLocation
 from geobatch.kernels.packing import paste_chunk
 from geobatch.store import shards
@@ -94,11 +95,15 @@ class Store:
 
     def read(self, names: Sequence[str], region: Region) -> dict[str, NDArray[Any]]:
         """Return one task's block of the named arrays."""
-        values = {}
-        for array in map(self.layout.arrays.__getitem__, names):
+
+        def read(array: Array) -> NDArray[Any]:
             with shard_file(self.location, array, array.shard_of(region)) as file:
-                values[array.name] = shards.decode_shard(array, file.read(), array.shape_of(region))
-        return values
+                return shards.decode_shard(array, file.read(), array.shape_of(region))
+
+        arrays = map(self.layout.arrays.__getitem__, names)
+        return dict(
+            zip(names, map_ahead(read, arrays, self.location.requests_at_once), strict=True)
+        )
 
     def window(self, name: str, region: Region) -> NDArray[Any]:
         """Return any ascending slices of an array, reading only the chunks that they touch."""

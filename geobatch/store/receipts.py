@@ -4,14 +4,16 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError
+from geobatch.io.ahead import map_ahead
 from geobatch.store.documents import read_array, write_array
-from geobatch.store.layout import Layout, Sweep
+from geobatch.store.layout import Array, Layout, Sweep
 from geobatch.store.run import WRITE_STAGE, Run
 
 _BATCH = 4096
@@ -61,16 +63,22 @@ class ReceiptTable:
 
     def _lost(self) -> Iterator[int]:
         for sweep, span, sizes in self._sizes():
-            for array, expected in zip(sweep.arrays, sizes.T, strict=True):
-                found = np.zeros(sweep.counts, np.uint64)
-                axes = [array.dims.index(dim) for dim in sweep.block]
-                folder = self._run.store / array.name
-                shard_key = re.compile("c" + "/([0-9]+)" * len(array.dims))
-                for file in folder.walk():
-                    if key := shard_key.fullmatch(file.url, len(folder.url) + 1):
-                        with suppress(IndexError):
-                            found[tuple(int(key[axis + 1]) for axis in axes)] = file.size
-                yield from (span.start + np.flatnonzero(found.ravel() != expected)).tolist()
+            at_once = self._run.store.requests_at_once
+            found = map_ahead(partial(self._listed, sweep), sweep.arrays, at_once)
+            for listed, expected in zip(found, sizes.T, strict=True):
+                yield from (span.start + np.flatnonzero(listed != expected)).tolist()
+
+    def _listed(self, sweep: Sweep, array: Array) -> NDArray[np.uint64]:
+        """Return the size that each task's shard of an array has in the store."""
+        found = np.zeros(sweep.counts, np.uint64)
+        axes = [array.dims.index(dim) for dim in sweep.block]
+        folder = self._run.store / array.name
+        shard_key = re.compile("c" + "/([0-9]+)" * len(array.dims))
+        for file in folder.walk():
+            if key := shard_key.fullmatch(file.url, len(folder.url) + 1):
+                with suppress(IndexError):
+                    found[tuple(int(key[axis + 1]) for axis in axes)] = file.size
+        return found.ravel()
 
     def _sizes(self) -> Iterator[tuple[Sweep, range, NDArray[np.uint64]]]:
         """Yield each sweep, its tasks, and its shards' sizes by task and array."""

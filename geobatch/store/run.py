@@ -1,7 +1,6 @@
 """One job's work inside a store: its recipe, plan and receipts."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -9,6 +8,7 @@ from urllib.parse import quote
 
 from geobatch.errors import StoreError
 from geobatch.io import Location
+from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.metadata import PLAN, RECIPE, Root, job_folder
 from geobatch.store.plan import Plan
@@ -17,11 +17,6 @@ from geobatch.store.recipe import Recipe
 WRITE_STAGE = "encode"
 
 _RECEIPTS_PER_FOLDER = 1000  # one page of a listing
-
-
-def small_io_pool() -> ThreadPoolExecutor:
-    """Threads for many small reads or writes, which mostly wait on the disk or the network."""
-    return ThreadPoolExecutor(16, thread_name_prefix="geobatch-io")
 
 
 @dataclass(frozen=True)
@@ -90,19 +85,19 @@ class Run:
         return self._receipts(stage) / (f"page-{page}/{index}" if page else str(index))
 
     def load_receipts(self, stage: str, indices: Iterable[int]) -> list[Any]:
-        with small_io_pool() as pool:
-            return list(pool.map(lambda index: read_json(self.receipt(stage, index)), indices))
+        files = (self.receipt(stage, index) for index in indices)
+        return list(map_ahead(read_json, files, SMALL_FILES))
 
     def done(self, stage: str, tasks: int) -> bytearray:
         """Return a flag for each task: whether it has left a receipt."""
         flags = bytearray(tasks)
         folder = self._receipts(stage)
         first = folder.children()
-        with small_io_pool() as pool:
-            pages = [folder / name for name in first if name.startswith("page-")]
-            for name in chain(first, chain.from_iterable(pool.map(type(folder).children, pages))):
-                if name.isdecimal() and int(name) < tasks:
-                    flags[int(name)] = True
+        pages = [folder / name for name in first if name.startswith("page-")]
+        later = chain.from_iterable(map_ahead(type(folder).children, pages, SMALL_FILES))
+        for name in chain(first, later):
+            if name.isdecimal() and int(name) < tasks:
+                flags[int(name)] = True
         return flags
 
     def _receipts(self, stage: str) -> Location:

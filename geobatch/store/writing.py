@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError
 from geobatch.io import Location
+from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.io.location import Bytes
 from geobatch.store.claim import replace_root, swap_in
 from geobatch.store.documents import write_array, write_json
 from geobatch.store.layout import Array, Layout, Region
 from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root, job_folder
 from geobatch.store.plan import Plan, ReadInput
-from geobatch.store.run import Run, small_io_pool
+from geobatch.store.run import Run
 from geobatch.store.shards import Values, decode_shard, encode_shard, shape_of
 from geobatch.store.status import STATUS
 
@@ -31,15 +32,19 @@ def write_block(
     run: Run, plan: Plan, arrays: Iterable[Array], region: Region, read: ReadInput
 ) -> dict[str, Receipt]:
     """Compute and store one shard of each array, and describe the shards as they stand."""
-    return {
-        array.name: _write_shard(run, plan, array, region, values)
-        for array, values in plan.block(arrays, region, read)
-    }
+
+    def write(encoded: tuple[Array, Values, memoryview]) -> tuple[str, Receipt]:
+        return encoded[0].name, _write_shard(run, plan, region, *encoded)
+
+    # Shards are encoded in this thread, one after another. Only the waiting is shared out.
+    shards = ((*block, encode_shard(*block)) for block in plan.block(arrays, region, read))
+    return dict(map_ahead(write, shards, run.store.requests_at_once))
 
 
-def _write_shard(run: Run, plan: Plan, array: Array, region: Region, values: Values) -> Receipt:
+def _write_shard(
+    run: Run, plan: Plan, region: Region, array: Array, values: Values, shard: memoryview
+) -> Receipt:
     assert shape_of(values) == array.shape_of(region), array.name
-    shard = encode_shard(array, values)
     file = run.store / array.key(array.shard_of(region))
     try:
         file.write(shard, exclusive=True)
@@ -65,8 +70,7 @@ def write_array_documents(store: Location, arrays: Iterable[Array]) -> None:
     def write(array: Array) -> None:
         write_json(store / array.name / ZARR_JSON, array_document(array))
 
-    with small_io_pool() as pool:
-        list(pool.map(write, arrays))
+    list(map_ahead(write, arrays, SMALL_FILES))
 
 
 def commit(run: Run, layout: Layout, receipts: NDArray[np.uint64]) -> None:

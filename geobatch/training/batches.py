@@ -1,6 +1,7 @@
 """Shuffled batches of NumPy arrays from any store, in bounded memory."""
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, Any
@@ -13,8 +14,8 @@ from geobatch.encoders import Encoder, IndexEncoder
 from geobatch.errors import InputError, SettingsError
 from geobatch.interop import one_hot
 from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.io.ahead import map_ahead
 from geobatch.io.local import LocalLocation
-from geobatch.io.prefetch import prefetched
 from geobatch.settings import Settings
 from geobatch.store.reading import Store
 from geobatch.training.items import Batch, Items, Rows
@@ -69,7 +70,8 @@ class Batches:
         self.split = _sized_split(items, chosen)
         """The split with its `block_km` settled, or None without a `part`."""
         select = partial(_select, items, self.split, chosen.part)
-        self._lattice = Lattice(items.shape, items.group_items, select)
+        at_once = self.store.location.requests_at_once
+        self._lattice = Lattice(items.shape, items.group_items, select, at_once)
         self.count = int(self._lattice.counts.sum())
         """The items of an epoch, over all ranks."""
         if self.split and chosen.part and not self.count:
@@ -110,7 +112,7 @@ class Batches:
         if number < 0 or not 0 <= worker < workers:
             raise SettingsError("Epochs and workers count from 0, and worker is below workers.")
         first, last = (len(self) * share // workers for share in (worker, worker + 1))
-        for window in prefetched(self._windows(number, first, last), _WINDOWS_AHEAD):
+        for window in map_ahead(operator.call, self._windows(number, first, last), _WINDOWS_AHEAD):
             yield from map(self._expand, window)
 
     def _windows(

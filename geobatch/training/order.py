@@ -7,13 +7,14 @@ process can find any stretch of the epoch without going through the rest.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from geobatch.io.ahead import map_ahead
 from geobatch.store.layout import fit_extents
 
 Indices = NDArray[np.intp]
@@ -30,6 +31,7 @@ class Lattice:
     group_items: int
     select: Callable[[Box], NDArray[np.bool_]]
     """Flags the items of a box that belong in the epoch."""
+    selections_at_once: int = 1
 
     @cached_property
     def extents(self) -> tuple[int, ...]:
@@ -44,8 +46,7 @@ class Lattice:
     def counts(self) -> NDArray[np.int32]:
         """How many items each group gives."""
         total = math.prod(self.groups)
-        found = (np.count_nonzero(self.select(self._box(group))) for group in range(total))
-        return np.fromiter(found, np.int32, total)
+        return np.fromiter(map(np.count_nonzero, self._selected(range(total))), np.int32, total)
 
     def unit(self, chunk_items: int, most_items: int) -> Extents:
         """Return the largest part of a chunk, or run of chunks in storage, with so many items."""
@@ -69,11 +70,15 @@ class Lattice:
         for number, members in enumerate(np.array_split(groups, math.ceil(len(groups) / size))):
             last = first + int(self.counts[members].sum())
             if start < last and first < stop:
-                units = np.concatenate([self._units(group, unit) for group in members])
+                pairs = zip(members, self._selected(members), strict=True)
+                units = np.concatenate([self._units(*pair, unit) for pair in pairs])
                 if seed:
                     units = units[np.random.default_rng([*seed, 1, number]).permutation(len(units))]
                 yield units[units >= 0][max(start - first, 0) : stop - first]
             first = last
+
+    def _selected(self, groups: Iterable[int]) -> Iterator[NDArray[np.bool_]]:
+        return map_ahead(self.select, map(self._box, groups), self.selections_at_once)
 
     def _box(self, group: int) -> Box:
         steps = map(int, np.unravel_index(group, self.groups))
@@ -82,14 +87,14 @@ class Lattice:
             for step, extent, size in zip(steps, self.extents, self.shape, strict=True)
         )
 
-    def _units(self, group: int, unit: Extents) -> Indices:
+    def _units(self, group: int, selected: NDArray[np.bool_], unit: Extents) -> Indices:
         """Return a row of flat indices for each unit, with -1 for the items that are left out."""
         box = self._box(group)
         flat = np.arange(box[-1].start, box[-1].stop)
         if len(box) == 2:
             flat = flat + np.arange(box[0].start, box[0].stop)[:, None] * self.shape[1]
         items = np.full(self.extents, -1, np.intp)
-        np.copyto(items[tuple(map(slice, flat.shape))], flat, where=self.select(box))
+        np.copyto(items[tuple(map(slice, flat.shape))], flat, where=selected)
         if len(box) == 2:
             items = items.reshape(-1, unit[0], self.extents[1] // unit[1], unit[1]).swapaxes(1, 2)
         return items.reshape(-1, math.prod(unit))

@@ -1,14 +1,24 @@
 """Every kind of storage keeps the same contract."""
 
 import gzip
+import io
+import itertools
 import pickle
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from geobatch.errors import InputError, StoreError
-from geobatch.io import absolute, find_files, locate, paths_relative_to
+from geobatch.io import absolute, find_files, locate, paths_relative_to, streams
+from geobatch.io.ahead import map_ahead
+from geobatch.sources.tables import read_points
 
 DATA = random.Random(0).randbytes(300_000)
 AWKWARD = "zürich 100% #1+[a]?.bin"
@@ -148,3 +158,42 @@ def test_a_remote_pipeline_has_its_inputs_beside_it():
     with paths_relative_to("s3://bucket/pipelines"):
         assert absolute("../data/points.csv") == "s3://bucket/data/points.csv"
         assert absolute("/data/points.csv") == "/data/points.csv"
+
+
+@given(reads=st.lists(st.tuples(st.none() | st.integers(0, 320), st.integers(0, 90))))
+def test_held_ranges_are_never_confused(reads):
+    data = DATA[:300]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streams, "_LEAST_AHEAD", 16)
+        patch.setattr(streams, "_MOST_AHEAD", 64)
+        raw = streams.RangeReader(lambda start, stop: data[start:stop], len(data))
+        ours, plain = io.BufferedReader(raw, 4), io.BytesIO(data)
+        for start, count in reads:
+            assert start is None or ours.seek(start) == plain.seek(start)
+            assert ours.read(count) == plain.read(count)
+
+
+def test_a_wide_parquet_file_takes_no_request_for_each_column(s3, tmp_path):
+    values = np.random.default_rng(0).uniform(0, 9, (100, 4000))
+    table = pa.table(list(values), ["lon", "lat", *(f"c{number}" for number in range(98))])
+    pq.write_table(table, tmp_path / "wide.parquet", row_group_size=500)
+    url = s3.upload(tmp_path / "wide.parquet")
+    assert read_points(url)["c97"].to_pylist() == values[-1].tolist()
+    assert len(s3.requests) < 40
+
+
+@pytest.mark.parametrize("ahead", [1, 4])
+def test_work_done_ahead_comes_in_order_and_has_ended_when_an_error_is_raised(ahead):
+    begun, ended = [], []
+
+    def work(number):
+        begun.append(number)
+        time.sleep(0.01 * (number % 3))
+        ended.append(number)
+        return 1 / (6 - number)
+
+    assert list(map_ahead(work, range(6), ahead)) == [1 / left for left in range(6, 0, -1)]
+    with pytest.raises(ZeroDivisionError):
+        list(map_ahead(work, itertools.count(6), ahead))
+    assert sorted(begun) == sorted(ended)
+    assert max(begun) < 6 + ahead

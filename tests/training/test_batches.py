@@ -173,3 +173,14 @@ def test_a_lost_shard_is_an_error_and_no_thread_is_left(rows_path, tmp_path):
 def test_mistakes_are_explained(request, store, options, error, message):
     with pytest.raises(error, match=message):
         Batches(request.getfixturevalue(f"{store}_path"), **options)
+
+
+@pytest.mark.parametrize(("store", "item"), [("rows_path", "row"), ("raster_path", "cell")])
+def test_a_bucket_gives_the_same_items_as_a_disk(store, item, request, s3, monkeypatch):
+    monkeypatch.setattr("geobatch.training.batches._FEWEST_UNITS_A_RANK", 1)
+    path, epochs = request.getfixturevalue(store), []
+    for place in (path, s3.upload(path)):
+        batches = list(Batches(place, variables="h", part="train"))
+        rows = np.vstack([np.column_stack([batch[item], batch["h"]]) for batch in batches])
+        epochs.append(rows[np.lexsort(rows.T[::-1])])
+    np.testing.assert_array_equal(*epochs)

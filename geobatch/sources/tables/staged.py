@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from geobatch.io import Location
+from geobatch.io.ahead import map_ahead
 from geobatch.settings import Value
 from geobatch.sources.tables import arrays, facts, stored
 from geobatch.sources.tables.parts import read_part
@@ -79,15 +80,17 @@ class StagedTable(Value):
     def _windows(
         self, folder: Location, keys: set[str], start: int, stop: int
     ) -> Iterator[_Window]:
-        for number in range(bisect.bisect(self.edges, start) - 1, len(self.parts)):
+        def read(number: int) -> _Window:
             first, last = self.edges[number : number + 2]
-            if first >= stop:
-                return
             name, rows = self._names[number], (max(start - first, 0), min(stop, last) - first)
             columns = read_part(folder / name, keys, *rows)
             if DERIVED_SPEED in keys:
                 columns |= read_part(folder / f"{name}.{DERIVED_SPEED}", keys, *rows)
-            yield rows[1] - rows[0], columns
+            return rows[1] - rows[0], columns
+
+        end = min(bisect.bisect_left(self.edges, stop), len(self.parts))
+        numbers = range(bisect.bisect(self.edges, start) - 1, end)
+        return map_ahead(read, numbers, folder.requests_at_once)
 
     @cached_property
     def _names(self) -> list[str]:

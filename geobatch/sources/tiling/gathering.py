@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 import shapely
 
 from geobatch.io import Location
+from geobatch.io.ahead import map_ahead
 from geobatch.kernels.shapes_wkb import Integers
 from geobatch.sources.shapes.flat import (
     Flags,
@@ -57,8 +59,11 @@ class Gatherer:
 
     def __call__(self, item: tuple[int, tuple[int, int, list[str]]]) -> dict[str, Any]:
         number, (start, stop, files) = item
-        table = pa.concat_tables(read_range(self.folder / f, "key", start, stop) for f in files)
-        table = table.combine_chunks()
+        read = partial(read_range, column="key", start=start, stop=stop)
+        parts = map_ahead(
+            read, (self.folder / file for file in files), self.folder.requests_at_once
+        )
+        table = pa.concat_tables(parts).combine_chunks()
         counts: Counter[str] = Counter()
         is_shore = np.asarray(table["label"]) == LAND_AREA
         shore = table.filter(is_shore)
@@ -116,8 +121,8 @@ class Gatherer:
         objects = tiles[rows] * len(rows) + ids
         if np.diff(np.sort(objects)).all():
             return pieces, single
-        partial = np.asarray(pieces["partial"])
-        order = np.lexsort((np.asarray(pieces["place"])[rows], partial[rows], objects))
+        is_cut = np.asarray(pieces["partial"])
+        order = np.lexsort((np.asarray(pieces["place"])[rows], is_cut[rows], objects))
         rows, is_first = rows[order], np.diff(objects[order], prepend=-1) != 0
         copies, firsts = rows[~is_first], rows[is_first][np.cumsum(is_first) - 1][~is_first]
         single[copies] = False
@@ -126,9 +131,9 @@ class Gatherer:
         merged: dict[int, Any] = {}
         for copy, first in zip(copies[differ].tolist(), firsts[differ].tolist(), strict=True):
             one, other = to_shapely(wkb.take([first, copy]))
-            if partial[first]:  # each extract has only its own side of it
+            if is_cut[first]:  # each extract has only its own side of it
                 merged[first] = shapely.union(merged.get(first, one), other)
-            elif not partial[copy]:
+            elif not is_cut[copy]:
                 single[copy] = not shapely.dwithin(one, other, _SAME_OBJECT_METRES)
         wkb = replace(wkb, np.array(list(merged)), to_wkb(np.array(list(merged.values()), object)))
         return pieces.set_column(pieces.column_names.index("geometry"), "geometry", wkb), single

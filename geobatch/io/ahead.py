@@ -1,0 +1,32 @@
+"""Keeping several reads or writes under way, on threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+SMALL_FILES = 16
+"""How many small files to have under way. They wait on a disk as they do on a network."""
+
+
+def map_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """Like `map`, with the next few items under way. With only one, it starts no thread."""
+    if ahead <= 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(ahead, thread_name_prefix="geobatch-io")
+    waiting = (pool.submit(work, item) for item in items)
+    try:
+        running = deque(islice(waiting, ahead))
+        while running:
+            result = running.popleft().result()
+            running.extend(islice(waiting, 1))
+            yield result
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that nothing is still writing after an error
