@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     import pyproj
 
 Floats = NDArray[np.float64]
+Box = tuple[float, float, float, float]
+"""West, south, east and north."""
 
 EARTH_RADIUS_KM = 6371.0088
 WGS84 = "EPSG:4326"
@@ -58,6 +60,24 @@ def check_degrees(xy: Floats, source: object, *, turn: float = 360) -> None:
         for lon, lat in xy[wrong.any(axis=1) & np.isfinite(xy).all(axis=1)][:1]:
             cause = explain_out_of_range(lon=lon, lat=lat)
             raise InputError(f"The CRS of {source} is in degrees, but {cause} Correct its CRS.")
+
+
+def ordered(box: Any) -> Box:
+    """Take an east that is less than west as across the antimeridian, and so beyond 180."""
+    west, south, east, north = box
+    return west, south, east + 360 if east < west else east, north
+
+
+def checked_box(box: Box, *, in_degrees: bool) -> Box:
+    """Refuse bounds that are empty or in another unit. Those in degrees come back `ordered`."""
+    west, south, east, north = box
+    if in_degrees:
+        if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
+            raise InputError(f"bounds {box} are not degrees in the order west, south, east, north.")
+        west, south, east, north = ordered(box)
+    if west >= east or south >= north:
+        raise InputError(f"bounds {box} are empty. Give west, south, east, north.")
+    return west, south, east, north
 
 
 def as_floats(name: str, values: Any) -> Floats:

@@ -12,6 +12,7 @@ from geobatch.coordinates import Floats, as_floats, check_lonlat, wrap_longitude
 from geobatch.encoders.fitting import Block, FitData, InMemory
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
+from geobatch.kernels.lanes import WRITES_HALF
 from geobatch.kernels.packing import set_columns
 from geobatch.settings import Settings
 
@@ -40,6 +41,9 @@ class Encoder(Settings):
 
     revision: ClassVar[int] = 1
     """Raised whenever the values change, so that no store mixes old and new ones."""
+
+    fills_float16: ClassVar[bool] = False
+    """Whether its kernels round to float16 themselves, ten times as fast as NumPy does."""
 
     instead_of_fitting: ClassVar[str] = "give its state as parameters"
     """Ends the error of an encoder that `needs_fit`."""
@@ -241,8 +245,9 @@ class Encoder(Settings):
 
     @property
     def _working_dtype(self) -> np.dtype[Any]:
-        # Numba has no float16.
-        return np.dtype(np.float32) if self.output_dtype == np.float16 else self.output_dtype
+        if self.output_dtype == np.float16 and not (self.fills_float16 and WRITES_HALF):
+            return np.dtype(np.float32)  # Numba has no float16
+        return self.output_dtype
 
     def _check_names(self, given: set[str]) -> None:
         if given != set(self.inputs):

@@ -9,10 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import AfterValidator
 
-from geobatch.coordinates import Floats, wrap_longitudes
+from geobatch.coordinates import Box, Floats, wrap_longitudes
 from geobatch.errors import InputError
-
-Box = tuple[float, float, float, float]
 
 
 def _check_bounds(bounds: Box) -> Box:
@@ -86,12 +84,12 @@ def place_hashes(block: Block, salt: int | NDArray[np.int64]) -> NDArray[np.uint
     """Hash each row's place. It is a random number that needs no knowledge of the other rows."""
     hashes = np.broadcast_to(salt, len(block.rows)).astype(np.uint64)
     for axis in (block.lon, block.lat):
-        hashes = _scramble(hashes) ^ (axis + 0.0).view(np.uint64)  # -0 is 0
-    return _scramble(hashes)
+        hashes = scramble(hashes) ^ (axis + 0.0).view(np.uint64)  # -0 is 0
+    return scramble(hashes)
 
 
-def _scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    # One step of SplitMix64.
+def scramble(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """One step of SplitMix64, which no release of NumPy can change."""
     x = x + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ x >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ x >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)

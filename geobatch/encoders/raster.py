@@ -23,6 +23,7 @@ from geobatch.sources.rasters import Raster, open_raster, raster_files
 MAX_CLASSES = 1024
 
 _BATCH_VALUES = 2**18
+_POINTS_IN_CACHE = 2**14
 _READ_BYTES = 2**23
 _MAX_HASHED_BYTES = 2**28
 _MAX_SEARCHED_CELLS = 2**31
@@ -198,11 +199,17 @@ class RasterSample(ContextEncoder[MapFacts]):
         return on, rows[on].astype(np.int64), columns[on].astype(np.int64)
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
-        on, rows, columns = self._locate(lon, lat)
-        if len(on) < len(out):
-            out[:] = np.nan
         per_point = max(self.width, len(self._content.bands) * self.patch**2)
-        for some, patches in self._tiles.patches(rows, columns, max(_BATCH_VALUES // per_point, 1)):
+        tiles, batch = self._tiles, max(_BATCH_VALUES // per_point, 1)
+        out[:] = np.nan
+        if tiles.is_worth_holding(len(out)):
+            step = min(batch, _POINTS_IN_CACHE)
+            for part in (slice(start, start + step) for start in range(0, len(out), step)):
+                on, *cells = self._locate(lon[part], lat[part])
+                out[part][on] = self._features(tiles.cells(*cells)).reshape(len(on), self.width)
+            return
+        on, rows, columns = self._locate(lon, lat)
+        for some, patches in tiles.patches(rows, columns, batch):
             out[on[some]] = self._features(patches).reshape(len(some), -1)
 
     def _check_whole_numbers(self, large: Floats) -> None:

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, FloatDtype
-from geobatch.kernels.lanes import LANES, WRITES_HALF, storable
+from geobatch.kernels.lanes import LANES, storable
 from geobatch.kernels.separable import fill_grid
 
 _TABLE_VALUES = 2**18  # a window's tables stay in the cache, however long and thin the grid
@@ -27,6 +27,8 @@ class SeparableEncoder(Encoder):
     Both tables take degrees, as contiguous float64 that is present, in range and wrapped. They
     are float64 if the encoder is, and otherwise float32.
     """
+
+    fills_float16 = True
 
     dtype: FloatDtype = Field(default="float32", description=DTYPE_HELP)
 
@@ -55,11 +57,6 @@ class SeparableEncoder(Encoder):
     @property
     def _table_dtype(self) -> np.dtype[Any]:
         return np.promote_types(self.dtype, np.float32)
-
-    @property
-    def _working_dtype(self) -> np.dtype[Any]:
-        # Rounding to float16 in the kernel is ten times faster than NumPy's conversion after it.
-        return self.output_dtype if WRITES_HALF else super()._working_dtype
 
     def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         pairing = self.pairing

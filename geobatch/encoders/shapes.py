@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, FloatDtype
+from geobatch.kernels.lanes import LANES, scratch, storable
 
 if TYPE_CHECKING:
     from geobatch.kernels.shapes import Paths
@@ -87,6 +88,7 @@ class MultiPointProximity(ShapeEncoder):
     """exp(-distance / scale) from a shape to each of a grid of reference points."""
 
     name = "mpp"
+    fills_float16 = True
 
     scale: float | None = Field(
         None, gt=0, description="The distance at which a value falls to 1/e. Default: resolution."
@@ -108,8 +110,6 @@ class MultiPointProximity(ShapeEncoder):
     @cached_property
     def _frame(self) -> tuple[tuple[float, ...], NDArray[Any]]:
         """An origin and 1 / scale, and the reference points as seen from there."""
-        from geobatch.kernels.lanes import LANES, scratch
-
         xs, ys = self.axes
         x0, y0 = float(xs[0] + xs[-1]) / 2, float(ys[0] + ys[-1]) / 2
         zoom = 1 / (self.scale or self.resolution)
@@ -120,15 +120,7 @@ class MultiPointProximity(ShapeEncoder):
         aligned[:] = np.pad(points, [(0, 0), (0, rows * LANES - self.width)], "edge")
         return (x0, y0, zoom), aligned
 
-    @property
-    def _working_dtype(self) -> np.dtype[Any]:
-        from geobatch.kernels.lanes import WRITES_HALF
-
-        # NumPy takes ten times as long as the kernel to round such small values to float16.
-        return self.output_dtype if WRITES_HALF else super()._working_dtype
-
     def _fill(self, out: NDArray[Any], /, *, geometry: "Paths") -> None:
-        from geobatch.kernels.lanes import LANES, scratch, storable
         from geobatch.kernels.shapes import proximity
 
         xs, ys = self.axes

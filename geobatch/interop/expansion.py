@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from geobatch.encoders import Encoder, IndexEncoder
-from geobatch.errors import InputError, SettingsError, import_extra
+from geobatch.errors import InputError, SettingsError
 
 MAX_DENSE_BYTES = 2**34
 
@@ -33,11 +33,13 @@ def one_hot(
     present, shape = ids >= 0, (len(ids), int(sizes.sum()))
     columns = (ids.astype(np.int64) + sizes.cumsum() - sizes)[present]
     if sparse:
+        from scipy.sparse import csr_array
+
         # scikit-learn's solvers refuse 64-bit indices.
         index = np.int32 if max(shape[1], len(columns)) < 2**31 else np.int64
         starts = np.append(0, present.sum(axis=1).cumsum())
         parts = np.ones(len(columns), dtype), columns.astype(index), starts.astype(index)
-        return import_extra("scipy.sparse", extra="sklearn").csr_array(parts, shape=shape)
+        return csr_array(parts, shape=shape)
     if shape[0] * shape[1] * np.dtype(dtype).itemsize > MAX_DENSE_BYTES:
         raise InputError(
             f"{shape[0]:,} rows of {shape[1]:,} columns are over {MAX_DENSE_BYTES >> 30} GiB when "

@@ -92,6 +92,13 @@ class Location(ABC):
         """Rewrite the file. In a bucket, `change` runs again if another writer came in between."""
         self.write(change(self.read()))
 
+    def guarded(self, check: Callable[[], None]) -> Self:
+        """Return this place, but with `check` called on reading any file that is written after now.
+
+        That costs no request while nothing changes. A file system needs no such economy.
+        """
+        return self
+
     def require_writable(self) -> None:  # noqa: B027
         """Raise if this kind of storage can only be read."""
 

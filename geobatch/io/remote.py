@@ -2,6 +2,7 @@
 
 import io
 import re
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -54,6 +55,7 @@ class _RemoteLocation(Location):
     root: str = field(repr=False, compare=False)
     """The start of `url` that one client serves."""
     options: Credentials = field(repr=False)
+    guard: tuple[float, Callable[[], None]] | None = field(default=None, repr=False, compare=False)
 
     @property
     def key(self) -> str:
@@ -67,11 +69,14 @@ class _RemoteLocation(Location):
         span: Any = {"suffix": -start} if start < 0 else {"offset": start}
         options = {"range": span if stop is None else (start, stop)} if start or stop else {}
         try:
-            return self._send(lambda store: bytes(store.get(self.key, options=options).bytes()))
+            return self._get(options)[1]
         except PastTheEndError:
             return b""
         except UnsupportedRangeError:
             return self._read_otherwise(start, stop)
+
+    def guarded(self, check: Callable[[], None]) -> Self:
+        return replace(self, guard=(time.time(), check))
 
     def size(self) -> int:
         return self._describe(self._meta()).size
@@ -96,6 +101,16 @@ class _RemoteLocation(Location):
     @abstractmethod
     def _read_otherwise(self, start: int, stop: int | None) -> bytes:
         """Read a range that the server will not serve as such."""
+
+    def _get(self, options: Any) -> tuple[Any, bytes]:
+        def get(store: Any) -> tuple[Any, bytes]:
+            result = store.get(self.key, options=options)
+            return result.meta, bytes(result.bytes())
+
+        meta, data = self._send(get)
+        if self.guard and meta["last_modified"].timestamp() > self.guard[0]:
+            self.guard[1]()
+        return meta, data
 
     def _meta(self) -> Any:
         return self._send(lambda store: store.head(self.key))
@@ -146,13 +161,9 @@ class BucketLocation(_RemoteLocation):
         self._put(data, "create" if exclusive else "overwrite")
 
     def update(self, change: Callable[[bytes], bytes]) -> None:
-        def get(store: Any) -> tuple[Any, bytes]:
-            result = store.get(self.key)
-            return result.meta, bytes(result.bytes())
-
         refused = None
         while True:
-            meta, before = self._send(get)
+            meta, before = self._get({})
             version = {name: meta[name] for name in ("e_tag", "version") if meta[name]}
             if version == refused:
                 break

@@ -13,6 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
+from geobatch.kernels.words import uint32_at
 
 _HEADER_BYTES = 16  # of Blosc: four of flags, then the plain size, block size and packed size
 _CHECKSUM_BYTES = 4
@@ -62,15 +63,7 @@ def read_chunks(
 def _decode(packed: NDArray[np.uint8], size: int, out: NDArray[np.uint8]) -> bool:
     content = size - _CHECKSUM_BYTES
     return bool(
-        _crc32c(packed.ctypes.data, content) == _uint32(packed, content)
-        and _uint32(packed, 12) == content
+        _crc32c(packed.ctypes.data, content) == uint32_at(packed, content)
+        and uint32_at(packed, 12) == content
         and _decompress(packed.ctypes.data, out.ctypes.data, len(out), 1) == len(out)
     )
-
-
-@helper
-def _uint32(data: NDArray[np.uint8], start: int) -> int:
-    value = 0
-    for byte in range(4):
-        value |= int(data[start + byte]) << (8 * byte)
-    return value

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
+from geobatch.kernels.words import uint32_at
 
 Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
@@ -16,14 +17,6 @@ OPEN, SHELL, HOLE = 0, 1, 2
 
 POINT, LINE, POLYGON, MULTIPOINT, MULTILINE, MULTIPOLYGON, COLLECTION = range(1, 8)
 VERTEX_BYTES = 16
-
-
-@helper
-def _count_at(data: Bytes, at: int) -> int:
-    value = 0
-    for byte in range(4):
-        value |= np.int64(data[at + byte]) << (8 * byte)  # type: ignore[assignment]
-    return value
 
 
 @helper
@@ -46,7 +39,7 @@ def find_paths(
         at, end = offsets[shape], offsets[shape + 1]
         pending = 1  # the members of a collection simply follow its header
         while pending > 0 and at + 9 <= end and data[at] == 1:
-            kind, count = _count_at(data, at + 1), _count_at(data, at + 5)
+            kind, count = uint32_at(data, at + 1), uint32_at(data, at + 5)
             if not POINT <= kind <= COLLECTION:
                 break
             pending -= 1
@@ -58,10 +51,10 @@ def find_paths(
                 if at + 4 > end:
                     at = end + 1
                     break
-                vertices = 1 if kind == POINT else _count_at(data, at)
+                vertices = 1 if kind == POINT else uint32_at(data, at)
                 at += 0 if kind == POINT else 4
                 # An empty point is written as NaN, whose exponent bits are all set.
-                empty = kind == POINT and at + 8 <= end and _count_at(data, at + 4) >> 19 & 0xFFF
+                empty = kind == POINT and at + 8 <= end and uint32_at(data, at + 4) >> 19 & 0xFFF
                 if vertices > 0 and empty != 0xFFF:
                     if found < len(paths):
                         paths[found, 0], paths[found, 1] = at, vertices

@@ -8,6 +8,17 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from geobatch.kernels.jit import helper
+
+
+@helper
+def uint32_at(data: Any, start: int) -> int:
+    """Read four bytes, little-endian."""
+    value = 0
+    for byte in range(4):
+        value |= int(data[start + byte]) << (8 * byte)
+    return value
+
 
 def _pointer(context: Any, builder: Any, call: Any, argument: int) -> Any:
     signature, values = call

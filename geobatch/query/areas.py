@@ -8,12 +8,21 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats, as_floats, crs_text, from_lonlat, whole_turn
+from geobatch.coordinates import (
+    WGS84,
+    Box,
+    Floats,
+    as_floats,
+    checked_box,
+    crs_text,
+    from_lonlat,
+    whole_turn,
+)
 from geobatch.errors import InputError
 from geobatch.kernels.queries import add_coverage
 from geobatch.query.points import crs_of_shapes, is_layer
 from geobatch.query.raster import Indices, Raster
-from geobatch.sources.grid import Bounds, Grid
+from geobatch.sources.grid import Grid
 from geobatch.sources.polygons import Polygons, check_polygons, project_polygons, valid_polygons
 
 Shapes = NDArray[np.object_]
@@ -28,7 +37,7 @@ class Areas:
     crs: str
     labels: Any = None
     """The index of the frame that they came from."""
-    box: Bounds | None = None
+    box: Box | None = None
     """If that is how the one area was given. In degrees, its east is never less than its west."""
 
     @classmethod
@@ -128,21 +137,11 @@ def coverage(pieces: Any, rows: slice, columns: slice) -> Floats:
     return shares
 
 
-def _box(values: Any, *, in_degrees: bool) -> Bounds:
+def _box(values: Any, *, in_degrees: bool) -> Box:
     numbers = as_floats("A box", values)
     if numbers.shape != (4,) or not np.isfinite(numbers).all():
         raise InputError("Give a box as (west, south, east, north), or give polygons.")
-    west, south, east, north = numbers.tolist()
-    if in_degrees:
-        if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
-            raise InputError(
-                f"{values} are not degrees in the order west, south, east, north. "
-                "For metres or feet, give the crs too."
-            )
-        east += 360 * (east < west)
-    if west >= east or south >= north:
-        raise InputError(f"The box {values} is empty. Give west, south, east, north.")
-    return west, south, east, north
+    return checked_box(tuple(numbers.tolist()), in_degrees=in_degrees)
 
 
 def _grid_around(raster: Raster) -> Grid:

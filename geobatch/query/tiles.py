@@ -1,5 +1,6 @@
 """Reading a tile store back: one tile's entities, as a matrix or as a picture."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def tile_at(dataset: xr.Dataset, *, lon: float, lat: float) -> xr.DataArray:
 
 def find_tile(dataset: xr.Dataset, *, lon: float, lat: float) -> int:
     """Return the position of the tile that `tile_at` gives."""
-    size = _tile_size(dataset)
+    size = _tile_size(dataset, _ABOUT_TILE)
     check_lonlat(lon=np.array([lon], float), lat=np.array([lat], float))
     # Only nearby tiles: far from its zone, a projection gives coordinates that mean nothing.
     centres = dataset[["tile_lon", "tile_lat"]].compute()
@@ -69,12 +70,13 @@ def plot_tile(dataset: xr.Dataset, index: int | str, *, entity: int | None = Non
     return draw_tile(loaded, _tile_size(dataset), entity)
 
 
-def _tile_size(dataset: xr.Dataset) -> float:
-    if "geobatch:tile_size" not in dataset.attrs or "tile_start" not in dataset:
+def _tile_size(dataset: xr.Dataset, needed: Iterable[str] = _NEEDED) -> float:
+    if "geobatch:tile_size" not in dataset.attrs:
         raise StoreError("This Dataset holds no tiles. Open a store that a tile job wrote.")
     if "tile" not in dataset.dims:
         raise InputError("This Dataset has no tile dimension. Select with a list: isel(tile=[3]).")
-    for name, dims in _NEEDED.items():
+    for name in needed:
+        dims = _NEEDED[name]
         if name not in dataset.variables or dataset.variables[name].dims != dims:
             raise InputError(
                 f"This Dataset lacks {name}({', '.join(dims)}). Keep every variable, and filter "

@@ -11,8 +11,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from geobatch.coordinates import (
     EARTH_RADIUS_KM,
     WGS84,
+    Box,
     Crs,
     Floats,
+    checked_box,
     from_lonlat,
     to_lonlat,
     transformer,
@@ -21,8 +23,6 @@ from geobatch.settings import Settings, Value
 
 MAX_CELLS_PER_SIDE = 2**24
 """Enough for the globe at 2.4 m. Readers hold each axis in memory."""
-
-Bounds = tuple[float, float, float, float]
 
 
 class Grid(Value):
@@ -40,7 +40,7 @@ class Grid(Value):
         return ("lat", "lon") if self.crs == WGS84 else ("y", "x")
 
     @property
-    def bounds(self) -> Bounds:
+    def bounds(self) -> Box:
         east = self.west + self.width * self.resolution
         return self.west, self.north - self.height * self.resolution, east, self.north
 
@@ -83,7 +83,7 @@ class GridSource(Settings):
     resolution: Annotated[float, BeforeValidator(_fraction)] = Field(
         gt=0, description="Side of a cell, in the CRS's units. A fraction such as 1/120 is exact."
     )
-    bounds: Bounds | None = Field(
+    bounds: Box | None = Field(
         None,
         description="West, south, east and north, in the CRS's units; by default all that the CRS "
         "covers. In degrees, an east less than west crosses the antimeridian.",
@@ -98,15 +98,10 @@ class GridSource(Settings):
     def grid(self) -> Grid:
         """Cover the bounds with whole cells, starting from their north-west corner."""
         crs = pyproj.CRS(self.crs)
-        west, south, east, north = self.bounds or self._area_of_use(crs)
+        bounds = self.bounds or self._area_of_use(crs)
+        west, south, east, north = checked_box(bounds, in_degrees=crs.is_geographic)
         most_rows = most_columns = math.inf
         if crs.is_geographic:
-            if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
-                raise ValueError(
-                    f"bounds {self.bounds} are not degrees in the order west, south, east, north. "
-                    "For metres or feet, give the crs too."
-                )
-            east += 360 if east < west else 0
             if east + self.resolution > 360 and west > 0:
                 west, east = west - 360, east - 360
             # A last cell may overhang, but its centre stays short of the pole and of a full turn.
@@ -117,8 +112,6 @@ class GridSource(Settings):
                 f"bounds {self.bounds} look like degrees, but must be in the unit of the CRS, the "
                 f"{crs.axis_info[0].unit_name}. Convert them, as with pyproj's transform_bounds."
             )
-        if west >= east or south >= north:
-            raise ValueError(f"bounds {self.bounds} are empty. Give west, south, east, north.")
         rows = min((north - south) / self.resolution + 1 - 1e-6, most_rows)
         columns = min((east - west) / self.resolution + 1 - 1e-6, most_columns)
         if not 1 <= min(rows, columns) <= max(rows, columns) < MAX_CELLS_PER_SIDE + 1:
@@ -136,7 +129,7 @@ class GridSource(Settings):
             width=int(columns),
         )
 
-    def _area_of_use(self, crs: pyproj.CRS) -> Bounds:
+    def _area_of_use(self, crs: pyproj.CRS) -> Box:
         if crs.area_of_use is None:
             raise ValueError("This CRS does not say what area it covers. Give bounds.")
         if crs.is_geographic:

@@ -1,7 +1,7 @@
 """Squares of cells around scattered points of a map that may not fit in memory."""
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ Integers = NDArray[np.int64]
 
 _LEAST_TILE_VALUES = 2**16
 _CACHE_VALUES = 2**26
+_VALUES_A_POINT = 64
 
 
 class Tiles:
@@ -27,6 +28,21 @@ class Tiles:
         values = len(bands) * (self.rows + 2 * reach) * (self.columns + 2 * reach)
         room = max(_CACHE_VALUES // values, 1)
         self._cached: Callable[[int], NDArray[Any]] = lru_cache(room)(self._read)
+
+    def is_worth_holding(self, points: int) -> bool:
+        """Tell whether the map fits in memory, and so many points would need most of it anyway."""
+        values = len(self.bands) * self.raster.shape[0] * self.raster.shape[1]
+        return not self.reach and values <= min(_CACHE_VALUES, _VALUES_A_POINT * points)
+
+    def cells(self, rows: Integers, columns: Integers) -> NDArray[Any]:
+        """Return `(points, bands, 1)` from the whole map, which spares sorting them by tile."""
+        stored = self._whole.take(rows * self.raster.shape[1] + columns, axis=1)
+        return self.raster.decode(self.bands, stored.T)[..., None]
+
+    @cached_property
+    def _whole(self) -> NDArray[Any]:
+        rows, columns = (slice(0, size) for size in self.raster.shape)
+        return self.raster.read(self.bands, rows, columns).reshape(len(self.bands), -1)
 
     def patches(
         self, rows: Integers, columns: Integers, batch: int

@@ -40,7 +40,8 @@ class Store:
     def open(cls, location: Location) -> "Store":
         root = Root.read(location)
         if root and root.finished:
-            return cls(location, root.fingerprint)
+            check = cls(location, root.fingerprint)._require_plan
+            return cls(location.guarded(check), root.fingerprint)
         if root or (location.can_rename and Root.read(beside(location))):
             raise StoreError(
                 f"{location} is unfinished: its job is running or was interrupted. "
@@ -74,9 +75,12 @@ class Store:
         return Report(self.recipe["job"], self.layout, summary, stored_bytes=stored_bytes)
 
     def check_unreplaced(self) -> None:
-        """Raise if another job has overwritten the store. A remote one is not asked: that would
-        add a request to every read."""
-        if isinstance(self.location, LocalLocation) and not self._plan_file.stat():
+        """Raise if another job has overwritten the store. A remote one is `guarded` instead."""
+        if isinstance(self.location, LocalLocation):
+            self._require_plan()
+
+    def _require_plan(self) -> None:
+        if not self._plan_file.stat():
             raise StoreError(
                 f"{self.location} was replaced or removed after it was opened. Open it again."
             )

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, as_floats, check_lonlat
+from geobatch.encoders.fitting import scramble
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.errors import InputError, SettingsError
 from geobatch.settings import Settings
@@ -169,11 +170,9 @@ class Split(Settings):
         return (draw < self.test + self.validation).astype(np.int8) + (draw < self.test)
 
     def _random(self, numbers: NDArray[np.int64]) -> Floats:
-        """Hash into [0, 1) with SplitMix64, which no release of NumPy can change."""
-        bits = numbers.astype(np.uint64) + np.uint64((self.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
-        return np.asarray(((bits ^ bits >> np.uint64(31)) >> np.uint64(11)) / 2.0**53)
+        """Hash into [0, 1)."""
+        start = np.uint64(self.seed * 0x9E3779B97F4A7C15 % 2**64)
+        return np.asarray((scramble(numbers.astype(np.uint64) + start) >> np.uint64(11)) / 2.0**53)
 
 
 def sample_of(count: int, size: int = SAMPLE) -> slice:

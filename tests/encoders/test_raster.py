@@ -212,3 +212,14 @@ def test_ids_are_never_rounded_and_metres_never_taken_for_degrees(tmp_path):
         sampler("ids.tif", 1)(lon=[1.5])
     with pytest.raises(InputError, match="in degrees, but longitude 500000"):
         sampler("metres.tif", 500_000)(lon=[1.5])
+
+
+@pytest.mark.parametrize("options", [{}, {"categorical": True}, {"bands": 2, "pooling": "mean"}])
+def test_a_map_that_is_held_whole_gives_the_same(tmp_path, monkeypatch, options):
+    encode = partial(gb.encoder, "raster_sample", path=land_use(tmp_path), **options)
+    by_tiles = encode().encode(**places())
+    monkeypatch.setattr(patches, "_CACHE_VALUES", 2**20)
+    monkeypatch.setattr("geobatch.encoders.raster._POINTS_IN_CACHE", 3)  # some all off the map
+    encoder = encode().loaded()
+    monkeypatch.delattr(patches.Tiles, "patches")
+    np.testing.assert_array_equal(encoder.encode(**places()), by_tiles)

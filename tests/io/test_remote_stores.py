@@ -1,6 +1,7 @@
 """Stores in a bucket and on a web server are the very stores that a disk holds."""
 
 import pickle
+import time
 
 import pytest
 import xarray as xr
@@ -58,3 +59,17 @@ def test_xarray_reads_any_zarr_store_through_a_location(s3, tmp_path, small_bloc
     store = locate(s3.upload(tmp_path / "out.zarr")).zarr_store()
     remote = xr.open_zarr(store, consolidated=consolidated, chunks=None).isel(lat=slice(3, 5))
     xr.testing.assert_equal(remote, xr.open_zarr(tmp_path / "out.zarr").isel(lat=slice(3, 5)))
+
+
+def test_an_open_dataset_outlives_a_repair_but_not_an_overwrite(s3):
+    opened = JOB.run(url := f"{s3.url}/out.zarr")
+    whole = opened.compute()
+    time.sleep(1)  # servers give whole seconds
+    locate(f"{url}/wrap/c/0/0/0").delete()
+    gb.verify(url, repair=True)
+    xr.testing.assert_identical(opened.compute(), whole)
+    other = {"wrap": gb.encoder("wrap", variant="satclip")}
+    gb.GridJob(resolution=3, features=other).run(url, overwrite=True)
+    for dataset in (opened, pickle.loads(pickle.dumps(opened))):
+        with pytest.raises(StoreError, match="replaced or removed"):
+            dataset.geobatch.sample(lon=1, lat=2, variables="wrap")

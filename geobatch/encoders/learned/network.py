@@ -19,7 +19,6 @@ from geobatch.encoders.learned.weights import WeightsPath, open_weights
 from geobatch.encoders.recipes import AnyEncoder
 from geobatch.encoders.state import digest
 from geobatch.io import FileInfo, PathLike, StorageOptions, locate
-from geobatch.kernels.lanes import WRITES_HALF
 
 _METADATA_KEY = "geobatch.network.1"
 _SAVED = {"position", "layers", "names", "resolves_km", "normalize"}
@@ -27,6 +26,8 @@ _SAVED = {"position", "layers", "names", "resolves_km", "normalize"}
 
 class NetworkEncoder(LearnedEncoder):
     """An encoder that runs as a `Network`, which it reads when it is first needed."""
+
+    fills_float16 = True
 
     device: str = Field(
         default="cpu",
@@ -70,10 +71,6 @@ class NetworkEncoder(LearnedEncoder):
 
     def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         self.loaded()._pass.fill_grid(out, lon, lat)
-
-    @property
-    def _working_dtype(self) -> np.dtype[Any]:
-        return self.output_dtype if WRITES_HALF else super()._working_dtype
 
 
 class Network(NetworkEncoder):

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geobatch.coordinates import Box
 from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.sources.tiling.clipping import Clipper
@@ -16,7 +17,7 @@ from geobatch.sources.tiling.lattice import Lattice, from_keys, to_keys
 from geobatch.sources.tiling.projecting import Projection, projections
 from geobatch.sources.tiling.reading import Input, joined, part_file
 from geobatch.sources.tiling.spill import read_table, write_table
-from geobatch.sources.tiling.zones import Box, Zone
+from geobatch.sources.tiling.zones import Zone
 
 MOST_TILES_COVERED = 20 * 10**6
 _FILE_BYTES = 40 * 2**20

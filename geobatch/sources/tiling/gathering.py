@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 
+from geobatch.coordinates import Box
 from geobatch.io import Location
 from geobatch.io.ahead import map_ahead
 from geobatch.kernels.shapes_wkb import Integers
@@ -28,7 +29,6 @@ from geobatch.sources.tiling.lattice import Lattice, from_keys
 from geobatch.sources.tiling.reading import LAND_AREA
 from geobatch.sources.tiling.spill import read_range
 from geobatch.sources.tiling.staged import write_range
-from geobatch.sources.tiling.zones import Box
 
 _SAME_OBJECT_METRES = 100
 """Whole copies further apart than this share an id only because an extract was renumbered."""

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyproj
 import shapely
 
-from geobatch.coordinates import Floats, to_lonlat, wrap_longitudes
+from geobatch.coordinates import Box, Floats, to_lonlat, wrap_longitudes
 from geobatch.errors import SettingsError
 from geobatch.kernels.shapes_wkb import Integers
 from geobatch.sources.shapes.flat import Flags
-from geobatch.sources.tiling.zones import STEP_DEGREES, Box, Zone, near, zones_of
+from geobatch.sources.tiling.zones import STEP_DEGREES, Zone, near, zones_of
 
 _BITS = 28
 MOST_INDEX = 2 ** (_BITS - 1) - 1

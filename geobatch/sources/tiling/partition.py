@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from geobatch.coordinates import Box, ordered
 from geobatch.errors import InputError
 from geobatch.sources.tiling.cutting import Cutter, Portion, ranges_of
 from geobatch.sources.tiling.gathering import Coverage, Gatherer
 from geobatch.sources.tiling.lattice import Lattice
 from geobatch.sources.tiling.reading import LAND_AREA, MOST_CLASSES, Contents, Input, Reader
 from geobatch.sources.tiling.spill import BATCH_BYTES
-from geobatch.sources.tiling.zones import Box, ordered
 from geobatch.workspace import Workspace
 
 # Every gathering task may read from every file of pieces. So tasks stay few while the input is

@@ -13,6 +13,7 @@ import shapely
 from geobatch.coordinates import (
     EARTH_RADIUS_KM,
     WGS84,
+    Box,
     Floats,
     check_degrees,
     to_lonlat,
@@ -30,7 +31,7 @@ from geobatch.sources.shapes.repair import (
 )
 from geobatch.sources.tiling.clipping import batches
 from geobatch.sources.tiling.lattice import Lattice
-from geobatch.sources.tiling.zones import STEP_DEGREES, Box, Zone, near, snapped
+from geobatch.sources.tiling.zones import STEP_DEGREES, Zone, near, snapped
 
 _STEP_METRES = 2000
 _JUMP = 270

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geobatch.coordinates import WGS84
+from geobatch.coordinates import WGS84, Box
 from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.settings import Value
@@ -17,7 +17,6 @@ from geobatch.sources.osm.extract import OSM_SUFFIXES, Extract
 from geobatch.sources.osm.rules import Classes
 from geobatch.sources.shapes.layers import stream_layer
 from geobatch.sources.tiling.spill import write_table
-from geobatch.sources.tiling.zones import Box
 
 MOST_CLASSES = 4096
 LAND_AREA = -1

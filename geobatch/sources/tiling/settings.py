@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from geobatch.coordinates import Crs
+from geobatch.coordinates import Crs, checked_box
 from geobatch.errors import SettingsError
 from geobatch.io import FileInfo, InputPath, Location, StorageOptions, absolute, locate
 from geobatch.settings import Settings
@@ -78,13 +78,7 @@ class TileSource(Settings):
                 f"metres for this tile_size, but is {self.stride:g}."
             )
         if self.bounds:
-            west, south, east, north = self.bounds
-            if not (
-                -90 <= south < north <= 90 and west != east and max(abs(west), abs(east)) <= 360
-            ):
-                raise ValueError(
-                    f"bounds {self.bounds} are not degrees in the order west, south, east, north."
-                )
+            checked_box(self.bounds, in_degrees=True)
         if self.crs:
             import pyproj
 

@@ -8,12 +8,9 @@ import numpy as np
 import pyproj
 import shapely
 
-from geobatch.coordinates import Floats, from_lonlat
+from geobatch.coordinates import Box, Floats, from_lonlat, ordered
 from geobatch.sources.shapes.flat import Flags
 from geobatch.sources.shapes.repair import repair
-
-Box = tuple[float, float, float, float]
-"""West, south, east and north in degrees. East is the greater, so it may be beyond 180."""
 
 STEP_DEGREES = 0.02
 """A longer edge is divided before it is projected, so that it bends as it should."""
@@ -82,12 +79,6 @@ def zones_of(crs: str | None) -> tuple[Zone, ...]:
     zones.append(("EPSG:32661", (-180, 82, 180, 90), (-180, 84, 180, 90)))
     zones.append(("EPSG:32761", (-180, -90, 180, -78), (-180, -90, 180, -80)))
     return tuple(Zone(number, *zone) for number, zone in enumerate(zones))
-
-
-def ordered(box: Any) -> Box:
-    """Take an east that is less than west as across the antimeridian."""
-    west, south, east, north = box
-    return west, south, east + 360 if east < west else east, north
 
 
 def near(bounds: Floats, box: Box, tile_size: float) -> Flags:
