@@ -68,12 +68,15 @@ def ordered(box: Any) -> Box:
     return west, south, east + 360 if east < west else east, north
 
 
-def checked_box(box: Box, *, in_degrees: bool) -> Box:
+def checked_box(box: Box, *, in_degrees: bool, takes_crs: bool = True) -> Box:
     """Refuse bounds that are empty or in another unit. Those in degrees come back `ordered`."""
     west, south, east, north = box
     if in_degrees:
         if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
-            raise InputError(f"bounds {box} are not degrees in the order west, south, east, north.")
+            raise InputError(
+                f"bounds {box} are not degrees in the order west, south, east, north."
+                + " For metres or feet, give the crs too." * takes_crs
+            )
         west, south, east, north = ordered(box)
     if west >= east or south >= north:
         raise InputError(f"bounds {box} are empty. Give west, south, east, north.")

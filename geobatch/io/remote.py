@@ -214,17 +214,20 @@ class BucketLocation(_RemoteLocation):
 
     def _objects(self) -> Iterator[Any]:
         """List page by page, and after a fault go on from the last key."""
-        pages, last = None, None
+        pages, last, is_sorted = None, "", True
 
         def next_page(store: Any) -> Any:
             nonlocal pages
-            listing = pages or store.list(self.key or None, offset=last, chunk_size=_PAGE)
+            if not (pages or is_sorted):  # as in S3's directory buckets
+                raise ConnectionError(f"The listing of {self} broke off. Try again.")
+            listing = pages or store.list(self.key or None, offset=last or None, chunk_size=_PAGE)
             pages = None  # a listing that has failed would seem to have ended
             page, pages = next(listing, None), listing
             return page
 
         while page := self._send(next_page):
-            last = page[-1]["path"]
+            keys = [last, *(meta["path"] for meta in page)]
+            last, is_sorted = keys[-1], is_sorted and keys == sorted(keys)
             yield from page
 
     def _read_otherwise(self, start: int, stop: int | None) -> bytes:

@@ -3,10 +3,12 @@
 import multiprocessing
 import random
 
+import obstore
 import pytest
 
 from geobatch.errors import ResourceError, SettingsError
 from geobatch.io import locate, requests
+from geobatch.io.clients import Connection
 from geobatch.io.requests import StorageError
 from tests.servers import free_port
 
@@ -88,3 +90,14 @@ def test_a_forked_child_fails_instead_of_hanging(s3):
     child.join(20)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_listing_in_no_order_is_never_resumed_from_its_last_key(s3, monkeypatch):
+    class Shuffled:
+        def list(self, *_, **__):
+            yield [{"path": key, "size": 1, "e_tag": "1"} for key in ("d/c", "d/b")]
+            raise obstore.exceptions.GenericError("connection closed")
+
+    monkeypatch.setattr(requests, "connection", lambda *_: Connection(Shuffled()))
+    with pytest.raises(ConnectionError, match="broke off"):
+        list(locate(f"{s3.url}/d").walk())

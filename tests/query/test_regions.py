@@ -187,7 +187,7 @@ def test_tiles_by_place_still_find_their_entities(tiled):
     [
         ((0, 0, 9, 9), "outside the raster"),
         (shapely.box(0, 0, 9, 9), "outside the raster"),
-        ((0, 9, 9, 0), "is empty"),
+        ((0, 9, 9, 0), "are empty"),
         ((0, 170, 9, 179), "not degrees"),
         ((1, 2, 3), "Give a box"),
         (shapely.box(4e5, 4e6, 5e5, 5e6), "look projected"),
