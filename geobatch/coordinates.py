@@ -52,10 +52,10 @@ def check_lonlat(*, lon: Floats, lat: Floats) -> None:
         raise InputError(f"Point {first} ({invalid.sum()} of {invalid.size} are wrong): {cause}")
 
 
-def check_degrees(xy: Floats, source: object, *, turn: float = 360) -> None:
+def check_degrees(xy: Floats, source: object, *, turn: float, slack: float = 10) -> None:
     """Refuse `(vertices, 2)` that are labelled as angles, of which `turn` make a circle, but cannot
-    be. Rounding and buffering leave some layers a little beyond the poles."""
-    limits = np.array([LIMITS["lon"] + 1, LIMITS["lat"] + 1]) * (turn / 360)
+    be. Buffered shapes may reach `slack` degrees beyond the poles."""
+    limits = np.array([LIMITS["lon"] + slack, LIMITS["lat"] + slack]) * (turn / 360)
     if turn and (wrong := np.abs(xy) > limits).any():
         for lon, lat in xy[wrong.any(axis=1) & np.isfinite(xy).all(axis=1)][:1]:
             cause = explain_out_of_range(lon=lon, lat=lat)

@@ -14,9 +14,12 @@ SMALL_FILES = 16
 
 
 def map_ahead(
-    work: Callable[[Item], Result], items: Iterable[Item], ahead: int
+    work: Callable[[Item], Result], items: Iterable[Item], ahead: int, *, writes: bool = False
 ) -> Iterator[Result]:
-    """Like `map`, with the next few items under way. With only one, it starts no thread."""
+    """Like `map`, with the next few items under way. With only one, it starts no thread.
+
+    If the work `writes`, an early end waits for what is under way.
+    """
     if ahead <= 1:
         yield from map(work, items)
         return
@@ -29,4 +32,4 @@ def map_ahead(
             running.extend(islice(waiting, 1))
             yield result
     finally:
-        pool.shutdown(cancel_futures=True)  # so that nothing is still writing after an error
+        pool.shutdown(wait=writes, cancel_futures=True)

@@ -93,7 +93,7 @@ class Location(ABC):
         self.write(change(self.read()))
 
     def guarded(self, check: Callable[[], None]) -> Self:
-        """Return this place, but with `check` called on reading any file that is written after now.
+        """Return this place, but with `check` called on reading a file that is newer, or gone.
 
         That costs no request while nothing changes. A file system needs no such economy.
         """

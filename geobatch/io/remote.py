@@ -1,6 +1,7 @@
 """Objects in a bucket on S3, GCS or Azure, and files on a web server."""
 
 import io
+import math
 import re
 import time
 from abc import abstractmethod
@@ -107,9 +108,14 @@ class _RemoteLocation(Location):
             result = store.get(self.key, options=options)
             return result.meta, bytes(result.bytes())
 
-        meta, data = self._send(get)
-        if self.guard and meta["last_modified"].timestamp() > self.guard[0]:
-            self.guard[1]()
+        since, check = self.guard or (math.inf, lambda: None)
+        try:
+            meta, data = self._send(get)
+        except FileNotFoundError:
+            check()
+            raise
+        if meta["last_modified"].timestamp() > since:
+            check()
         return meta, data
 
     def _meta(self) -> Any:

@@ -13,7 +13,7 @@ from typing import Any
 
 from geobatch.io.location import FileInfo
 
-_LEAST_AHEAD = 2**20  # takes about as long to arrive as a request to be answered
+_LEAST_AHEAD = 2**18  # fetching this much in vain costs less than another request
 _MOST_AHEAD = 2**24
 _IDLE_COPIES = 2
 

@@ -48,7 +48,8 @@ def write_cog(view: View, name: Names, path: Path) -> None:
         "dtype": dtype.name,
         "nodata": field.missing,
     }
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_MB * 2**20):
+    # Users of COGs often turn the listing of folders off, which would hide the overviews.
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_MB * 2**20, GDAL_DISABLE_READDIR_ON_OPEN="FALSE"):
         with rasterio.open(plain, "w", **profile) as file:
             file.descriptions = bands
             _write_blocks(file, field, dtype)

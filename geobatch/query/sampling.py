@@ -108,8 +108,9 @@ def _bilinear(
         return terms, which, np.ascontiguousarray(vectors, working), field.blank(vectors)[which]
 
     batches = _batches(field, *np.divmod(cells, raster.x.size))
+    ahead = _BATCHES_AHEAD if isinstance(field, StoredField) else 1  # Dask has its own threads
     # They are added in order, so that the sums repeat.
-    for terms, which, vectors, blank in map_ahead(read, batches, _BATCHES_AHEAD):
+    for terms, which, vectors, blank in map_ahead(read, batches, ahead):
         lost, terms, which = terms[blank], terms[~blank], which[~blank]
         masked[owners[lost][own[owners[lost]] == cells[lost]]] = True
         add_weighted(out, total, owners[terms], vectors, which, weights[terms])

@@ -1,5 +1,6 @@
 """The workers that a job runs on, however they come and go."""
 
+import math
 import time
 import uuid
 from collections.abc import Callable, Mapping
@@ -39,7 +40,7 @@ class Crew:
     threads: dict[str, int] = field(default_factory=dict)
     """Each worker's, as last counted. One that Dask has paused has none."""
     _counted: float = -POLL_SECONDS
-    _last_unpaused: float = field(default_factory=time.monotonic)
+    _paused_since: float = math.inf
 
     def enlist(
         self, run: Run, kit: Kit, *, inputs: Mapping[str, Any], read_only: bool = False
@@ -70,9 +71,9 @@ class Crew:
                 for address, worker in workers.items()
             }
             check_memory(self.task_bytes, workers)
-        if not self.threads or any(self.threads.values()):
-            self._last_unpaused = now
-        elif now - self._last_unpaused > PAUSED_SECONDS:
+        paused = self.threads and not any(self.threads.values())
+        self._paused_since = min(self._paused_since, now) if paused else math.inf
+        if now - self._paused_since > PAUSED_SECONDS:
             raise ResourceError(
                 "Dask has paused every worker, for holding too much memory. Restart them or give "
                 "them more, then run the same job again to resume."

@@ -42,7 +42,8 @@ class Tiles:
     @cached_property
     def _whole(self) -> NDArray[Any]:
         rows, columns = (slice(0, size) for size in self.raster.shape)
-        return self.raster.read(self.bands, rows, columns).reshape(len(self.bands), -1)
+        stored = self.raster.read(self.bands, rows, columns)
+        return np.ascontiguousarray(stored).reshape(len(self.bands), -1)
 
     def patches(
         self, rows: Integers, columns: Integers, batch: int

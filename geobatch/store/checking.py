@@ -80,7 +80,9 @@ def check_documents(store: Store, *, repair: bool) -> dict[str, str]:
         return "missing" if found is None else "altered"
 
     documents = dict(_documents(store))
-    faults = map_ahead(lambda key: check(key, documents[key]), documents, SMALL_FILES)
+    faults = map_ahead(
+        lambda key: check(key, documents[key]), documents, SMALL_FILES, writes=repair
+    )
     return {key: fault for key, fault in zip(documents, faults, strict=True) if fault}
 
 

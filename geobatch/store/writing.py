@@ -38,7 +38,7 @@ def write_block(
 
     # Shards are encoded in this thread, one after another. Only the waiting is shared out.
     shards = ((*block, encode_shard(*block)) for block in plan.block(arrays, region, read))
-    return dict(map_ahead(write, shards, run.store.requests_at_once))
+    return dict(map_ahead(write, shards, run.store.requests_at_once, writes=True))
 
 
 def _write_shard(
@@ -70,7 +70,7 @@ def write_array_documents(store: Location, arrays: Iterable[Array]) -> None:
     def write(array: Array) -> None:
         write_json(store / array.name / ZARR_JSON, array_document(array))
 
-    list(map_ahead(write, arrays, SMALL_FILES))
+    list(map_ahead(write, arrays, SMALL_FILES, writes=True))
 
 
 def commit(run: Run, layout: Layout, receipts: NDArray[np.uint64]) -> None:

@@ -5,6 +5,7 @@ import io
 import itertools
 import pickle
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -194,6 +195,17 @@ def test_work_done_ahead_comes_in_order_and_has_ended_when_an_error_is_raised(ah
 
     assert list(map_ahead(work, range(6), ahead)) == [1 / left for left in range(6, 0, -1)]
     with pytest.raises(ZeroDivisionError):
-        list(map_ahead(work, itertools.count(6), ahead))
+        list(map_ahead(work, itertools.count(6), ahead, writes=True))
     assert sorted(begun) == sorted(ended)
     assert max(begun) < 6 + ahead
+
+
+def test_leaving_early_does_not_wait_for_reads():
+    gates = [threading.Event() for _ in range(3)]
+    gates[0].set()
+    results = map_ahead(lambda gate: gate.wait(30) or gate.set(), gates, 2)
+    assert next(results)
+    results.close()
+    assert not gates[1].is_set()  # it would be, had its read been waited for
+    for gate in gates:
+        gate.set()

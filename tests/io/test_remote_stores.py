@@ -70,6 +70,6 @@ def test_an_open_dataset_outlives_a_repair_but_not_an_overwrite(s3):
     xr.testing.assert_identical(opened.compute(), whole)
     other = {"wrap": gb.encoder("wrap", variant="satclip")}
     gb.GridJob(resolution=3, features=other).run(url, overwrite=True)
-    for dataset in (opened, pickle.loads(pickle.dumps(opened))):
+    for dataset, name in ((opened, "cartesian3d"), (pickle.loads(pickle.dumps(opened)), "wrap")):
         with pytest.raises(StoreError, match="replaced or removed"):
-            dataset.geobatch.sample(lon=1, lat=2, variables="wrap")
+            dataset.geobatch.sample(lon=1, lat=2, variables=name)

@@ -189,7 +189,10 @@ def test_a_geotiff_never_loses_its_crs(crs, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["wrap", "buckets"])
-def test_overviews_are_means_of_the_cells_with_data_or_else_ids_that_occur(name, tmp_path):
+def test_overviews_are_means_of_the_cells_with_data_or_else_ids_that_occur(
+    name, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("GDAL_DISABLE_READDIR_ON_OPEN", "EMPTY_DIR")
     features = ["wrap", gb.encoder("buckets", bins=50, bounds=(0, 0, 60, 30))]
     land = shapely.Point(30, 15).buffer(14)
     job = gb.GridJob(resolution=0.1, bounds=(0, 0, 60.3, 30.1), features=features, mask=land)

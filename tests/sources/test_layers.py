@@ -269,3 +269,18 @@ def test_shapes_in_several_crss_are_exported_with_none(tmp_path):
     rows, _ = exported(paths, tmp_path)
     assert rows.crs is None
     assert list(rows.lat) == pytest.approx([47, 47])
+
+
+def test_a_short_great_circle_may_cross_the_antimeridian(tmp_path):
+    lines = [shapely.LineString([(179.999, 5), (-179.999, 5)]), shapely.Point(0, 0)]
+    frame(lines).to_parquet(path := tmp_path / "lines.parquet")
+    with_geo(path, lambda geo: geo.replace('"encoding"', '"edges": "spherical", "encoding"'))
+    assert list(read_layer(path).shapes) == lines
+
+
+def test_a_buffered_region_may_pass_a_pole_but_no_entity_may(tmp_path):
+    frame([shapely.box(-182, -92, 182, -60)], height=[2500]).to_file(path := tmp_path / "ice.gpkg")
+    lookup = gb.encoder("region_lookup", path=path, columns="height")
+    assert lookup.encode(lon=[0], lat=[-90]).item() == 2500
+    with pytest.raises(InputError, match=r"latitude 90\.5 is beyond"):
+        tiled(frame([shapely.Point(0, 90.5)]))

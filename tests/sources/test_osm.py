@@ -1,4 +1,5 @@
 import random
+import re
 
 import osmium
 import pytest
@@ -304,3 +305,10 @@ def test_xml_that_is_no_whole_map_at_one_time(tmp_path, body, message):
     (path := tmp_path / "map.osm").write_text(f'<osm version="0.6">{body}</osm>')
     with pytest.raises(InputError, match=message):
         tiled(path)
+
+
+def test_xml_in_which_only_some_ways_carry_their_locations(tmp_path):
+    whole = village().write(tmp_path / "whole.osm")
+    place = re.search(r'<node id="2" (lat="[^"]*" lon="[^"]*")', text := whole.read_text())[1]
+    (mixed := tmp_path / "mixed.osm").write_text(text.replace('ref="2"/>', f'ref="2" {place}/>', 1))
+    assert list(tiled(mixed).geometry) == list(tiled(whole).geometry)

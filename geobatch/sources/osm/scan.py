@@ -95,7 +95,8 @@ class Scan:
         if not self.is_xml:
             features = (self.header.get(f"pbf_optional_feature_{n}") for n in range(8))
             return "LocationsOnWays" in features
-        return next((any(n.location.valid() for n in way.nodes) for way in self._read(WAY)), False)
+        lists = (way.nodes for way in self._read(WAY) if len(way.nodes))
+        return all(any(node.location.valid() for node in nodes) for nodes in lists)
 
     def _has_history(self) -> bool:
         """XML has no flag for it, but gives an object's versions one after another."""

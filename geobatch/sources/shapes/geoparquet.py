@@ -58,10 +58,12 @@ def check_edges(wkb: pa.Array, shape: dict[str, Any], file: object) -> None:
     """Refuse great circles that are too long to be taken for straight lines."""
     if shape.get("edges", "planar") == "planar":
         return
-    from geobatch.sources.shapes.flat import flatten, measure
+    from geobatch.sources.shapes.flat import flatten
 
     flat = flatten(wkb)
-    longest = np.fmax.reduce(measure(flat.xy, flat.first_vertex)[:, 4], initial=0)
+    paths = np.repeat(np.arange(len(flat.kinds)), np.diff(flat.first_vertex))
+    steps = np.diff(flat.xy, axis=0)[np.diff(paths) == 0]
+    longest = np.fmax.reduce(np.abs((steps + 180) % 360 - 180), axis=None, initial=0)
     if longest > _STRAIGHT_DEGREES:
         raise InputError(
             f"The edges in {file} are great circles, and one spans {longest:.3g} degrees. Add "

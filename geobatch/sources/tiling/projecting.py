@@ -49,7 +49,8 @@ class Projection:
         self.source = source
         self.empty = np.diff(self.source.flat.first_path) == 0
         step, degrees = _longest_edge(crs)
-        check_degrees(self.source.flat.xy, name, turn=whole_turn(crs))
+        # Rounding leaves some published layers a hair beyond the poles.
+        check_degrees(self.source.flat.xy, name, turn=whole_turn(crs), slack=1e-7)
         self._divide_edges(step, degrees=degrees)
         x, y = self.source.flat.xy.T
         if crs == WGS84:
