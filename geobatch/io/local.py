@@ -11,7 +11,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, Self
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 _PAGE = 4096
+_DELETE_ATTEMPTS = 20
 _UNCACHED_BYTES = 2**20
 _UNFINISHED_WRITE = re.compile(r"\.geobatch-[0-9a-f]{32}")
 
@@ -107,9 +108,16 @@ class LocalLocation(Location):
     def delete(self) -> None:
         if self.path.is_symlink() or not self.path.is_dir():
             self.path.unlink(missing_ok=True)
-            return
-        with suppress(FileNotFoundError):  # a twin run may be deleting the same folder
-            shutil.rmtree(self.path)
+            return None
+        # A twin run may be deleting the same folder, or its last tasks still writing there.
+        for attempts_left in reversed(range(_DELETE_ATTEMPTS)):
+            try:
+                return shutil.rmtree(self.path)
+            except FileNotFoundError:
+                return None
+            except OSError as error:
+                if error.errno != errno.ENOTEMPTY or not attempts_left:
+                    raise
 
     def zarr_store(self) -> "Store":
         from zarr.storage import LocalStore

@@ -1,6 +1,7 @@
 """Moments at which two runs meet, forced to happen."""
 
 import json
+import os
 
 import pytest
 
@@ -97,3 +98,18 @@ def test_a_server_that_matches_only_bare_etags_or_none(s3, monkeypatch, bare):
     with pytest.raises(StorageError, match="rejects conditional writes"):
         OLD.run(f"{s3.url}/out.zarr")
     assert not s3.contents()
+
+
+def test_a_twin_writes_into_a_folder_as_it_is_removed(tmp_path, monkeypatch):
+    (receipt := locate(tmp_path / "work/receipts/0")).write(b"first")
+    rmdir, late = os.rmdir, [b"late", b"later"]
+
+    def rmdir_after_the_twin(*arguments, **keywords):
+        if late:
+            receipt.write(late.pop())
+        rmdir(*arguments, **keywords)
+
+    monkeypatch.setattr(os, "rmdir", rmdir_after_the_twin)
+    locate(tmp_path / "work").delete()
+    assert not late
+    assert not list(tmp_path.iterdir())
