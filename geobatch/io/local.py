@@ -108,13 +108,13 @@ class LocalLocation(Location):
     def delete(self) -> None:
         if self.path.is_symlink() or not self.path.is_dir():
             self.path.unlink(missing_ok=True)
-            return None
+            return
         # A twin run may be deleting the same folder, or its last tasks still writing there.
         for attempts_left in reversed(range(_DELETE_ATTEMPTS)):
             try:
-                return shutil.rmtree(self.path)
-            except FileNotFoundError:
-                return None
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self.path)
+                return
             except OSError as error:
                 if error.errno != errno.ENOTEMPTY or not attempts_left:
                     raise
