@@ -130,9 +130,8 @@ def _open_parquet(file: Location, columns: list[str]) -> Iterator[_Opened]:
         batches = reader.iter_batches(_BATCH_ROWS, columns=[name, *columns], use_threads=False)
 
         def shapes(batch: pa.RecordBatch) -> pa.Array:
-            check_edges(
-                wkb := geoarrow_to_wkb(batch[name], shape.get("encoding", "WKB")), shape, file
-            )
+            wkb = geoarrow_to_wkb(batch[name], shape.get("encoding", "WKB"))
+            check_edges(wkb, shape, file)
             return wkb
 
         yield shape["crs"], ((shapes(batch), checked_text(batch, file)) for batch in batches)
