@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Client
+from distributed.client import ClosedClientError
 
 from geobatch.errors import ResourceError
 from geobatch.runtime.budget import check_memory
@@ -20,6 +21,9 @@ from geobatch.store.run import Run
 
 POLL_SECONDS = 0.5
 PAUSED_SECONDS = 120.0
+
+CLIENT_CLOSING = (ClosedClientError, UnboundLocalError)
+"""What a client's calls raise while it closes. Dask's `sync` gives the second if cancelled."""
 
 
 class ClusterLostError(ResourceError):
@@ -84,5 +88,5 @@ class Crew:
         scheduler: Any = self.client.scheduler
         try:  # not `scheduler_info`, which keeps its last answer when the scheduler has gone
             return dict(self.client.sync(scheduler.identity, n_workers=-1)["workers"])
-        except (OSError, AttributeError) as error:
+        except (OSError, AttributeError, *CLIENT_CLOSING) as error:
             raise ClusterLostError from error

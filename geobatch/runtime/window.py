@@ -25,7 +25,7 @@ from geobatch.runtime.bundles import (
     run_everywhere,
     seal,
 )
-from geobatch.runtime.crew import POLL_SECONDS, ClusterLostError, Crew
+from geobatch.runtime.crew import CLIENT_CLOSING, POLL_SECONDS, ClusterLostError, Crew
 
 ATTEMPTS = 3
 MOST_CALLS = 512
@@ -50,6 +50,8 @@ def run_tasks(
     try:
         while window.fill():
             yield from window.collect()
+    except CLIENT_CLOSING as error:
+        raise ClusterLostError from error
     finally:
         window.close()
     if window.failure:
@@ -116,7 +118,7 @@ class _Window:
     def close(self) -> None:
         if self._running and self._crew.client.status == "running":
             self._halt(-1)
-            with suppress(OSError):
+            with suppress(OSError, *CLIENT_CLOSING):
                 self._crew.client.cancel(list(self._running))
 
     def _shape(self, threads: int) -> tuple[Callable[[], int], int]:
@@ -187,7 +189,7 @@ class _Window:
             self._halt(number)
 
     def _halt(self, number: int) -> None:
-        with suppress(OSError):  # the next count tells that the cluster has gone
+        with suppress(OSError, *CLIENT_CLOSING):  # the next count tells that it has gone
             run_everywhere(self._crew.client, seal(halt, self._id, number))
 
 

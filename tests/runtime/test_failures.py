@@ -1,9 +1,11 @@
 """Whatever dies, the store ends as a clean run's: by itself, or after the same command again."""
 
+import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from distributed.client import ClosedClientError
 
 import geobatch as gb
 from geobatch.errors import InputError, ResourceError
@@ -166,3 +168,16 @@ def test_an_error_from_gdal_reaches_the_client_as_it_is(client, out, tmp_path):
     (path := tmp_path / "bad.gpkg").write_bytes(b"SQLite format 3\0" + bytes(200))
     with pytest.raises(InputError, match=r"bad\.gpkg cannot be read"):
         gb.TableJob(path, features="wrap").run(out, client=client)
+
+
+def test_a_client_that_closes_in_mid_call_is_a_lost_cluster(client, gate, out, monkeypatch):
+    async def cancelled(*_, **__):
+        raise asyncio.CancelledError
+
+    def closed(*_):
+        raise ClosedClientError
+
+    monkeypatch.setattr(client, "gather", cancelled)
+    monkeypatch.setattr(client, "cancel", closed)
+    with pytest.raises(crew.ClusterLostError):
+        gate.job.run(out, client=client, progress=False)
