@@ -1,3 +1,5 @@
+import bz2
+import gzip
 import random
 import re
 
@@ -272,7 +274,8 @@ def test_a_bad_rule_file_is_explained(tmp_path, text, message):
         TileJob("town.osm.pbf", classes=tmp_path / "rules.toml").loaded()
 
 
-@pytest.mark.parametrize(("name", "share"), [("a.osm.pbf", 0.9), ("a.osm.pbf", 0), ("a.osm", 0.9)])
+@pytest.mark.parametrize("name", ["a.osm.pbf", "a.osm", "a.osm.gz", "a.osm.bz2"])
+@pytest.mark.parametrize("share", [0.9, 0])
 def test_a_truncated_extract_is_refused(tmp_path, name, share):
     path = village().write(tmp_path / name)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
@@ -312,3 +315,29 @@ def test_xml_in_which_only_some_ways_carry_their_locations(tmp_path):
     place = re.search(r'<node id="2" (lat="[^"]*" lon="[^"]*")', text := whole.read_text())[1]
     (mixed := tmp_path / "mixed.osm").write_text(text.replace('ref="2"/>', f'ref="2" {place}/>', 1))
     assert list(tiled(mixed).geometry) == list(tiled(whole).geometry)
+
+
+def test_bzip2_in_several_streams_as_pbzip2_writes_it(tmp_path):
+    text = (whole := village().write(tmp_path / "whole.osm")).read_bytes()
+    streams = (bz2.compress(text[start : start + 500]) for start in range(0, len(text), 500))
+    (parallel := tmp_path / "parallel.osm.bz2").write_bytes(b"".join(streams))
+    assert list(tiled(parallel).geometry) == list(tiled(whole).geometry)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "pack"), [("osm", bytes), ("osm.gz", gzip.compress), ("osm.bz2", bz2.compress)]
+)
+def test_what_an_editor_has_deleted_is_left_out(tmp_path, suffix, pack):
+    town = village()
+    bakery = town.node(700, 700, shop="bakery")
+    track = town.way([(100, 800), (900, 800)], railway="rail")
+    town.multipolygon([town.way(square(600, 100, 100))], landuse="forest")
+    text = town.write(tmp_path / "town.osm").read_text()
+    for kind, number in (("node", bakery), ("way", track), ("relation", 2)):
+        text = text.replace(f'<{kind} id="{number}"', f"<{kind} id='{number}' action='delete'")
+    text = text.replace('<way id="1"', "<way id='1' action='modify'")
+    (edited := tmp_path / f"edited.{suffix}").write_bytes(pack(text.encode()))
+    found, clean = tiled(edited), tiled(village().write(tmp_path / "clean.osm"))
+    assert list(found.source_id) == list(clean.source_id)
+    assert list(found.geometry) == list(clean.geometry)
+    assert found.attrs["dropped: objects deleted in an editor"] == 3

@@ -24,6 +24,7 @@ from osmium.osm import NODE, RELATION, WAY
 
 from geobatch.sources.osm import wkb
 from geobatch.sources.osm.matching import Matcher
+from geobatch.sources.osm.xml_files import bzip2_to_gzip, deleted_objects
 
 Row = tuple[int, str, bool, bytes, bytes | None]
 """Label, id, whether part of it is missing, WKB, and for a relation the WKB of its inner rings."""
@@ -47,6 +48,8 @@ _TABLES = """
 
 class Scan:
     def __init__(self, path: str, file_format: str, classes: Any, folder: str) -> None:
+        if file_format == "osm.bz2":
+            path, file_format = bzip2_to_gzip(path, folder), "osm.gz"
         self.file = osmium.io.File(path, file_format)
         self.points = Matcher(classes, "point")
         self.ways = Matcher(classes, "polygon", "line")
@@ -63,6 +66,8 @@ class Scan:
         with osmium.io.Reader(self.file, osmium.osm.NOTHING) as reader:
             self.header = reader.header()
         self.is_xml = file_format != "pbf"
+        gzipped = file_format == "osm.gz"
+        self.deleted = deleted_objects(path, gzipped=gzipped) if self.is_xml else set()
         self.locations.apply_nodes_to_ways = not self._ways_have_locations()
         box = self.header.box()
         # JOSM declares a box for each download, and osmium gives only the first.
@@ -72,7 +77,7 @@ class Scan:
         self.new_nodes: dict[int, bytes] | None = None
         self.superseded: set[tuple[int, int]] = set()
         """Ways, with their label, that only repeat the tags of their multipolygon."""
-        self.counts: Counter[str] = Counter()
+        self.counts = Counter({"dropped: objects deleted in an editor": len(self.deleted)})
         self.coastline = False
 
     def rows(self) -> Iterator[Row]:
@@ -88,7 +93,10 @@ class Scan:
 
     def _read(self, entities: Any, *handlers: Any) -> Iterator[Any]:
         with osmium.io.Reader(self.file, entities) as reader:
-            yield from osmium.OsmFileIterator(reader, *handlers)
+            items: Iterator[Any] = osmium.OsmFileIterator(reader, *handlers)
+            if self.deleted:
+                items = (item for item in items if (item.type_str(), item.id) not in self.deleted)
+            yield from items
 
     def _ways_have_locations(self) -> bool:
         """`osmium add-locations-to-ways` and Overpass's `out geom` leave the nodes out."""
