@@ -83,6 +83,18 @@ def test_a_class_column_of_any_type(values, names):
     assert table.attrs["dropped: shapes without a class"] == 1
 
 
+def test_a_hive_folder_can_give_the_class(tmp_path):
+    for step, kind in enumerate(["bus%20stop", "well", "__HIVE_DEFAULT_PARTITION__"]):
+        (folder := tmp_path / f"theme=base/type={kind}").mkdir(parents=True)
+        frame(in_degrees([shapely.Point(5, 5)]), theme=["own"], id=[step]).to_parquet(
+            folder / "part-0.parquet"
+        )
+    table = tiled(tmp_path, class_column="type", id_column="id")
+    assert dict(zip(table.source_id, table.kind, strict=True)) == {"0": "bus stop", "1": "well"}
+    assert table.attrs["dropped: shapes without a class"] == 1
+    assert set(tiled(tmp_path, class_column="theme").kind) == {"own"}
+
+
 def test_layers_and_extracts_mix(tmp_path):
     town = Map()
     town.node(500, 500, amenity="cafe")

@@ -12,6 +12,7 @@ from geobatch.coordinates import crs_text
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, find_files, locate
 from geobatch.sources.encoding import checked_text
+from geobatch.sources.partitions import partition_values
 from geobatch.sources.shapes import gdal
 from geobatch.sources.shapes.flat import Geometries, plain_wkb, to_shapely
 
@@ -126,15 +127,23 @@ def _open_parquet(file: Location, columns: list[str]) -> Iterator[_Opened]:
         if not (found := shape_columns(reader, file)):
             raise InputError(f"{file} has no geometry column. Save it as GeoParquet.")
         name, shape = next(iter(found.items()))
-        check_columns(columns, reader.schema_arrow.names, file)
-        batches = reader.iter_batches(_BATCH_ROWS, columns=[name, *columns], use_threads=False)
+        own, folders = reader.schema_arrow.names, partition_values(file.url)
+        check_columns(columns, [*own, *folders], file)
+        stored = [name, *(column for column in columns if column in own)]
+        batches = reader.iter_batches(_BATCH_ROWS, columns=stored, use_threads=False)
 
         def shapes(batch: pa.RecordBatch) -> pa.Array:
             wkb = geoarrow_to_wkb(batch[name], shape.get("encoding", "WKB"))
             check_edges(wkb, shape, file)
             return wkb
 
-        yield shape["crs"], ((shapes(batch), checked_text(batch, file)) for batch in batches)
+        def values(batch: pa.RecordBatch) -> pa.RecordBatch:
+            for key in set(columns) - set(own):
+                value = pa.scalar(folders[key] or None, pa.string())
+                batch = batch.append_column(key, pa.repeat(value, len(batch)))
+            return checked_text(batch, file)
+
+        yield shape["crs"], ((shapes(batch), values(batch)) for batch in batches)
 
 
 @contextmanager

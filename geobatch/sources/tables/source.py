@@ -12,6 +12,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo
 
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location, StorageOptions, absolute, locate
+from geobatch.sources.partitions import partition_values
 from geobatch.sources.tables import readers
 from geobatch.sources.tables.assembling import assemble
 from geobatch.sources.tables.options import TableOptions
@@ -90,7 +91,7 @@ class TableSource(TableOptions):
         files, skipped = [], []
         for root in self._roots(workspace.storage_options) or [workspace.folder / _FRAME]:
             own, others = readers.table_files(root)
-            files += [(root.at(f.url), f, readers.partition_values(f.url, root.url)) for f in own]
+            files += [(root.at(f.url), f, partition_values(f.url, root.url)) for f in own]
             skipped += [root.at(file.url).name for file in others]
         options = TableOptions(**{name: getattr(self, name) for name in TableOptions.model_fields})
         found = read_files(workspace, Stager(workspace.folder, options, tuple(needs)), files)

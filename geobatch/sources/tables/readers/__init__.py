@@ -4,7 +4,6 @@ import re
 import zipfile
 from importlib import import_module
 from pathlib import PurePosixPath
-from urllib.parse import unquote
 
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location, find_files
@@ -83,14 +82,3 @@ def with_companions(root: Location, file: FileInfo) -> list[FileInfo]:
 def _natural(url: str) -> list[str | int]:
     """Sort part.2 before part.10."""
     return [int(word) if odd % 2 else word for odd, word in enumerate(re.split(r"([0-9]+)", url))]
-
-
-def partition_values(url: str, root: str) -> dict[str, str]:
-    """Return the columns that Hive-style folders below `root` stand for, as in year=2019/."""
-    fixed = re.split(r"[*?]", root)[0]
-    folders = url[len(fixed) if fixed == root else fixed.rfind("/") :].split("/")[:-1]
-    pairs = (folder.split("=", 1) for folder in folders if "=" in folder[1:])
-    return {
-        unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for key, value in pairs
-    }
