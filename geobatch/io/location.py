@@ -92,10 +92,11 @@ class Location(ABC):
         """Rewrite the file. In a bucket, `change` runs again if another writer came in between."""
         self.write(change(self.read()))
 
-    def guarded(self, check: Callable[[], None]) -> Self:
-        """Return this place, but with `check` called on reading a file that is newer, or gone.
+    def guarded(self, check: Callable[[], None], latest: Self) -> Self:
+        """Return this place, but with `check` called on reading a file that may be new, or is gone.
 
-        That costs no request while nothing changes. A file system needs no such economy.
+        `latest` is the file that was written last. While nothing changes, a read costs no further
+        request. A file system needs no such economy.
         """
         return self
 

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 _PAGE = 1000
+_MOST_SKEW_SECONDS = 15 * 60  # S3 refuses a request that a clock further out has signed
 
 
 def locate_url(url: str, credentials: Credentials) -> Location:
@@ -76,8 +77,11 @@ class _RemoteLocation(Location):
         except UnsupportedRangeError:
             return self._read_otherwise(start, stop)
 
-    def guarded(self, check: Callable[[], None]) -> Self:
-        return replace(self, guard=(time.time(), check))
+    def guarded(self, check: Callable[[], None], latest: Self) -> Self:
+        since = time.time() - _MOST_SKEW_SECONDS  # for a copy, whose files came in any order
+        with suppress(FileNotFoundError):
+            since = max(since, latest._meta()["last_modified"].timestamp())
+        return replace(self, guard=(since, check))
 
     def size(self) -> int:
         return self._describe(self._meta()).size

@@ -40,8 +40,9 @@ class Store:
     def open(cls, location: Location) -> "Store":
         root = Root.read(location)
         if root and root.finished:
-            check = cls(location, root.fingerprint)._require_plan
-            return cls(location.guarded(check), root.fingerprint)
+            bare = cls(location, root.fingerprint)
+            guarded = location.guarded(bare._require_plan, latest=bare.run.folder / RECEIPTS)
+            return cls(guarded, root.fingerprint)
         if root or (location.can_rename and Root.read(beside(location))):
             raise StoreError(
                 f"{location} is unfinished: its job is running or was interrupted. "

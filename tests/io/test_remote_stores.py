@@ -2,6 +2,7 @@
 
 import pickle
 import time
+from types import SimpleNamespace
 
 import pytest
 import xarray as xr
@@ -61,7 +62,10 @@ def test_xarray_reads_any_zarr_store_through_a_location(s3, tmp_path, small_bloc
     xr.testing.assert_equal(remote, xr.open_zarr(tmp_path / "out.zarr").isel(lat=slice(3, 5)))
 
 
-def test_an_open_dataset_outlives_a_repair_but_not_an_overwrite(s3):
+@pytest.mark.parametrize("seconds_ahead", [0, 600])
+def test_an_open_dataset_outlives_a_repair_but_not_an_overwrite(s3, monkeypatch, seconds_ahead):
+    clock = SimpleNamespace(time=lambda: time.time() + seconds_ahead)
+    monkeypatch.setattr("geobatch.io.remote.time", clock)
     opened = JOB.run(url := f"{s3.url}/out.zarr")
     whole = opened.compute()
     time.sleep(1)  # servers give whole seconds
