@@ -294,6 +294,9 @@ def test_ways_that_carry_their_own_locations(tmp_path, kind):
 
 
 CAFE = '<node id="1" lon="9" lat="47" {}><tag k="amenity" v="cafe"/></node>'
+every_packing = pytest.mark.parametrize(
+    ("suffix", "pack"), [("osm", bytes), ("osm.gz", gzip.compress), ("osm.bz2", bz2.compress)]
+)
 
 
 @pytest.mark.parametrize(
@@ -304,8 +307,10 @@ CAFE = '<node id="1" lon="9" lat="47" {}><tag k="amenity" v="cafe"/></node>'
         (CAFE.format("") + "<remark> runtime error: Query timed out </remark>", "from Overpass"),
     ],
 )
-def test_xml_that_is_no_whole_map_at_one_time(tmp_path, body, message):
-    (path := tmp_path / "map.osm").write_text(f'<osm version="0.6">{body}</osm>')
+@every_packing
+def test_xml_that_is_no_whole_map_at_one_time(tmp_path, body, message, suffix, pack):
+    text = f'<osm version="0.6">{body}</osm>'
+    (path := tmp_path / f"map.{suffix}").write_bytes(pack(text.encode()))
     with pytest.raises(InputError, match=message):
         tiled(path)
 
@@ -324,9 +329,7 @@ def test_bzip2_in_several_streams_as_pbzip2_writes_it(tmp_path):
     assert list(tiled(parallel).geometry) == list(tiled(whole).geometry)
 
 
-@pytest.mark.parametrize(
-    ("suffix", "pack"), [("osm", bytes), ("osm.gz", gzip.compress), ("osm.bz2", bz2.compress)]
-)
+@every_packing
 def test_what_an_editor_has_deleted_is_left_out(tmp_path, suffix, pack):
     town = village()
     bakery = town.node(700, 700, shop="bakery")

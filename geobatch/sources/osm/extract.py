@@ -36,11 +36,6 @@ class Extract:
 
     def __iter__(self) -> Iterator[pa.Table]:
         shapes = beyond = 0
-        if b"<remark> runtime error" in self.file.read(-1024):  # osmium passes over it
-            raise InputError(
-                f"{self.file} ends in an error from Overpass, so it is incomplete. "
-                "Download it again, for a smaller area or with a longer timeout."
-            )
         with self._scan() as stream, suppress(EOFError, pickle.UnpicklingError):
             box = message = pickle.load(stream)
             while not isinstance(message, dict):

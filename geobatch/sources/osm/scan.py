@@ -24,7 +24,7 @@ from osmium.osm import NODE, RELATION, WAY
 
 from geobatch.sources.osm import wkb
 from geobatch.sources.osm.matching import Matcher
-from geobatch.sources.osm.xml_files import bzip2_to_gzip, deleted_objects
+from geobatch.sources.osm.xml_files import bzip2_to_gzip, survey
 
 Row = tuple[int, str, bool, bytes, bytes | None]
 """Label, id, whether part of it is missing, WKB, and for a relation the WKB of its inner rings."""
@@ -38,6 +38,7 @@ _NEAR_BOX = 0.003
 _FROM_WAYS = -2
 """The label of a multipolygon in the style used until 2017, whose tags are on its outer ways."""
 _NEUTRAL_KEYS = {"type", "name", "source", "created_by", "note", "fixme", "FIXME"}
+"""OpenStreetMap tag keys that say nothing about what an object is."""
 _TABLES = """
     PRAGMA journal_mode = OFF;
     PRAGMA synchronous = OFF;
@@ -66,8 +67,7 @@ class Scan:
         with osmium.io.Reader(self.file, osmium.osm.NOTHING) as reader:
             self.header = reader.header()
         self.is_xml = file_format != "pbf"
-        gzipped = file_format == "osm.gz"
-        self.deleted = deleted_objects(path, gzipped=gzipped) if self.is_xml else set()
+        self.deleted = survey(path, gzipped=file_format == "osm.gz") if self.is_xml else set()
         self.locations.apply_nodes_to_ways = not self._ways_have_locations()
         box = self.header.box()
         # JOSM declares a box for each download, and osmium gives only the first.

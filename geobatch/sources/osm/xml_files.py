@@ -22,22 +22,31 @@ def bzip2_to_gzip(path: str, folder: str) -> str:
     return str(copy)
 
 
-def deleted_objects(path: str, *, gzipped: bool) -> set[tuple[str, int]]:
-    """Return the initial and id of each object that an editor has marked `action="delete"`."""
-    deleted = set()
+def survey(path: str, *, gzipped: bool) -> set[tuple[str, int]]:
+    """Refuse a download that Overpass broke off, and find what an editor has marked as deleted.
+
+    Return the initial and id of each such object. osmium passes over both kinds of mark.
+    """
+    deleted, has_deletions = set(), False
 
     def note(kind: str, attributes: dict[str, str]) -> None:
         if attributes.get("action") == "delete":
             deleted.add((kind[0], int(attributes.get("id", 0))))
 
     with _reading(), gzip.open(path) if gzipped else Path(path).open("rb") as file:
-        # Searching is many times quicker than parsing, and few files have any.
+        # Searching is many times quicker than parsing, and few files have either.
         while block := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
-            if _DELETION.search(block):
-                file.seek(0)
-                parser = expat.ParserCreate()
-                parser.StartElementHandler = note
-                parser.ParseFile(file)
+            if b"<remark> runtime error" in block:
+                raise ValueError(
+                    "it ends in an error from Overpass, which needs a smaller area or a longer "
+                    "timeout"
+                )
+            has_deletions |= bool(_DELETION.search(block))
+        if has_deletions:
+            file.seek(0)
+            parser = expat.ParserCreate()
+            parser.StartElementHandler = note
+            parser.ParseFile(file)
     return deleted
 
 
