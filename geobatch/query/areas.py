@@ -9,18 +9,16 @@ import shapely
 from numpy.typing import NDArray
 
 from geobatch.coordinates import (
-    WGS84,
     Box,
     Floats,
     as_floats,
     checked_box,
-    crs_text,
     from_lonlat,
     whole_turn,
 )
 from geobatch.errors import InputError
 from geobatch.kernels.queries import add_coverage
-from geobatch.query.points import crs_of_shapes, is_layer
+from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
 from geobatch.query.raster import Indices, Raster
 from geobatch.sources.grid import Grid
 from geobatch.sources.polygons import Polygons, check_polygons, project_polygons, valid_polygons
@@ -45,7 +43,7 @@ class Areas:
         if is_layer(areas):
             shapes, labels = np.asarray(areas.geometry), areas.index
             return cls(shapes, crs_of_shapes(areas, crs), labels)._checked()
-        crs, items = crs_text(crs or WGS84), np.atleast_1d(np.asarray(areas, object))
+        crs, items = crs_or_wgs84(crs), np.atleast_1d(np.asarray(areas, object))
         if items.ndim == 1 and shapely.is_valid_input(items).all():
             return cls(items, crs)._checked()
         box = _box(areas, in_degrees=bool(whole_turn(crs)))

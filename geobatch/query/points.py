@@ -21,6 +21,10 @@ from geobatch.errors import InputError
 INDEX_NAMES = "index_names"
 
 
+def crs_or_wgs84(crs: Any) -> str:
+    return WGS84 if crs is None else crs_text(crs)
+
+
 def is_layer(frame: Any) -> bool:
     """Recognise a GeoSeries, or a GeoDataFrame with geometries, without importing geopandas."""
     return type(frame).__name__ == "GeoSeries" or bool(getattr(frame, "active_geometry_name", None))
@@ -58,7 +62,7 @@ class Points:
                 "lon and lat must have one value for each point, "
                 f"but their shapes are {x.shape} and {y.shape}."
             )
-        if (crs := crs_text(crs or WGS84)) == WGS84:
+        if (crs := crs_or_wgs84(crs)) == WGS84:
             check_lonlat(lon=x, lat=y)
         return cls(x, y, crs, labels)
 
@@ -99,7 +103,7 @@ def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any
         )
     columns = [str(column) for column in frame.columns]
     if lon is None:
-        pairs = names.coordinate_pairs(columns, projected=crs_text(crs or WGS84) != WGS84)
+        pairs = names.coordinate_pairs(columns, projected=crs_or_wgs84(crs) != WGS84)
         if len(pairs) != 1:
             found = "several pairs of" if pairs else "no"
             raise InputError(f"The frame has {found} coordinate columns. Name them as lon and lat.")

@@ -207,3 +207,10 @@ def test_a_query_for_another_kind_of_store_names_the_right_one(world, table):
         table.geobatch.sample(lon=0, lat=0)
     with pytest.raises(SettingsError, match="how near"):
         table.geobatch.near(lon=0, lat=0)
+
+
+def test_an_empty_crs_is_not_taken_for_degrees(world):
+    with pytest.raises(SettingsError, match="not a known CRS"):
+        world.geobatch.sample(lon=1, lat=2, crs="")
+    with pytest.raises(SettingsError, match="not a known CRS"):
+        world.geobatch.clip((0, 0, 9, 9), crs="")
