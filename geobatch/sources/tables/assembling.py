@@ -101,6 +101,7 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         if name not in repeats and not (column.empty and unasked):
             attributes = {"original_name": name, **stored.type_attributes(column.kind)}
             attributes |= _geometry_attributes(files, name)
+            attributes |= files[0][0].reader["attributes"].get(name, {})
             kept[name] = table.add(name, kept_key(name), column, attributes)
             renamed += [f"{name} as {kept[name]}"] * (kept[name] != name)
 

@@ -55,6 +55,8 @@ class Reader(ABC):
     """The column that the file itself declares as its geometry."""
     shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The `crs`, and any other GeoParquet facts, of each column that is known to hold geometry."""
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What the store should note about a column, by the column's name."""
     standard_columns: bool = False
     """Whether the format, not the user, lists the columns. Then the empty ones are left out."""
     decimal_marks: str = "."
