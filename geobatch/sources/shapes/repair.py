@@ -1,10 +1,12 @@
 """Making shapes valid without changing what kind of shape they are."""
 
+from typing import Any
+
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.kernels.shapes_wkb import COLLECTION, HOLE, MULTILINE, MULTIPOINT, MULTIPOLYGON
+from geobatch.kernels.shapes_wkb import COLLECTION, HOLE, MULTIPOINT
 from geobatch.sources.shapes.flat import Geometries, Wkb, offsets_of, replace, to_shapely, to_wkb
 
 
@@ -42,6 +44,17 @@ def simple_parts(shape: shapely.Geometry) -> Geometries:
     return np.asarray(parts[~shapely.is_empty(parts)])
 
 
+def collect(kind: int, shapes: Any) -> Any:
+    """Put the simple parts of shapes into one shape of the given multi-part type."""
+    makers = {
+        shapely.GeometryType.MULTIPOINT: shapely.multipoints,
+        shapely.GeometryType.MULTILINESTRING: shapely.multilinestrings,
+        shapely.GeometryType.MULTIPOLYGON: shapely.multipolygons,
+        shapely.GeometryType.GEOMETRYCOLLECTION: shapely.geometrycollections,
+    }
+    return makers[kind](simple_parts(shapes))
+
+
 def without_empty_members(wkb: Wkb) -> Wkb:
     """Flatten collections, and take out the empty members that crash some of GEOS's operations."""
     filled = np.diff(offsets_of(wkb.flat.kinds != HOLE)[wkb.flat.first_path])
@@ -50,15 +63,8 @@ def without_empty_members(wkb: Wkb) -> Wkb:
     rows = rows[(types == COLLECTION) | ((types >= MULTIPOINT) & (members != filled[rows]))]
     if not len(rows):
         return wkb
-    makers = {
-        MULTIPOINT: shapely.multipoints,
-        MULTILINE: shapely.multilinestrings,
-        MULTIPOLYGON: shapely.multipolygons,
-        COLLECTION: shapely.geometrycollections,
-    }
     shapes = to_shapely(wkb.column.take(rows))
     shapes[:] = [
-        makers[kind](simple_parts(shape)) if shape else None
-        for kind, shape in zip(wkb.headers(rows)[0], shapes, strict=True)
+        collect(shapely.get_type_id(shape), [shape]) if shape else None for shape in shapes
     ]
     return Wkb(replace(wkb.column, rows, to_wkb(shapes)))
