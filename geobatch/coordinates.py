@@ -62,22 +62,25 @@ def check_degrees(xy: Floats, source: object, *, turn: float, slack: float = 10)
             raise InputError(f"The CRS of {source} is in degrees, but {cause} Correct its CRS.")
 
 
-def ordered(box: Any) -> Box:
+def ordered(box: Any, turn: float = 360) -> Box:
     """Take an east that is less than west as across the antimeridian, and so beyond 180."""
     west, south, east, north = box
-    return west, south, east + 360 if east < west else east, north
+    return west, south, east + turn if east < west else east, north
 
 
-def checked_box(box: Box, *, in_degrees: bool, takes_crs: bool = True) -> Box:
-    """Refuse bounds that are empty or in another unit. Those in degrees come back `ordered`."""
+def checked_box(box: Box, *, turn: float, takes_crs: bool = True) -> Box:
+    """Refuse bounds that are empty or in another unit. Angles come back `ordered`.
+
+    `turn` is the `whole_turn` of their CRS.
+    """
     west, south, east, north = box
-    if in_degrees:
-        if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east), east - west) > 360:
+    if turn:
+        if max(abs(south), abs(north)) > turn / 4 or max(abs(west), abs(east), east - west) > turn:
             raise InputError(
                 f"bounds {box} are not degrees in the order west, south, east, north."
                 + " For metres or feet, give the crs too." * takes_crs
             )
-        west, south, east, north = ordered(box)
+        west, south, east, north = ordered(box, turn)
     if west >= east or south >= north:
         raise InputError(f"bounds {box} are empty. Give west, south, east, north.")
     return west, south, east, north

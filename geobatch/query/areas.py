@@ -1,7 +1,7 @@
 """Boxes and polygons, and how much of each cell they cover."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +20,7 @@ from geobatch.errors import InputError
 from geobatch.kernels.queries import add_coverage
 from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
 from geobatch.query.raster import Indices, Raster
+from geobatch.sources.antimeridian import unwrapped
 from geobatch.sources.grid import Grid
 from geobatch.sources.polygons import Polygons, check_polygons, project_polygons, valid_polygons
 
@@ -46,7 +47,7 @@ class Areas:
         crs, items = crs_or_wgs84(crs), np.atleast_1d(np.asarray(areas, object))
         if items.ndim == 1 and shapely.is_valid_input(items).all():
             return cls(items, crs)._checked()
-        box = _box(areas, in_degrees=bool(whole_turn(crs)))
+        box = _box(areas, whole_turn(crs))
         return cls(np.array([shapely.box(*box)]), crs, box=box)
 
     def in_cells(self, raster: Raster) -> Polygons:
@@ -57,7 +58,7 @@ class Areas:
         x, y = raster.x, raster.y
         whole = shapely.box(0, 0, x.size, y.size)
         pieces = []
-        for shift in (0, -360, 360) if raster.in_degrees else (0,):
+        for shift in _turns(raster.crs):
             origin, step = np.array([x.start + shift, y.start]), np.array([x.step, y.step])
             cells = shapely.transform(polygons, lambda at, o=origin, s=step: (at - o) / s)
             meets = shapely.intersects(shapely.envelope(cells), whole)
@@ -75,7 +76,7 @@ class Areas:
                 "area. Buffer it, or use geobatch.sample or geobatch.near for points."
             )
         check_polygons(self.shapes, self.crs)
-        return self
+        return replace(self, shapes=unwrapped(self.shapes, self.crs))
 
 
 class Inside:
@@ -83,7 +84,7 @@ class Inside:
 
     def __init__(self, areas: Areas) -> None:
         self.crs, (self.polygons, _) = areas.crs, valid_polygons(areas.shapes)
-        self.turns = (0, -360, 360) if whole_turn(areas.crs) else (0,)
+        self.turns = _turns(areas.crs)
 
     def __call__(self, lon: Floats, lat: Floats) -> Indices:
         x, y = from_lonlat(self.crs, lon=lon, lat=lat)
@@ -135,11 +136,16 @@ def coverage(pieces: Any, rows: slice, columns: slice) -> Floats:
     return shares
 
 
-def _box(values: Any, *, in_degrees: bool) -> Box:
+def _turns(crs: str) -> tuple[float, ...]:
+    turn = whole_turn(crs)
+    return (0, -turn, turn) if turn else (0,)
+
+
+def _box(values: Any, turn: float) -> Box:
     numbers = as_floats("A box", values)
     if numbers.shape != (4,) or not np.isfinite(numbers).all():
         raise InputError("Give a box as (west, south, east, north), or give polygons.")
-    return checked_box(tuple(numbers.tolist()), in_degrees=in_degrees)
+    return checked_box(tuple(numbers.tolist()), turn=turn)
 
 
 def _grid_around(raster: Raster) -> Grid:

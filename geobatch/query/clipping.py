@@ -9,6 +9,7 @@ import shapely
 import xarray as xr
 from numpy.typing import NDArray
 
+from geobatch.coordinates import whole_turn
 from geobatch.errors import InputError
 from geobatch.query.areas import Areas, Shapes, coverage, cut
 from geobatch.query.fields import as_indexer
@@ -70,9 +71,9 @@ def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
     indexers = dict(zip(raster.dims, map(as_indexer, (rows, columns)), strict=True))
     selection = view.dataset.isel(indexers)
     if (laps := np.cumsum(np.diff(columns, prepend=columns[0]) < 0)).any():
-        centres = selection.variables[raster.x.dim]
-        lon = centres.values + laps * np.copysign(360, raster.x.step)
-        lon -= 360 * np.sign(lon.mean()) * (np.abs(lon).max() > 360)
+        centres, turn = selection.variables[raster.x.dim], whole_turn(raster.crs)
+        lon = centres.values + laps * np.copysign(turn, raster.x.step)
+        lon -= turn * np.sign(lon.mean()) * (np.abs(lon).max() > turn)
         selection = selection.assign_coords({raster.x.dim: (raster.x.dim, lon, centres.attrs)})
     return georeferenced(selection, raster)
 

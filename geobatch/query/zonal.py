@@ -9,7 +9,7 @@ import shapely
 import xarray as xr
 from numpy.typing import NDArray
 
-from geobatch.coordinates import EARTH_RADIUS_KM, Floats
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats, whole_turn
 from geobatch.errors import InputError
 from geobatch.kernels.queries import weighted_sums
 from geobatch.query.areas import Areas, Shapes, cell_window, coverage, cut
@@ -92,8 +92,9 @@ def _cell_areas(raster: Raster, rows: slice, columns: slice) -> Floats:
     """In km²: on the sphere for degrees, and with the projection's own distortion undone."""
     shape = (rows.stop - rows.start, columns.stop - columns.start)
     if raster.in_degrees:
-        edges = np.clip(raster.y.edges[rows.start : rows.stop + 1], -90, 90)
-        bands = np.abs(np.diff(np.sin(np.radians(edges))) * np.radians(raster.x.step))
+        degrees = 360 / whole_turn(raster.crs)
+        edges = np.clip(raster.y.edges[rows.start : rows.stop + 1] * degrees, -90, 90)
+        bands = np.abs(np.diff(np.sin(np.radians(edges))) * np.radians(raster.x.step * degrees))
         return np.broadcast_to(bands[:, None] * EARTH_RADIUS_KM**2, shape)
     crs = pyproj.CRS(raster.crs)
     projection = pyproj.Proj(crs)

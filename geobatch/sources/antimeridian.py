@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 import shapely
 
-from geobatch.coordinates import WGS84, Floats, whole_turn
+from geobatch.coordinates import WGS84, Floats, transformer, whole_turn
 from geobatch.errors import InputError
 from geobatch.sources.shapes.flat import Geometries, Wkb, measure, replace, to_shapely, to_wkb
 from geobatch.sources.shapes.repair import collect, repair, simple_parts
@@ -22,6 +22,9 @@ Rings = Literal["oriented", "unoriented", "short"]
 them, or no edge is really long, as in shapes that were divided and then transformed."""
 
 _ROUNDING = 1e-6
+_ROUND_VERTICES = 16
+_FAR = 5e6
+"""In metres or feet: less than the width of a world map, and more than a step across one."""
 
 
 def rings_of(url: str) -> Rings:
@@ -57,12 +60,29 @@ def unwrapped_wkb(wkb: Wkb, crs: str, rings: Rings) -> Wkb:
 def centroids(shapes: Geometries, crs: str | None, rings: Rings = "oriented") -> Geometries:
     """Return each shape's centroid, with its parts side by side. No CRS stands for degrees."""
     points: Geometries = shapely.centroid(shapes)
-    if turn := whole_turn(crs or WGS84):
+    if turn := whole_turn(crs := crs or WGS84):
         rule = _Rule(turn, rings)
         for row in _wider_than(turn / 2, shapes, turn):
             if (whole := rule.gathered(rule.shape(shapes[row]))) is not shapes[row]:
                 points[row] = rule.centred(whole.centroid)
+    else:
+        west, _, east, _ = shapely.bounds(shapes).T
+        for row in np.flatnonzero((east - west > _FAR) & (shapely.get_num_geometries(shapes) > 1)):
+            points[row] = _centroid_if_torn(shapes[row], crs) or points[row]
     return points
+
+
+def _centroid_if_torn(shape: Any, crs: str) -> Any:
+    """Find in degrees the centroid of a shape whose parts lie at both edges of a world map."""
+    forward, rule = transformer(WGS84, crs).transform, _Rule(360, "short")
+    shape = shapely.transform(shape, transformer(crs, WGS84).transform, interleaved=False)
+    if not np.isfinite(shape.bounds).all():
+        return None
+    west, south, east, north = (whole := rule.gathered(rule.shape(shape))).bounds
+    x, _ = forward(np.linspace(west, east, 100)[1:-1], np.full(98, (south + north) / 2))
+    if east - west > 359 or not (np.abs(np.diff(x)) > _FAR).any():
+        return None
+    return shapely.transform(rule.centred(whole.centroid), forward, interleaved=False)
 
 
 def shifted(shapes: Any, east: float) -> Any:
@@ -73,7 +93,12 @@ def _wider_than(width: float, shapes: Geometries, turn: float) -> Any:
     bounds = shapely.bounds(shapes)
     rows = np.flatnonzero(bounds[:, 2] - bounds[:, 0] > width)
     # Coordinates that cannot be angles are left as they are, for the caller's check to report.
-    return rows[(np.abs(bounds[rows]) <= np.array([370, 100, 370, 100]) * turn / 360).all(axis=1)]
+    angles = (np.abs(bounds[rows]) <= np.array([370, 100, 370, 100]) * turn / 360).all(axis=1)
+    return rows[angles & np.isfinite(shapely.length(shapes[rows]))]
+
+
+def _is_convex(area: Any) -> bool:
+    return bool(area.area > area.convex_hull.area * (1 - 1e-9))
 
 
 @dataclass(frozen=True)
@@ -99,7 +124,7 @@ class _Rule:
     def centred(self, shape: Any) -> Any:
         """Move a shape by whole turns until its middle is within half a turn of zero."""
         west, _, east, _ = shape.bounds
-        return shifted(shape, -self.turn * np.round((west + east) / 2 / self.turn))
+        return shifted(shape, -self.turn * np.ceil((west + east) / 2 / self.turn - 0.5))
 
     def gathered(self, shape: Any) -> Any:
         """Move parts by whole turns, so that the widest gap between them lies outside the shape."""
@@ -178,19 +203,23 @@ class _Rule:
         if not crossings.any():
             return long
         short = self.centred(self._enclosed(xy, crossings))
-        if self.rings == "short" or not (long.is_valid and fits(long)):
+        if self.rings == "short" or not long.is_valid:
             return short
-        # A ring with a side all the way round, or on both hemispheres, is not one around a pole.
-        is_band = self._is_full(np.diff(xy[:, 0])).any() or xy[:, 1].min() < 0 < xy[:, 1].max()
-        if (crossings.sum() and is_band) or not (short.is_valid and fits(short)):
+        # A ring that has a side of a full turn is a band, and a polar cap keeps to one hemisphere.
+        is_band = self._is_full(np.diff(xy[:, 0])).any()
+        is_false_cap = crossings.sum() and xy[:, 1].min() < 0 < xy[:, 1].max()
+        if is_band or is_false_cap or not short.is_valid:
             return long
+        # Buffers run clockwise, but nobody means a circle as a band with a bite out of each end.
+        if len(xy) > _ROUND_VERTICES and _is_convex(short) and not _is_convex(long):
+            return short
+        if (fitting := fits(long)) != fits(short):
+            return long if fitting else short
         if self.rings == "oriented" and long.exterior.is_ccw != short.exterior.is_ccw:
             return long if long.exterior.is_ccw == ccw else short
         edge = xy[np.abs(crossings).argmax() :][:2]
         start, end = (f"({x:.9g}, {y:.9g})" for x, y in edge)
-        cause = (
-            "a shapefile does not keep" if self.rings == "unoriented" else "nothing follows from"
-        )
+        cause = "a shapefile does not keep" if self.rings == "unoriented" else "both agree with"
         raise InputError(
             f"A polygon's edge from {start} to {end} may cross the antimeridian or go the long "
             f"way round, and {cause} the direction of its ring. If it crosses, split the polygon "

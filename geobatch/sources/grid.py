@@ -18,6 +18,7 @@ from geobatch.coordinates import (
     from_lonlat,
     to_lonlat,
     transformer,
+    whole_turn,
 )
 from geobatch.settings import Settings, Value
 
@@ -97,16 +98,16 @@ class GridSource(Settings):
 
     def grid(self) -> Grid:
         """Cover the bounds with whole cells, starting from their north-west corner."""
-        crs = pyproj.CRS(self.crs)
+        crs, turn = pyproj.CRS(self.crs), whole_turn(self.crs)
         bounds = self.bounds or self._area_of_use(crs)
-        west, south, east, north = checked_box(bounds, in_degrees=crs.is_geographic)
+        west, south, east, north = checked_box(bounds, turn=turn)
         most_rows = most_columns = math.inf
-        if crs.is_geographic:
-            if east + self.resolution > 360 and west > 0:
-                west, east = west - 360, east - 360
+        if turn:
+            if east + self.resolution > turn and west > 0:
+                west, east = west - turn, east - turn
             # A last cell may overhang, but its centre stays short of the pole and of a full turn.
-            most_rows = (north + 90) / self.resolution + 0.5
-            most_columns = 360 / self.resolution + 0.5
+            most_rows = (north + turn / 4) / self.resolution + 0.5
+            most_columns = turn / self.resolution + 0.5
         elif max(map(abs, (west, south, east, north))) <= 360 and north - south < self.resolution:
             raise ValueError(
                 f"bounds {self.bounds} look like degrees, but must be in the unit of the CRS, the "
@@ -132,7 +133,7 @@ class GridSource(Settings):
     def _area_of_use(self, crs: pyproj.CRS) -> Box:
         if crs.area_of_use is None:
             raise ValueError("This CRS does not say what area it covers. Give bounds.")
-        if crs.is_geographic:
+        if whole_turn(self.crs) == 360:
             return crs.area_of_use.bounds
         bounds = crs.area_of_use.bounds
         return transformer(WGS84, self.crs).transform_bounds(*bounds, densify_pts=999)

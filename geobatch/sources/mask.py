@@ -53,10 +53,12 @@ class MaskSource(Settings):
             return None
         import shapely
 
+        from geobatch.sources.antimeridian import unwrapped
         from geobatch.sources.polygons import project_polygons, valid_polygons
 
         if isinstance(self.mask, Shapes):
-            shapes, crs = shapely.from_wkb([self.mask.hex_wkb]), self.mask.crs
+            crs = self.mask.crs
+            shapes = unwrapped(shapely.from_wkb([self.mask.hex_wkb]), crs)
         else:
             from geobatch.sources.shapes.layers import read_layer
 

@@ -1,5 +1,6 @@
 """Any shapes as valid single polygons in a grid's CRS, each traced to the shape it came from."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import pyproj
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import check_degrees, transformer, whole_turn
+from geobatch.coordinates import check_degrees, ordered, transformer, whole_turn
 from geobatch.errors import InputError
+from geobatch.sources.antimeridian import shifted, unwrapped
 from geobatch.sources.grid import Grid
 
 Polygons = tuple[NDArray[np.object_], NDArray[np.intp]]
@@ -35,42 +37,53 @@ def check_polygons(shapes: Any, crs: str) -> None:
 
 
 def project_polygons(polygons: Any, crs: str, grid: Grid, buffer: float) -> Polygons:
-    """Bring polygons into the grid's CRS, or at least their parts within `buffer` of it."""
+    """Bring unwrapped polygons into the grid's CRS, or at least their parts within `buffer`."""
     check_polygons(polygons, crs)
     source, owners = pyproj.CRS(crs), np.arange(len(polygons))
     if source.equals(grid.crs, ignore_axis_order=True):
         return polygons, owners
     if source.is_geographic:
         # Far from its own area a projection folds over, or has no values at all.
-        boxes = _boxes_around(grid, buffer, crs)
-        polygons, pairs = valid_polygons(shapely.intersection(polygons[:, None], boxes).ravel())
-        owners = pairs // len(boxes)
+        polygons, owners = _parts_near(polygons, crs, grid, buffer)
     unit = _METRES_PER_DEGREE if source.is_geographic else _metres_per_unit(source)
     polygons = shapely.segmentize(polygons, _STEP_METRES / unit)
     forward = transformer(crs, grid.crs).transform
     polygons = shapely.transform(polygons, forward, interleaved=False)
     _check_untorn(polygons, pyproj.CRS(grid.crs))
-    return polygons, owners
+    whole = unwrapped(polygons, grid.crs, "short")
+    if all(map(operator.is_, whole, polygons)):
+        return polygons, owners
+    polygons, index = valid_polygons(whole)
+    return polygons, owners[index]
 
 
 def _metres_per_unit(crs: pyproj.CRS) -> float:
     return crs.axis_info[0].unit_conversion_factor
 
 
-def _boxes_around(grid: Grid, buffer: float, degrees: str) -> Any:
-    margin = buffer + grid.resolution
+def _parts_near(polygons: Any, degrees: str, grid: Grid, buffer: float) -> Polygons:
+    margin, turn = buffer + grid.resolution, whole_turn(degrees)
     left, bottom, right, top = np.add(grid.bounds, (-margin, -margin, margin, margin))
     inverse = transformer(grid.crs, degrees)
     corners = [left, left, right, right], [bottom, top, bottom, top]
     lon, lat = inverse.transform(*corners)
-    if not np.allclose(inverse.transform(lon, lat, direction="INVERSE"), corners, atol=1000):
-        # The corners lie off the map, so the grid may reach every longitude.
+    on_map = np.allclose(inverse.transform(lon, lat, direction="INVERSE"), corners, atol=1000)
+    if on_map:
+        box = ordered(inverse.transform_bounds(left, bottom, right, top, densify_pts=999), turn)
+    else:  # the grid may reach every longitude
         middle = inverse.transform([(left + right) / 2] * 2, [bottom, top])[1]
-        south, north = np.where(np.isfinite(middle), middle, (-90, 90))
-        return [shapely.box(-180, min(south, north), 180, max(south, north))]
-    west, south, east, north = inverse.transform_bounds(left, bottom, right, top, densify_pts=999)
-    east += 360 * (east < west)
-    return [shapely.box(west + turn, south, east + turn, north) for turn in (-360, 0, 360)]
+        south, north = sorted(np.where(np.isfinite(middle), middle, (-turn / 4, turn / 4)))
+        box = -turn / 2, south, turn / 2, north
+    shifts = np.array([-turn, 0, turn])
+    boxes = shapely.box(box[0] + shifts, box[1], box[2] + shifts, box[3])
+    parts, pairs = valid_polygons(shapely.intersection(polygons[:, None], boxes).ravel())
+    owners, laps = np.divmod(pairs, len(boxes))
+    if on_map:
+        return parts, owners
+    # A part that starts at 180 must start at the map's left edge, which is -180.
+    parts[laps != 1] = list(map(shifted, parts[laps != 1], -shifts[laps[laps != 1]]))
+    solid = (laps == 1) | (np.ptp(shapely.bounds(parts)[:, ::2], axis=1) > 1e-9)  # not rounding
+    return parts[solid], owners[solid]
 
 
 def _check_untorn(polygons: Any, target: pyproj.CRS) -> None:
@@ -78,7 +91,7 @@ def _check_untorn(polygons: Any, target: pyproj.CRS) -> None:
     points, ring = shapely.get_coordinates(shapely.get_rings(polygons), return_index=True)
     with np.errstate(invalid="ignore"):
         steps = np.abs(np.diff(points, axis=0))[np.diff(ring) == 0]
-    longest = 180 if target.is_geographic else 200 * _STEP_METRES / _metres_per_unit(target)
+    longest = np.inf if target.is_geographic else 200 * _STEP_METRES / _metres_per_unit(target)
     if not (steps < longest).all():
         raise InputError(
             f"A polygon crosses an edge or a pole of the grid's map ({target.name}). "

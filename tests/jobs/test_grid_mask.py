@@ -99,7 +99,6 @@ def test_a_projected_mask_on_a_grid_in_degrees():
         (shapely.box(100, 50, 110, 60), "wholly outside"),
         (shapely.box(-170, -80, 170, 80) - shapely.box(-160, -70, 160, 70), "wholly outside"),
         (shapely.box(4e5, 4e6, 5e5, 5e6), "look projected"),
-        (gpd.GeoSeries([shapely.box(-1e6, -1e6, 1e6, 1e6)], crs=3031), "crosses an edge or a pole"),
     ],
 )
 def test_masks_that_cannot_be_meant(tmp_path, mask, message):

@@ -15,11 +15,13 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from geobatch.coordinates import WGS84
 from geobatch.errors import InputError, ResourceError
 from geobatch.io import Location
+from geobatch.sources.antimeridian import shifted, unwrapped
 from geobatch.sources.osm.rules import Classes
 from geobatch.sources.shapes.flat import Wkb
-from geobatch.sources.shapes.repair import repair
+from geobatch.sources.shapes.repair import repair, simple_parts
 
 FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.gz": "osm.gz", ".osm.bz2": "osm.bz2"}
 OSM_SUFFIXES = tuple(FORMATS)
@@ -115,7 +117,14 @@ def _table(rows: list[Any]) -> pa.Table:
 def _assemble(outer_rings: bytes, inner_rings: bytes, partial: bool) -> Any:
     """Return what lies inside an odd number of rings. Mappers' roles are often wrong."""
     outers, inners = (shapely.get_parts(shapely.from_wkb(x)) for x in (outer_rings, inner_rings))
-    rings = shapely.get_exterior_ring(np.concatenate([outers, inners]))
+    areas = np.concatenate([outers, inners])
+    if np.ptp(shapely.total_bounds(areas)[::2]) > 180:
+        # Rings can be compared only once they are all on the same side of the antimeridian.
+        areas = unwrapped(areas, WGS84, "short")
+        middles = shapely.bounds(areas)[:, ::2].mean(axis=1)
+        areas[:] = list(map(shifted, areas, 360 * np.round((middles[0] - middles) / 360)))
+        outers, areas = areas[: len(outers)], simple_parts(areas)
+    rings = shapely.get_exterior_ring(areas)
     if len(outers) == 1 and (area := shapely.polygons(rings[0], list(rings[1:]) or None)).is_valid:
         return area
     if (lines := shapely.multilinestrings(rings)).is_simple:

@@ -11,10 +11,11 @@ import pyarrow as pa
 from geobatch.coordinates import crs_text
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, find_files, locate
+from geobatch.sources.antimeridian import rings_of, unwrapped_wkb
 from geobatch.sources.encoding import checked_text
 from geobatch.sources.partitions import partition_values
 from geobatch.sources.shapes import gdal
-from geobatch.sources.shapes.flat import Geometries, plain_wkb, to_shapely
+from geobatch.sources.shapes.flat import Geometries, Wkb, plain_wkb, to_shapely
 
 PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".parq", ".pq")
 LAYER_SUFFIXES = (*PARQUET_SUFFIXES, ".gpkg", ".shp", ".zip", ".geojson", ".json", ".fgb")
@@ -46,13 +47,16 @@ def read_layer(
     """Read a whole layer from a file, or from a folder that holds one.
 
     `layer` picks one of a file's several layers. `crs` stands in for one that the file lacks.
+    Shapes that cross the antimeridian come back unwrapped.
     """
     file = _only_layer(locate(path, storage_options))
     batches = list(stream_layer(file, columns=columns, layer=layer, crs=crs))
     if not batches:
         raise InputError(f"{file} has no rows.")
     joined = {name: pa.concat_arrays([part.columns[name] for part in batches]) for name in columns}
-    return Layer(pa.concat_arrays([part.wkb for part in batches]), joined, batches[0].crs)
+    crs, rings = batches[0].crs, rings_of(file.url)
+    shapes = [unwrapped_wkb(Wkb(part.wkb), crs, rings).column for part in batches]
+    return Layer(pa.concat_arrays(shapes), joined, crs)
 
 
 def layer_files(path: PathLike, storage_options: StorageOptions = None) -> list[FileInfo]:

@@ -70,7 +70,8 @@ class Cutter:
         table = read_table(part_file(self.folder, source.number, part))
         shapes = {name: table[name].chunk(0) for name in table.column_names}
         labels = np.array(portion.labels, np.int16)[np.asarray(shapes["label"])]
-        for first, projection in projections(shapes["geometry"], portion.crs, source.file.name):
+        runs = projections(shapes["geometry"], portion.crs, source.file.name, source.rings)
+        for first, projection in runs:
             if source.is_land:
                 _check_land(projection, source)
             else:

@@ -14,19 +14,18 @@ from geobatch.coordinates import (
     EARTH_RADIUS_KM,
     WGS84,
     Box,
-    Floats,
     check_degrees,
     to_lonlat,
     whole_turn,
 )
 from geobatch.kernels.shapes_checks import surely_valid
 from geobatch.kernels.shapes_wkb import Integers
+from geobatch.sources.antimeridian import Rings, unwrapped, unwrapped_wkb
 from geobatch.sources.shapes.flat import Flags, Wkb, measure, replace, to_shapely, to_wkb
 from geobatch.sources.shapes.repair import (
     is_collection,
     of_dimension,
     repair,
-    simple_parts,
     without_empty_members,
 )
 from geobatch.sources.tiling.clipping import batches
@@ -34,8 +33,6 @@ from geobatch.sources.tiling.lattice import Lattice
 from geobatch.sources.tiling.zones import STEP_DEGREES, Zone, near, snapped
 
 _STEP_METRES = 2000
-_JUMP = 270
-"""An edge over more degrees of longitude than this goes the short way, across the antimeridian."""
 _BEYOND_EARTH = 1e9
 _MOST_GAINED = 10**6
 
@@ -48,10 +45,9 @@ class Projection:
         self.repaired, self.collapsed = np.zeros((2, len(source.flat)), bool)
         self.source = source
         self.empty = np.diff(self.source.flat.first_path) == 0
-        step, degrees = _longest_edge(crs)
         # Rounding leaves some published layers a hair beyond the poles.
         check_degrees(self.source.flat.xy, name, turn=whole_turn(crs), slack=1e-7)
-        self._divide_edges(step, degrees=degrees)
+        self._divide_edges(_longest_edge(crs))
         x, y = self.source.flat.xy.T
         if crs == WGS84:
             self.lonlat = np.column_stack([x, np.clip(y, -90, 90)])
@@ -110,7 +106,7 @@ class Projection:
         }
         return +Counter({reason: int(rows.sum()) for reason, rows in flags.items()})
 
-    def _divide_edges(self, step: float, *, degrees: bool) -> None:
+    def _divide_edges(self, step: float) -> None:
         """Add vertices to long edges, which are straight in this CRS and not in others."""
         flat = self.source.flat
         steps = measure(flat.xy, flat.first_vertex)[:, 4]
@@ -120,9 +116,6 @@ class Projection:
         if not len(rows):
             return
         shapes = to_shapely(self.source.column.take(rows))
-        if degrees:
-            wide = np.ptp(shapely.bounds(shapes)[:, ::2], axis=1) > _JUMP
-            shapes[wide] = [_unwrapped(shape, _JUMP) for shape in shapes[wide]]
         # Dividing the edges of an invalid polygon would keep only some of it.
         broken = ~shapely.is_valid(shapes) & ~shapely.is_missing(shapes)
         self.repaired[rows[broken]] = True
@@ -135,9 +128,7 @@ class Projection:
         if not len(rows):
             return np.empty(0, object)
         shapes = to_shapely(self.source.moved_to(self.lonlat).take(rows))
-        if self.crs != WGS84:
-            shapes[:] = [_unwrapped(shape, 180) for shape in shapes]
-        return shapes
+        return shapes if self.crs == WGS84 else unwrapped(shapes, WGS84, "short")
 
     def _project(self, zone: Zone, rows: Integers) -> tuple[Integers, pa.LargeBinaryArray]:
         source, lonlat = self.source, self.lonlat
@@ -174,12 +165,12 @@ class Projection:
 
 
 def projections(
-    column: pa.LargeBinaryArray, crs: str, name: str
+    column: pa.LargeBinaryArray, crs: str, name: str, rings: Rings
 ) -> Iterator[tuple[int, Projection]]:
     """Yield runs of rows, each with its first. Long edges gain vertices, and make shorter runs."""
-    whole = without_empty_members(Wkb(column))
+    whole = unwrapped_wkb(without_empty_members(Wkb(column)), crs, rings)
     west, south, east, north, edge = measure(whole.flat.xy, whole.flat.shape_offsets).T
-    step = _longest_edge(crs)[0]
+    step = _longest_edge(crs)
     gained = np.where(edge > step, np.fmin((east - west + north - south) / step, _MOST_GAINED), 0)
     for rows in batches(gained.astype(np.int64), _MOST_GAINED):
         if rows.stop - rows.start == len(column):
@@ -189,39 +180,8 @@ def projections(
 
 
 @cache
-def _longest_edge(crs: str) -> tuple[float, bool]:
-    """Return the longest edge to project as it is, in the CRS's unit, and if that is degrees."""
-    if crs == WGS84 or (system := pyproj.CRS(crs)).is_geographic:
-        return STEP_DEGREES, True
-    return _STEP_METRES / system.axis_info[0].unit_conversion_factor, False
-
-
-def _unwrapped(shape: Any, jump: float) -> Any:
-    """Let longitudes run on past ±180 where an edge crosses the antimeridian."""
-    if shape is None or not (np.abs(np.diff(shapely.get_coordinates(shape)[:, 0])) > jump).any():
-        return shape
-    parts = [_unwrapped_part(part, jump) for part in simple_parts(shape)]
-    return shapely.union_all(repair(np.array(parts, object))) if len(parts) > 1 else parts[0]
-
-
-def _unwrapped_part(part: Any, jump: float) -> Any:
-    if not isinstance(part, shapely.Polygon):
-        return shapely.transform(part, lambda xy: _continued(xy, jump, np.inf))
-    rings = []
-    for ring in shapely.get_rings(part):
-        # An edge from -180 to 180 is the side of a polygon that goes all the way round.
-        xy = _continued(shapely.get_coordinates(ring), jump, 360 - 1e-6)
-        if abs(xy[-1, 0] - xy[0, 0]) > 180:  # it circles a pole
-            pole = np.copysign(90, xy[:, 1].mean())
-            xy = np.vstack([xy, (xy[-1, 0], pole), (xy[0, 0], pole)])
-        rings.append(shapely.polygons(xy))
-    area, *holes = repair(np.array(rings, object))
-    for turn in (-360, 0, 360) if holes else ():
-        area -= shapely.union_all(shapely.transform(holes, lambda xy, x=turn: xy + (x, 0)))  # noqa: RUF005
-    return area
-
-
-def _continued(xy: Floats, shortest: float, longest: float) -> Floats:
-    steps = np.diff(xy[:, 0], prepend=xy[0, 0])
-    turns = np.sign(steps) * ((shortest < np.abs(steps)) & (np.abs(steps) < longest))
-    return np.column_stack([xy[:, 0] - 360 * turns.cumsum(), xy[:, 1]])
+def _longest_edge(crs: str) -> float:
+    """Return the longest edge to project as it is, in the CRS's unit."""
+    if whole_turn(crs):
+        return STEP_DEGREES
+    return _STEP_METRES / pyproj.CRS(crs).axis_info[0].unit_conversion_factor

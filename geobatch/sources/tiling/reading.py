@@ -13,6 +13,7 @@ from geobatch.coordinates import WGS84, Box
 from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.settings import Value
+from geobatch.sources.antimeridian import Rings, rings_of
 from geobatch.sources.osm.extract import OSM_SUFFIXES, Extract
 from geobatch.sources.osm.rules import Classes
 from geobatch.sources.shapes.layers import stream_layer
@@ -37,6 +38,10 @@ class Input:
     @property
     def is_osm(self) -> bool:
         return self.file.url.lower().endswith(OSM_SUFFIXES)
+
+    @property
+    def rings(self) -> Rings:
+        return "short" if self.is_osm else rings_of(self.file.url)
 
 
 class Contents(Value):

@@ -78,7 +78,7 @@ class TileSource(Settings):
                 f"metres for this tile_size, but is {self.stride:g}."
             )
         if self.bounds:
-            checked_box(self.bounds, in_degrees=True, takes_crs=False)
+            checked_box(self.bounds, turn=360, takes_crs=False)
         if self.crs:
             import pyproj
 
