@@ -40,6 +40,8 @@ def sample(
     lat: str | None = None,
     crs: str | None = None,
     keep: Several = None,
+    text: Several = None,
+    encoding: str | None = None,
     on_invalid: Literal["raise", "mask"] = "raise",
     overwrite: Overwrite = False,
 ) -> None:
@@ -63,6 +65,10 @@ def sample(
         The CRS of the coordinates. By default the file's own, or else WGS84.
     keep
         The columns to copy to the output. By default, all.
+    text
+        Columns to keep as text, as written, such as codes that look like numbers.
+    encoding
+        The text encoding, such as cp1250. By default it is detected.
     on_invalid
         Stop at a row that cannot be a place, or treat it as missing.
     """
@@ -74,7 +80,16 @@ def sample(
         check_output(locate(output), TABLE_SUFFIXES, overwrite=overwrite)
     dataset = open(store)
     dataset.geobatch.sample(lon=[], lat=[], variables=variables)  # refuse before a long read
-    table = read_points(points, lon=lon, lat=lat, crs=crs, keep=keep, on_invalid=on_invalid)
+    table = read_points(
+        points,
+        lon=lon,
+        lat=lat,
+        crs=crs,
+        keep=keep,
+        text=text or (),
+        encoding=encoding,
+        on_invalid=on_invalid,
+    )
     tables = _sampled(dataset, table, method, variables)
     if output:
         write_tables(tables, locate(output), overwrite=overwrite)

@@ -12,11 +12,12 @@ from pydantic import Field
 from geobatch.coordinates import Floats
 from geobatch.errors import InputError
 from geobatch.io import StorageOptions
-from geobatch.sources.tables import arrays, read_points
+from geobatch.sources.tables import arrays, facts, names, read_points
 from geobatch.sources.tables.options import ColumnName, TableOptions
 
 MAX_CLASSES = 1000
 _FEWEST_ROWS = 20
+_NUMBER = r"^-?((0|[1-9]\d*)({0}\d*)?|{0}\d+)([eE][+-]\d+|e\d\d?)?$"
 
 UNUSED = ("keep", "columns", "time", "time_unit", "track")
 """The options of a table job that mean nothing where only a place and a target are read."""
@@ -43,6 +44,9 @@ class Target(TableOptions):
             column = column.dictionary_decode()
         if arrays.is_text(column.type):
             column = arrays.empty_as_null(column)
+            is_declared = any(names.match(one, [name]) or one == self.target for one in self.text)
+            if self.task == "regression" or not (self.task or is_declared):
+                column = self._numbers_among_text(name, column)
         missing = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
         kept = points["valid"].to_numpy() & ~missing
         if kept.sum() < _FEWEST_ROWS:
@@ -54,6 +58,39 @@ class Target(TableOptions):
         values, classes = self._values(name, column.filter(kept))
         name = f"log1p({name})" if self.log else name
         return Examples(name, lon, lat, values, classes, skipped=int((~kept).sum()))
+
+    def _numbers_among_text(self, name: str, column: pa.Array) -> pa.Array:
+        """A stray cell makes a column of numbers text, but must not make it classes."""
+        cells = facts.tidy(column.cast(pa.string()))
+        present = ~arrays.is_null(cells)
+        matches = {
+            mark: arrays.flags(pc.match_substring_regex(cells, _NUMBER.format(f"[{mark}]")))
+            for mark in self.decimal or ".,"
+        }
+        numbers = max(matches.values(), key=np.count_nonzero)
+        if 2 * numbers.sum() <= present.sum():
+            return column
+        strays = present & ~numbers
+        held, cleaned = facts.describe_cells(arrays.nullify(cells, strays), marks=".,")
+        kind = facts.settle(held, mark=facts.marks_of(self.decimal or "."))
+        is_labels = pa.types.is_integer(kind) and cells.null_count == column.null_count
+        if is_labels and not strays.any() and not self.task:
+            return column  # whole numbers that the table itself holds as text
+        classes = "If these are classes, set `task` to 'classes'."
+        if strays.any() and self.on_invalid == "raise":
+            row = int(strays.argmax())
+            raise InputError(
+                f"{name!r} holds numbers, but row {row + 1} of the data is "
+                f"{cells[row].as_py()!r:.40} ({strays.sum():,} of {len(cells):,} rows are such "
+                f"text). Mend it, or set `on_invalid` to 'mask' to leave such rows out. {classes}"
+            )
+        if arrays.is_text(kind):
+            raise InputError(f"The numbers in {name!r} are ambiguous. Set `decimal`. {classes}")
+        if not strays.any() and not self.task:
+            raise InputError(
+                f"{name!r} holds numbers as text. Set `task` to 'regression' or 'classes'."
+            )
+        return facts.parse(cleaned, kind, held)
 
     def _values(self, name: str, column: pa.Array) -> tuple[NDArray[Any], tuple[str, ...]]:
         kind = column.type

@@ -38,6 +38,8 @@ class _Settled(NamedTuple):
     cells: bool
     item_bytes: int
     empty: bool = False
+    padded: bool = False
+    """Whether it may hold a number in two spellings."""
 
 
 class _Builder:
@@ -48,12 +50,16 @@ class _Builder:
         self.origins: dict[str, Origin] = {}
 
     def add(self, wanted: str, key: str, settled: _Settled, attributes: dict[str, Any]) -> str:
-        kind, held, cells, item_bytes, _ = settled
+        kind, held, cells, item_bytes, *_ = settled
         dtype, own, flagged = stored.layout(kind, held)
         name = self.names.claim(wanted)
         others = tuple(other for other, first in self.respelt.items() if first == key)
         origin = Origin(
-            key=key, other_keys=others, type=stored.spell_type(kind), cells=held if cells else None
+            key=key,
+            other_keys=others,
+            type=stored.spell_type(kind),
+            cells=held if cells else None,
+            padded=settled.padded,
         )
         if flagged:
             own["missing_flags"] = flags = self.names.claim(f"{name}_missing")
@@ -63,7 +69,7 @@ class _Builder:
         self.origins[name] = origin
         if flagged:
             self.columns.append(Column(name=flags, dtype="bool", item_bytes=1))
-            self.origins[flags] = origin.model_copy(update={"gaps": True})
+            self.origins[flags] = origin.model_copy(update={"gaps": True, "padded": False})
         return name
 
 
@@ -90,7 +96,7 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         name
         for axis, name in zip(("lon", "lat"), roles.pair or (), strict=False)
         if same and not counts["masked"] and StoreNames.key(name) == axis
-    }
+    } - set(files[0][0].text)
     kept, renamed = {}, []
     for name in dict.fromkeys(name for found, _ in files for name in found.roles.keep):
         if kept_key(name) in respelt:
@@ -233,7 +239,10 @@ def _settle(
     size = sum(seen.nbytes for _, seen in sightings) // rows + 1
     nested = 4 if pa.types.is_nested(kind) else 1  # JSON is larger
     typed_text = not (arrays.is_text(kind) or arrays.is_bytes(kind)) and nested == 1
-    return _Settled(kind, held, None in files, size * nested + 24 * typed_text, telling[0][1].empty)
+    fewest, most = zip(*(seen.padding for _, seen in sightings), strict=True)
+    padded = pa.types.is_floating(kind) and max(most) > min(fewest)
+    item_bytes = size * nested + 24 * typed_text
+    return _Settled(kind, held, None in files, item_bytes, telling[0][1].empty, padded)
 
 
 def _summary(files: Files, counts: Counter[str]) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from geobatch.kernels import text
 from geobatch.sources.tables import arrays
 
 # How R, pandas, spreadsheets and databases write a missing value.
-_MISSING = arrays.texts(
+MISSING = (
     "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", r"\N"
-)
+)  # fmt: skip
+_MISSING = arrays.texts(*MISSING)
 _INFINITE = arrays.texts("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
 _BOOLEANS = arrays.texts("true", "false")
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -35,7 +36,7 @@ class Facts(IntFlag):
     BEYOND_FLOAT = text.BEYOND_FLOAT  # an integer that float64 would round
     BEYOND_INT64 = text.BEYOND_INT64
     UNREAD = text.UNREAD  # a number that only Arrow can convert exactly
-    UNSIGNED_EXPONENT = text.UNSIGNED_EXPONENT
+    UNSIGNED_EXPONENT = text.UNSIGNED_EXPONENT  # as in 12E3
     BOOLEAN = auto()
     DATE = auto()
     LOCAL_TIME = auto()
@@ -100,6 +101,11 @@ def describe_cells(cells: pa.Array, *, marks: str) -> tuple[Facts, pa.Array]:
     # Most text is known by its first cells, and Arrow is slow to fail on a whole column.
     if facts == Facts.TEXT and (facts := _describe_cells(cells[:_TRIAL_CELLS])) != Facts.TEXT:
         facts = _describe_cells(cells)
+    if (
+        facts & Facts.UNSIGNED_EXPONENT
+        and not pc.any(pc.match_substring_regex(cells, r"E\d")).as_py()
+    ):
+        facts &= ~Facts.UNSIGNED_EXPONENT  # R and Julia write a thousand as 1e3
     if facts & (Facts.TEXT | MARKS & ~marks_of(marks)):
         facts = Facts.TEXT | formatted(cells)
     return facts | gaps, cells
@@ -169,7 +175,7 @@ def settle(facts: Facts, *, mark: Facts) -> pa.DataType:
 def _settle_number(facts: Facts, mark: Facts) -> pa.DataType:
     if facts & Facts.FRACTION:
         maybe_thousands = facts & MARKS & ~mark and not facts & Facts.UNGROUPED
-        # Programs write an exponent with a sign, or among decimals. 12E3 is far likelier an id.
+        # Programs write a capital E with a sign, or among decimals. 12E3 is far likelier an id.
         maybe_ids = facts & Facts.UNSIGNED_EXPONENT and not facts & MARKS
         if maybe_thousands or maybe_ids or MARKS in facts or facts & Facts.BEYOND_FLOAT:
             return pa.string()

@@ -36,6 +36,9 @@ class TableOptions(Settings):
     keep: tuple[ColumnName, ...] | None = Field(
         None, description="The columns to copy into the store. By default, all of them."
     )
+    text: tuple[ColumnName, ...] = Field(
+        (), description="Columns to keep as text, as written, such as codes that look like numbers."
+    )
     columns: dict[str, ColumnName | tuple[ColumnName, ...]] = Field(
         {}, description="The column or columns behind each further encoder input, such as speed."
     )
@@ -66,10 +69,10 @@ class TableOptions(Settings):
     )
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
     encoding: str | None = Field(
-        None, description="The text encoding, if not UTF-8, UTF-16 or Windows-1252."
+        None, description="The text encoding, such as cp1250. By default it is detected."
     )
 
-    @field_validator("keep", "track", mode="before")
+    @field_validator("keep", "text", "track", mode="before")
     @classmethod
     def _one_name_is_a_list(cls, names: Any) -> Any:
         return (names,) if isinstance(names, str | int) else names

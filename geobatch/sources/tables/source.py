@@ -1,5 +1,6 @@
 """A table's settings, and the stages that turn it into a `StagedTable`."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
@@ -13,7 +14,7 @@ from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location, StorageOptions, absolute, locate
 from geobatch.sources.partitions import partition_values
-from geobatch.sources.tables import readers
+from geobatch.sources.tables import readers, spellings
 from geobatch.sources.tables.assembling import assemble
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.staged import StagedTable
@@ -102,6 +103,10 @@ class TableSource(TableOptions):
         if filled[0][0].roles.time:
             task = partial(derive_speeds, workspace.folder)
             [notes["rows with no speed"]] = workspace.map("derive speeds", task, [table.parts])
+        if padded := [name for name, origin in table.origins.items() if origin.padded]:
+            task = partial(table.merged_spellings, workspace.folder)
+            pairs = zip(padded, workspace.map("compare spellings", task, padded), strict=True)
+            notes[spellings.MERGED] = ", ".join(f"{name} ({two})" for name, two in pairs if two)
         summary = table.summary | {phrase: note for phrase, note in notes.items() if note}
         return table.model_copy(update={"summary": summary})
 
@@ -117,6 +122,7 @@ def read_points(path: Any, *, storage_options: StorageOptions = None, **options:
 
     The columns are `lon` and `lat` (WGS84 degrees, NaN where missing), `valid`, and then the kept
     ones. A kept column's field has its name in the file as the metadata `original_name`.
+    There is no summary, so what a user must check is logged, which by default goes to stderr.
     """
     source = TableSource(path=path, **options)
     with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
@@ -125,6 +131,9 @@ def read_points(path: Any, *, storage_options: StorageOptions = None, **options:
         table = source.stage(workspace)
         columns = [column for column in table.columns if not table.origins[column.name].gaps]
         values = table.read_arrow(workspace.folder, [c.name for c in columns], 0, table.rows)
+    for phrase in ("encoding", spellings.MERGED):
+        if note := table.summary.get(phrase):
+            logging.getLogger("geobatch").warning("%s: %s", phrase, note)
     fields = [
         pa.field(name, values[name].type, metadata={"original_name": original})
         for name, original in ((c.name, c.attributes.get("original_name", "")) for c in columns)

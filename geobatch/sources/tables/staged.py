@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from geobatch.io import Location
 from geobatch.io.ahead import map_ahead
 from geobatch.settings import Value
-from geobatch.sources.tables import arrays, facts, stored
+from geobatch.sources.tables import arrays, facts, spellings, stored
 from geobatch.sources.tables.parts import read_part
 from geobatch.sources.tables.stored import Column
 
@@ -35,6 +35,8 @@ class Origin(Value):
     """The column's `Facts`, if its text still has to be parsed."""
     gaps: bool = False
     """Whether the column only flags the values that are missing."""
+    padded: bool = False
+    """Whether its text may hold a number in two spellings."""
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -72,6 +74,14 @@ class StagedTable(Value):
         keys = {key for name in names for key in self.origins[name].keys}
         windows = list(self._windows(folder, keys, start, stop))
         return {name: _convert(windows, self.origins[name]) for name in names}
+
+    def merged_spellings(self, folder: Location, name: str) -> str | None:
+        """Show two different cells of a column that are read as one number, if it has any."""
+        origin = self.origins[name].model_copy(update={"type": "string"})
+        return spellings.merged(
+            _convert(list(self._windows(folder, set(origin.keys), *rows)), origin)
+            for rows in itertools.pairwise(self.edges)
+        )
 
     def encoder_inputs(self, needs: Sequence[str], columns: Mapping[str, Any]) -> dict[str, Any]:
         """Put stored columns together as the keywords of `Encoder.encode`."""

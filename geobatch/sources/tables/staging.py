@@ -16,8 +16,9 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location
 from geobatch.settings import Value
-from geobatch.sources.tables import arrays, facts, readers, stored
+from geobatch.sources.tables import arrays, facts, readers, spellings, stored
 from geobatch.sources.tables.checking import Checked, check, kept_key
+from geobatch.sources.tables.names import find
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.parts import write_part
 from geobatch.sources.tables.readers.base import MAX_COLUMNS, Batch, FileError, Reader, RowError
@@ -33,6 +34,7 @@ class Seen(Value):
     facts: int
     nbytes: int
     empty: bool
+    padding: tuple[int, int] = spellings.NO_PADDING
 
 
 class Piece(Value):
@@ -59,6 +61,8 @@ class Input(Value):
     """All of the reader's fields if there are more pieces to read, and else the common ones."""
     roles: Roles
     partition: dict[str, str]
+    text: tuple[str, ...] = ()
+    """The columns that are kept as they are written."""
 
     def rebuild_reader(self) -> Reader:
         return readers.reader_type(self.format)(**self.reader)
@@ -93,8 +97,10 @@ class Stager:
             reader={field.name: getattr(reader, field.name) for field in fields},
             roles=roles,
             partition=partition,
+            text=tuple(find(name, columns, file=reader.label(file)) for name in self.options.text),
         )
         piece = self._read(file, found, reader, *reader.cuts[:2])
+        found.reader["notes"] = reader.notes  # a sheet adds to them as it is read
         if piece.fault:
             raise _located(file, reader, piece.fault)
         return {"input": found.model_dump(mode="json"), "piece": piece.model_dump(mode="json")}
@@ -121,7 +127,10 @@ class Stager:
                     if not batch.rows:
                         counts["blank"] += batch.blank_rows
                         continue
-                    checked = check(_partitioned(batch, found), reader, found.roles, self.options)
+                    batch = _partitioned(batch, found)
+                    checked = check(batch, reader, found.roles, self.options)
+                    for name in set(found.text) & set(found.roles.keep):
+                        checked.columns[kept_key(name)] = _as_text(batch.columns[name], name)
                     name = f"rows/{found.number}-{start}-{len(parts)}.arrow"
                     write_part(self.folder / name, _described(checked, seen, reader, found))
                     parts[name] = batch.rows
@@ -188,6 +197,13 @@ def _partitioned(batch: Batch, found: Input) -> Batch:
     return batch._replace(columns=batch.columns | constants)
 
 
+def _as_text(values: pa.Array, name: str) -> pa.Array:
+    values = arrays.plain(values)
+    if pa.types.is_nested(values.type) or arrays.is_bytes(values.type):
+        raise FileError(f"Its column {name!r} holds {values.type}. Leave it out of `text`.")
+    return values.cast(pa.string())
+
+
 def _shown_marks(batch: Batch, roles: Roles) -> int:
     columns = (batch.columns[name] for name in roles.pair or () if name in batch.columns)
     data = b"".join(arrays.text_buffers(cells)[1].tobytes() for cells in columns)
@@ -199,13 +215,16 @@ def _described(
 ) -> dict[str, pa.Array]:
     """Add what the columns hold to `seen`, and return them as they are spilled."""
     untyped = set(map(kept_key, found.partition if reader.typed else found.roles.keep))
+    untyped -= set(map(kept_key, found.text))
     columns = dict(checked.columns)
     for key, values in checked.columns.items():
         if key in untyped and arrays.is_text(values.type):
             kind = None
             held, columns[key] = facts.describe_cells(values, marks=reader.decimal_marks)
+            fewest, padded = spellings.padding(values, held)
         else:
             kind, held = stored.spell_type(values.type), facts.describe(values)
+            fewest, padded = spellings.NO_PADDING
             if found.format == "sheet" and arrays.is_text(values.type):
                 held |= facts.formatted(values)
         before = seen.get(key, Seen(type=kind, facts=0, nbytes=0, empty=True))
@@ -214,6 +233,7 @@ def _described(
             facts=before.facts | held,
             nbytes=before.nbytes + values.nbytes,
             empty=before.empty and values.null_count == len(values),
+            padding=(min(before.padding[0], fewest), max(before.padding[1], padded)),
         )
     return columns
 
@@ -229,7 +249,7 @@ def _reading(file: Location) -> Iterator[None]:
     except FileError as error:
         raise InputError(f"{file} cannot be used. {error}") from None
     except UnicodeError as error:
-        raise InputError(f"{file} cannot be decoded: {error}. Give its `encoding`.") from None
+        raise InputError(f"{file} cannot be decoded: {error}. Set `encoding`.") from None
     except (pa.ArrowInvalid, EOFError, zlib.error, zipfile.BadZipFile, OSError) as error:
         # Arrow and gzip report damage as an OSError with no number. Others may pass on a retry.
         if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):

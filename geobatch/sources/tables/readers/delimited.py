@@ -11,13 +11,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from geobatch.errors import InputError
 from geobatch.io import Location
-from geobatch.sources.encoding import SAMPLE_BYTES, detect_encoding
+from geobatch.sources.encoding import SAMPLE_BYTES, detect_encoding, encoding_note
 from geobatch.sources.tables.names import distinct, placeholder
 from geobatch.sources.tables.options import Quoting, TableOptions
 from geobatch.sources.tables.readers import base, text
 from geobatch.sources.tables.readers.base import Batch, FileError, Reader, RowError
-from geobatch.sources.tables.readers.header import SEARCHED_ROWS, find_header, names_coordinates
+from geobatch.sources.tables.readers.header import SEARCHED_ROWS, find_header
 from geobatch.sources.tables.readers.records import Records
 
 MAX_ROW_BYTES = 64 * 2**20
@@ -63,13 +64,19 @@ class DelimitedReader(Reader):
             short_rows=options.short_rows,
             quoting_is_guessed=not options.quoting,
         )
-        start = reader._read_head(file, options)
+        try:
+            start = reader._read_head(file, options)
+        except RowError as error:
+            place = reader.place(file, error.position)
+            raise InputError(f"{file}, {place}: {error.cause}") from None
         reader.cuts = [start, _ENDLESS]
         if container == "plain" and reader.encoding in text.DIRECT_ENCODINGS:
             size = info.size if (info := file.stat()) else 0
             reader.cuts[1:1] = range(start + base.BATCH_BYTES, size, base.BATCH_BYTES)
         reader.decimal_marks = "." if reader.delimiter == "," else ".,"
         reader.notes = {"read as": f"{reader.encoding}, with {reader.delimiter!r} between fields"}
+        if not options.encoding and encoding != "utf-8":
+            reader.notes["encoding"] = encoding_note(sample, encoding)
         return reader
 
     def _read_head(self, file: Location, options: TableOptions) -> int:
@@ -89,6 +96,7 @@ class DelimitedReader(Reader):
             raise FileError(f"Its first row does not end within {_HEAD:,} bytes.")
         records = [head[start:stop] for start, stop in itertools.pairwise(edges)]
         first, is_header = find_header(map(self._cells, records), options)
+        self._decode_strictly(head[: edges[first + 1]], skipped)
         cells = self._cells(records[first])
         self.padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
         cells = self._cells(records[first])
@@ -109,12 +117,12 @@ class DelimitedReader(Reader):
     def _sample(self, head: bytes, options: TableOptions) -> str:
         """Return the table's first lines, without any title above them."""
         lines = [self._decode(line) for line in head.splitlines()[:SEARCHED_ROWS] if line.strip()]
-        headers = (
-            number
-            for number, line in enumerate(lines)
-            if names_coordinates(re.split(r'[,;\t|"]', line, maxsplit=base.MAX_COLUMNS), options)
+        marks = re.escape(options.delimiter or "") + r",;\t|"
+        rows = (
+            re.split(f"[{marks}]", line.replace('"', ""), maxsplit=base.MAX_COLUMNS)
+            for line in lines
         )
-        first, *rest = lines[next(headers, 0) :][:_DIALECT_ROWS] or [""]
+        first, *rest = lines[find_header(rows, options)[0] :][:_DIALECT_ROWS]
         # The sniffer takes many seconds over thousands of columns, or one huge field.
         short = [line for line in rest if max(len(first), len(line) // 4) <= _DIALECT_WIDTH]
         return "".join(f"{line}\n" for line in (first[:_DIALECT_WIDTH], *short))
@@ -128,6 +136,16 @@ class DelimitedReader(Reader):
 
     def _decode(self, data: bytes) -> str:
         return data.decode(self._stream_encoding, "replace")
+
+    def _decode_strictly(self, data: bytes | memoryview, start: int) -> str:
+        try:
+            return str(data, self._stream_encoding)
+        except UnicodeDecodeError as error:
+            raise RowError(
+                start + error.start,
+                f"The byte {data[error.start]:#x} is not {self.encoding}. Mend the line or, if "
+                "the whole file is in another encoding, set `encoding`.",
+            ) from None
 
     def _cells(self, record: bytes) -> list[str]:
         rows = csv.reader(
@@ -205,14 +223,7 @@ class DelimitedReader(Reader):
             first = int(wrong.argmax())
             raise RowError(start + int(starts[first]), self._ragged(int(counts[first])))
         if not data.isascii():
-            try:
-                decoded = str(memoryview(data)[:size], self._stream_encoding)
-            except UnicodeDecodeError as error:
-                raise RowError(
-                    start + error.start,
-                    f"The byte {data[error.start]:#x} is not {self.encoding}. "
-                    "Give the file's `encoding`, such as 'cp1252'.",
-                ) from None
+            decoded = self._decode_strictly(memoryview(data)[:size], start)
             if self._stream_encoding != "utf-8":
                 records = self._split(decoded.encode())
         positions = {name: position for position, name in enumerate(self.names)}

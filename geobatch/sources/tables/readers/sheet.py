@@ -10,8 +10,8 @@ import python_calamine as calamine
 
 from geobatch.errors import InputError, suggest
 from geobatch.io import Location
-from geobatch.sources.tables import arrays, facts
-from geobatch.sources.tables.names import distinct
+from geobatch.sources.tables import arrays, facts, spellings
+from geobatch.sources.tables.names import distinct, find
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers import base
 from geobatch.sources.tables.readers.base import Batch, FileError, Reader
@@ -24,6 +24,7 @@ class SheetReader(Reader):
 
     rows: dict[int, list[Any]]
     blank_rows: int
+    text: tuple[str, ...]
 
     @classmethod
     def open(cls, file: Location, options: TableOptions) -> Self:
@@ -48,6 +49,7 @@ class SheetReader(Reader):
             names=distinct(header[: used[-1] + 1]),
             rows=filled,
             blank_rows=len(rows) - first - is_header - len(filled),
+            text=options.text,
             decimal_marks=".,",
             notes={"sheet": sheet.name},
         )
@@ -56,7 +58,18 @@ class SheetReader(Reader):
         self, file: Location, names: Sequence[str], start: int, stop: int
     ) -> Iterator[Batch]:
         numbers, rows = list(self.rows), self.rows.values()
-        columns = [_column([row[at] for row in rows]) for at in map(self.names.index, names)]
+        text = {find(name, self.names, file=self.label(file)) for name in self.text}
+        columns, merged = [], []
+        for name, at in zip(names, map(self.names.index, names), strict=True):
+            cells = [row[at] for row in rows]
+            words = _words(cells)
+            # Cells that are all text stay text. Others take the one type that loses nothing.
+            is_text = name in text or all(isinstance(cell, str) for cell in cells)
+            columns.append(words if is_text else _typed(words))
+            if pa.types.is_floating(columns[-1].type) and (two := spellings.merged([words])):
+                merged.append(f"{name} ({two})")
+        if merged:
+            self.notes[spellings.MERGED] = ", ".join(merged)
         yield from base.slices(pa.Table.from_arrays(columns, names), position=numbers.__getitem__)
         yield Batch(0, {}, int, blank_rows=self.blank_rows)
 
@@ -80,8 +93,11 @@ def _choose_sheet(book: Any, options: TableOptions, file: Location) -> Any:
         raise FileError("It is empty.")
 
     def has_places(sheet: Any) -> bool:
-        rows = sheet.to_python(nrows=SEARCHED_ROWS)
-        return any(names_coordinates(_spell_row(row), options) for row in rows)
+        rows = list(map(_spell_row, sheet.to_python(skip_empty_area=False, nrows=SEARCHED_ROWS)))
+        if not any(cell.strip() for row in rows for cell in row):
+            return False
+        first, is_header = find_header(rows, options.model_copy(update={"header": None}))
+        return is_header and names_coordinates(rows[first], options)
 
     if len(sheets) > 1 and len(sheets := list(filter(has_places, sheets)) or sheets) > 1:
         listed = ", ".join(repr(sheet.name) for sheet in sheets)
@@ -103,11 +119,11 @@ def _spell(cell: Any) -> str:
     return cell.isoformat() if isinstance(cell, datetime.date | datetime.time) else str(cell)
 
 
-def _column(cells: list[Any]) -> pa.Array:
-    """Cells that are all text stay text. Others take the one type that loses nothing."""
-    words = ["" if _is_blank(cell) else _spell(cell) for cell in cells]
-    values = arrays.empty_as_null(arrays.texts(*words))
-    if all(isinstance(cell, str) for cell in cells):
-        return values
-    held, values = facts.describe_cells(values, marks=".")
+def _words(cells: list[Any]) -> pa.Array:
+    words = ("" if _is_blank(cell) else _spell(cell) for cell in cells)
+    return arrays.empty_as_null(arrays.texts(*words))
+
+
+def _typed(words: pa.Array) -> pa.Array:
+    held, values = facts.describe_cells(words, marks=".")
     return facts.parse(values, facts.settle(held, mark=facts.Facts.POINT), held)

@@ -20,7 +20,7 @@ from geobatch.sources.tables.readers.base import FileError
 Container = Literal["plain", "gzip", "zip"]
 
 # In these, a byte that looks like a delimiter or a line end is one, so a file can be cut anywhere.
-DIRECT_ENCODINGS = ("utf-8", "cp1252")
+DIRECT_ENCODINGS = ("utf-8", "iso8859-1", "cp874", *(f"cp{page}" for page in range(1250, 1259)))
 _CONTAINERS: dict[bytes, Container] = {b"\x1f\x8b\x08": "gzip", b"PK\x03": "zip"}
 
 
