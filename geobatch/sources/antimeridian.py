@@ -167,7 +167,7 @@ class _Rule:
             return line
         xy = self._continued(xy, crossings)
         # A track that circles the Earth is cut into laps, or its longitudes would grow without end.
-        cuts = np.flatnonzero(crossings) if np.ptp(xy[:, 0]) > self.turn else []
+        cuts = np.flatnonzero(crossings * (np.ptp(xy[:, 0]) > self.turn))
         stops = np.unique([0, *cuts, len(xy) - 1])
         laps = [xy[start : stop + 1] for start, stop in pairwise(stops)]
         lines = [self.centred(shapely.LineString(lap)) for lap in laps]

@@ -285,9 +285,11 @@ def test_shapes_in_several_crss_are_exported_with_none(tmp_path):
 
 def test_a_short_great_circle_may_cross_the_antimeridian(tmp_path):
     lines = [shapely.LineString([(179.999, 5), (-179.999, 5)]), shapely.Point(0, 0)]
+    lines.append(shapely.box(179.999, 5, -179.999, 5.01, ccw=False))
     frame(lines).to_parquet(path := tmp_path / "lines.parquet")
     with_geo(path, lambda geo: geo.replace('"encoding"', '"edges": "spherical", "encoding"'))
-    assert list(read_layer(path).shapes) == lines
+    lengths = shapely.length(read_layer(path).shapes)
+    assert lengths.tolist() == pytest.approx([0.002, 0, 0.024])
 
 
 def test_a_buffered_region_may_pass_a_pole_but_no_entity_may(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from geobatch.coordinates import crs_text
+from geobatch.coordinates import WGS84, crs_text
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, find_files, locate
 from geobatch.sources.antimeridian import rings_of, unwrapped_wkb
@@ -138,8 +138,11 @@ def _open_parquet(file: Location, columns: list[str]) -> Iterator[_Opened]:
 
         def shapes(batch: pa.RecordBatch) -> pa.Array:
             wkb = geoarrow_to_wkb(batch[name], shape.get("encoding", "WKB"))
+            if shape.get("edges", "planar") == "planar":
+                return wkb
             check_edges(wkb, shape, file)
-            return wkb
+            # A great circle always takes the short way, whichever way its ring runs.
+            return unwrapped_wkb(Wkb(plain_wkb(wkb)), WGS84, "short").column
 
         def values(batch: pa.RecordBatch) -> pa.RecordBatch:
             for key in set(columns) - set(own):
