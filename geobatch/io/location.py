@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Bytes = bytes | bytearray | memoryview
 
+NO_VERSION = "1970-01-01T00:00:00+00:00"
+"""What obstore gives for a file whose server sends neither an ETag nor a date."""
+
 
 class FileInfo(Value):
     """A file as it stood when it was looked at."""
@@ -20,7 +23,7 @@ class FileInfo(Value):
     url: str
     size: int
     version: str
-    """Its modification time or ETag."""
+    """Its modification time or ETag, or else a digest of its content."""
 
 
 class Location(ABC):

@@ -1,13 +1,16 @@
 """Objects in a bucket on S3, GCS or Azure, and files on a web server."""
 
+import hashlib
 import io
 import math
 import re
 import time
+import uuid
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, Self
@@ -17,7 +20,7 @@ from geobatch.errors import InputError, SettingsError, StoreError
 from geobatch.io.clients import BUCKET_SCHEMES
 from geobatch.io.credentials import WEB_SCHEMES, Credentials
 from geobatch.io.local import LocalLocation
-from geobatch.io.location import Bytes, FileInfo, Location
+from geobatch.io.location import NO_VERSION, Bytes, FileInfo, Location
 from geobatch.io.requests import (
     Answer,
     PastTheEndError,
@@ -84,7 +87,7 @@ class _RemoteLocation(Location):
         return replace(self, guard=(since, check))
 
     def size(self) -> int:
-        return self._describe(self._meta()).size
+        return int(self._meta()["size"])
 
     def stat(self) -> FileInfo | None:
         try:
@@ -96,7 +99,7 @@ class _RemoteLocation(Location):
         return io.BufferedReader(RangeReader(self.read, self.size()))
 
     def as_path(self) -> AbstractContextManager[Path]:
-        return downloaded(self._describe(self._meta()), self.name, self._download)
+        return downloaded(self._copy_key(), self.name, self._download)
 
     def zarr_store(self) -> "Store":
         from geobatch.io.zarr_store import LocationStore
@@ -106,6 +109,10 @@ class _RemoteLocation(Location):
     @abstractmethod
     def _read_otherwise(self, start: int, stop: int | None) -> bytes:
         """Read a range that the server will not serve as such."""
+
+    def _copy_key(self) -> Hashable:
+        """Return what tells whether a local copy of the file is still good."""
+        return self._describe(self._meta())
 
     def _get(self, options: Any) -> tuple[Any, bytes]:
         def get(store: Any) -> tuple[Any, bytes]:
@@ -246,8 +253,19 @@ class BucketLocation(_RemoteLocation):
         return self.read(max(self.size() + start, 0))  # Azure cannot count from the end
 
 
+@dataclass(frozen=True)
 class WebLocation(_RemoteLocation):
     """Read-only, and with no way to list a folder."""
+
+    visit: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False, compare=False)
+    """New each time that a URL is located. A web server may give no sign that a file has changed,
+    so only the readers of one visit share a local copy."""
+
+    def stat(self) -> FileInfo | None:
+        file = super().stat()
+        if not file or file.version != NO_VERSION:
+            return file
+        return file.model_copy(update={"version": _content_digest(self, self.visit)})
 
     def __truediv__(self, key: str) -> Self:
         return super().__truediv__(quote(key))
@@ -280,6 +298,9 @@ class WebLocation(_RemoteLocation):
     def delete(self) -> None:
         self.require_writable()
 
+    def _copy_key(self) -> Hashable:
+        return super()._copy_key(), self.visit
+
     def _meta(self) -> Any:
         # Not HEAD, which a URL that was signed for GET refuses.
         try:
@@ -290,3 +311,9 @@ class WebLocation(_RemoteLocation):
     def _read_otherwise(self, start: int, stop: int | None) -> bytes:
         with self.as_path() as path:
             return LocalLocation(str(path)).read(start, stop)
+
+
+@lru_cache(maxsize=1024)
+def _content_digest(file: WebLocation, visit: str) -> str:
+    with file.as_path() as path, path.open("rb") as copy:
+        return hashlib.file_digest(copy, "sha256").hexdigest()

@@ -5,13 +5,11 @@ import io
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-
-from geobatch.io.location import FileInfo
 
 _LEAST_AHEAD = 2**18  # fetching this much in vain costs less than another request
 _MOST_AHEAD = 2**24
@@ -79,12 +77,12 @@ class _Copy:
     users: int = 0
 
 
-_copies: dict[FileInfo, _Copy] = {}
+_copies: dict[Hashable, _Copy] = {}
 _copies_lock = threading.Lock()
 
 
 @contextmanager
-def downloaded(file: FileInfo, name: str, download: Callable[[Path], None]) -> Iterator[Path]:
+def downloaded(file: Hashable, name: str, download: Callable[[Path], None]) -> Iterator[Path]:
     """Lend a local copy. The latest few are kept, as many tasks read parts of the same file."""
     with _copies_lock:
         copy = _copies[file] = _copies.pop(file) if file in _copies else _Copy()

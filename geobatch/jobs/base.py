@@ -2,7 +2,9 @@
 
 import atexit
 import tempfile
+import warnings
 from abc import abstractmethod
+from dataclasses import replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from distributed import Client
@@ -10,6 +12,7 @@ from pydantic import Field
 
 from geobatch.errors import SettingsError
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
+from geobatch.jobs.identity import Rerun, own_code
 from geobatch.runtime.budget import estimate
 from geobatch.runtime.cluster import ClientLike, connect, lasting
 from geobatch.runtime.crew import Crew
@@ -68,7 +71,8 @@ class Job(Settings):
 
     def recipe(self, storage_options: StorageOptions = None) -> Recipe:
         job = self.loaded(storage_options)
-        return Recipe.of(self.kind, job, job.input_files(storage_options))
+        recipe = Recipe.of(self.kind, job, job.input_files(storage_options))
+        return replace(recipe, document=recipe.document | {"code": own_code(recipe.document)})
 
     def plan(self, *, measure: bool = False, storage_options: StorageOptions = None) -> Report:
         """Describe the store without writing it. Any input is read once, on this machine.
@@ -76,7 +80,7 @@ class Job(Settings):
         With `measure`, compute a few blocks to estimate the time and the compressed size.
         """
         with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
-            plan = self._prepare_here(Workspace(locate(folder), storage_options))
+            plan = self.prepare_here(Workspace(locate(folder), storage_options))
             measured = estimate(plan, locate(folder)) if measure else None
         return Report(self.kind, plan.layout, plan.summary, plan.task_bytes, measured)
 
@@ -89,7 +93,7 @@ class Job(Settings):
 
         scratch = locate(tempfile.mkdtemp(prefix="geobatch-"))
         atexit.register(scratch.delete)
-        return lazy_dataset(self._prepare_here(Workspace(scratch, storage_options)), scratch)
+        return lazy_dataset(self.prepare_here(Workspace(scratch, storage_options)), scratch)
 
     def run(
         self,
@@ -113,7 +117,8 @@ class Job(Settings):
         workers
             How many threads that local cluster has.
         overwrite
-            Replace a store that a different job wrote. Nothing else is ever replaced.
+            Build a finished store again, or replace that of a different job. Nothing but a
+            geobatch store is ever replaced.
         storage_options
             Credentials and settings for URLs. They are never stored.
         progress
@@ -122,7 +127,14 @@ class Job(Settings):
         from geobatch.query import open
 
         target = self.target(output, storage_options)
-        self.write(target, client, workers, overwrite, storage_options, progress)
+        store = self.write(target, client, workers, overwrite, storage_options, progress)
+        for feature, (missing, total) in store.missing().items():
+            if missing == total > 0:
+                warnings.warn(
+                    f"Every value of {feature} is missing. Check that the places lie where its "
+                    "data does, and that lon and lat are not swapped.",
+                    stacklevel=2,
+                )
         return open(target.url, storage_options=storage_options)
 
     def submit(
@@ -189,7 +201,9 @@ class Job(Settings):
     ) -> tuple[Run, Kit, Crew]:
         """Put into the store all that the driver needs, and check the workers."""
         kit, crew = Kit.pack(recipe.document, storage_options, client), Crew(client)
-        run = claim(target, recipe, overwrite=overwrite)
+        run = claim(
+            target, recipe, Rerun(self, recipe, storage_options).difference, overwrite=overwrite
+        )
         if run.committed:
             return run, kit, crew
         untouched = not run.has_recipe
@@ -209,6 +223,7 @@ class Job(Settings):
             write_order(run, "resume")
         return run, kit, crew
 
-    def _prepare_here(self, workspace: Workspace) -> Plan:
+    def prepare_here(self, workspace: Workspace) -> Plan:
+        """Do all that comes before the writing, in this process."""
         self.spill(workspace)
         return self.loaded(workspace.storage_options).prepare(workspace)

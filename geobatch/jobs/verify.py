@@ -1,6 +1,5 @@
 """Checking a finished store against its receipts and its encoders, and repairing it."""
 
-import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.jobs import job_type
+from geobatch.jobs.identity import Rerun, changed_encoder, job_from_files, revision_of
 from geobatch.runtime.cluster import ClientLike, connect
 from geobatch.runtime.crew import Crew
 from geobatch.runtime.driver import ClusterWorkspace, prepare
@@ -23,7 +23,7 @@ from geobatch.store.documents import write_array
 from geobatch.store.metadata import RECEIPTS
 from geobatch.store.plan import ReadInput
 from geobatch.store.reading import Store
-from geobatch.store.recipe import changed_input, describe_inputs
+from geobatch.store.recipe import REVISION, changed_input, describe_inputs
 from geobatch.store.status import Status
 from geobatch.store.writing import Receipt
 
@@ -32,6 +32,7 @@ Faults = dict[int, dict[str, str]]
 
 _UNAVAILABLE = (InputError, ResourceError, SettingsError)
 _FAULTS_SHOWN = 20
+_REBUILD = "Run its job again with --overwrite (overwrite=True)."
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +47,8 @@ class Verdict:
     repaired: bool = False
     not_recomputed: str | None = None
     """Why the encoders could not be run, if they could not."""
+    outdated: str | None = None
+    """Why the store's job gives other values today, if it does. That is not damage."""
 
     def __bool__(self) -> bool:
         return self.repaired or not self.damaged
@@ -54,6 +57,8 @@ class Verdict:
         lines = [f"{key}: {fault}" for key, fault in self.damaged.items()][:_FAULTS_SHOWN]
         if self.not_recomputed:
             lines.append(f"Values were not recomputed. {self.not_recomputed}")
+        if self.outdated:
+            lines.append(f"The store is outdated: {self.outdated}. {_REBUILD}")
         found = "The store is whole."
         if self.damaged:
             outcome = "All are repaired" if self.repaired else "Mend them with --repair"
@@ -88,12 +93,18 @@ def verify(
         crew.enlist(store.run, kit, inputs={}, read_only=True)
         audit = _Audit(store, crew, kit, bar)
         faults = audit.check_shards(receipts)
-        intact = [index for index in _picks(store, sample) if index not in faults]
-        excuse = None
+        intact = [index for index in checking.pick_tasks(layout, sample) if index not in faults]
+        excuse, outdated = None, _outdated(store, storage_options)
         try:
+            intact = [] if outdated else intact
             faults |= audit.check_values(intact)
         except _UNAVAILABLE as error:
             intact, excuse = [], str(error)
+        if repair and faults and outdated:
+            raise DamagedStoreError(
+                f"{store.location} cannot be repaired, because it is outdated: {outdated}. "
+                + _REBUILD
+            )
         if repair and faults:
             audit.repair(faults, receipts)
     damaged = {
@@ -102,17 +113,22 @@ def verify(
         for task in [layout.task(index)]
         for name, fault in faults[index].items()
     } | checking.check_documents(store, repair=repair)
-    return Verdict(layout.shards, len(intact), damaged, repair and bool(damaged), excuse)
+    return Verdict(layout.shards, len(intact), damaged, repair and bool(damaged), excuse, outdated)
 
 
-def _picks(store: Store, count: int) -> list[int]:
-    computed = [
-        index
-        for sweep, span in store.layout.spans()
-        if any(array.origin == "encoder" for array in sweep.arrays)
-        for index in random.sample(span, min(count, len(span)))
-    ]
-    return computed[:count]
+def _outdated(store: Store, storage_options: StorageOptions) -> str | None:
+    """Say why the store's job gives other values today, as far as that can be told here."""
+    try:
+        if (reason := changed_encoder(store.recipe)) or revision_of(store.recipe) == REVISION:
+            return reason
+        if not (job := job_from_files(store, storage_options)):
+            return None
+    except _UNAVAILABLE:
+        return None
+    try:
+        return Rerun(job, job.recipe(storage_options), storage_options).changed_values(store.run)
+    except InputError as error:
+        return f"this version of geobatch refuses its input ({str(error).rstrip('.')})"
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ class Driver:
             self._heart.note(Status("running", "committing"))
             receipts.complete()
             if not receipts.void_lost():
-                writing.commit(run, layout, receipts.rows)
+                writing.commit(run, layout, receipts)
                 return
             done = run.done(WRITE_STAGE, layout.tasks)
         raise DamagedStoreError(
@@ -193,7 +193,7 @@ def _with_receipt(
     return index, json.loads(receipt)  # just as a resumed run will read it
 
 
-def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, writing.Receipt]:
+def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, tuple[int, int, int]]:
     plan = stored.load()
     task = plan.layout.task(index)
     return writing.write_block(run, plan, task.arrays, task.region, partial(plan.read, run.scratch))

@@ -38,7 +38,7 @@ class Kit:
         credentials = Credentials(storage_options).covering(recipe["inputs"])
         own = [
             registry[name]
-            for name in set(_encoder_names(recipe["settings"])) & set(registry)
+            for name in {found["encoder"] for found in encoder_recipes(recipe)} & set(registry)
             if not registry[name].__module__.startswith("geobatch.")
         ]
         return cls(
@@ -53,13 +53,14 @@ class Kit:
             return make(*arguments, **settings)
 
 
-def _encoder_names(document: Any) -> Iterator[str]:
+def encoder_recipes(document: Any) -> Iterator[dict[str, Any]]:
+    """Yield the recipe of each encoder in a document, and of those inside other encoders."""
     if isinstance(document, dict):
         if "revision" in document and isinstance(document.get("encoder"), str):
-            yield document["encoder"]
+            yield document
         document = list(document.values())
     for item in document if isinstance(document, list) else ():
-        yield from _encoder_names(item)
+        yield from encoder_recipes(item)
 
 
 def _pickle_classes(classes: list[type[Encoder]]) -> bytes:

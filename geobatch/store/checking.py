@@ -1,6 +1,7 @@
 """Finding and mending the damage in a finished store, a task's shards at a time."""
 
 import json
+import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError
 from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.store.documents import read_array, write_json
-from geobatch.store.layout import Array, Task
+from geobatch.store.layout import Array, Layout, Task
 from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root
 from geobatch.store.plan import Plan, ReadInput
 from geobatch.store.reading import Store
@@ -40,6 +41,17 @@ def check_shards(store: Store, task: Task, receipts: NDArray[np.uint64]) -> dict
     shards = zip(task.arrays, receipts.tolist(), strict=True)
     checked = map_ahead(check, shards, store.location.requests_at_once)
     return {name: fault for name, fault in checked if fault}
+
+
+def pick_tasks(layout: Layout, count: int) -> list[int]:
+    """Choose random tasks among those that run encoders."""
+    computed = [
+        index
+        for sweep, span in layout.spans()
+        if any(array.origin == "encoder" for array in sweep.arrays)
+        for index in random.sample(span, min(count, len(span)))
+    ]
+    return computed[:count]
 
 
 def check_values(store: Store, plan: Plan, task: Task) -> dict[str, str]:

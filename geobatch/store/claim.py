@@ -2,10 +2,10 @@
 
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from geobatch.errors import GeobatchError, StoreError
 from geobatch.io import Location
@@ -15,7 +15,6 @@ from geobatch.store.metadata import (
     GROUP,
     OWN_FOLDER,
     PLAN,
-    RECIPE,
     ZARR_JSON,
     Root,
     job_folder,
@@ -28,39 +27,78 @@ from geobatch.store.status import STATUS, read_status
 
 # What file managers and GDAL drop into any folder that they look at.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "pam.aux.xml", ".gmac", "lost+found"}
+_REPLACEMENT = ".geobatch-partial"
+
+
+class Difference(NamedTuple):
+    """Why the work in a store is of no use to a job."""
+
+    reason: str
+    outdated: bool = False
+    """Whether it is the same job, whose values have changed since."""
+
+
+Compare = Callable[[Run], Difference | None]
 
 
 def beside(target: Location) -> Location:
-    """Return where the replacement for a store is built."""
-    return target.at(f"{target.url}.partial")
+    """Return where the replacement for a store is built. No job may have that as its output."""
+    return target.at(target.url + _REPLACEMENT)
 
 
-def claim(target: Location, recipe: Recipe, *, overwrite: bool) -> Run:
+def claim(target: Location, recipe: Recipe, compare: Compare, *, overwrite: bool) -> Run:
     """Start this job at `target`, or find where it was started."""
     target.require_writable()
-    target, fingerprint = target.resolved(), recipe.fingerprint
-    begun = target.can_rename and _holder(beside(target)) == fingerprint
-    # The target may have changed hands since a replacement was begun, so that needs leave again.
-    if begun and (overwrite or _holder(target) in (None, fingerprint)):
+    target = target.resolved()
+    if target.url.endswith(_REPLACEMENT):
+        raise StoreError(f"geobatch keeps names like {target} for itself. Choose another output.")
+    # Another job may own the target by now, so replacing it takes `overwrite` again.
+    may_swap = target.can_rename and (overwrite or not _holder(target))
+    if may_swap and (begun := _begun_replacement(target, compare)):
         _check_replaceable(target)
-        return Run(target, beside(target), fingerprint)
-    if _take(target, fingerprint) or (_clear_refused(target) and _take(target, fingerprint)):
-        return Run(target, target, fingerprint)
-    if not overwrite:
-        raise StoreError(
-            f"{target} holds a different job{_difference(target, recipe)}. "
-            "Choose another output, or replace it with --overwrite (overwrite=True)."
-        )
+        return begun
+    build = recipe.build_id(uuid.uuid4().hex)
+    standing = Run(target, target, _take(target, build))
+    if not recipe.has_built(standing.fingerprint) and _clear_refused(target):
+        standing = Run(target, target, _take(target, build))
+    finished = standing.committed
+    if not (overwrite and finished):
+        if not (difference := compare(standing)):
+            return standing
+        if not overwrite and (finished or not difference.outdated):
+            what = "an outdated store of this job" if difference.outdated else "a different job"
+            raise StoreError(
+                f"{target} holds {what}: {difference.reason}. "
+                "Choose another output, or replace it with --overwrite (overwrite=True)."
+            )
+    return _start_replacement(target, recipe.build_id(standing.fingerprint))
+
+
+def _begun_replacement(target: Location, compare: Compare) -> Run | None:
+    partial = beside(target)
+    if build := _holder(partial):
+        return None if compare(run := Run(target, partial, build)) else run
+    # Revision 1 built it under a name that a user's own store may have too.
+    earlier = target.at(f"{target.url}.partial")
+    if (build := _holder(earlier)) and "-" not in build and not partial.children():
+        run = Run(earlier, earlier, build)
+        if run.work.children() and not ((found := compare(run)) and not found.outdated):
+            earlier.rename(partial)
+            return None if found else Run(target, partial, build)
+    return None
+
+
+def _start_replacement(target: Location, build: str) -> Run:
     _check_replaceable(target)
     if not target.can_rename:
-        return Run(target, target, fingerprint)
+        return Run(target, target, build)
     partial = beside(target)
-    if _holder(partial) not in (None, fingerprint):  # an abandoned replacement
+    if _holder(partial) not in (None, build):  # an abandoned replacement
         _check_replaceable(partial)
         _remove(partial)
-    if not _take(partial, fingerprint):
+    if _take(partial, build) != build:
         raise StoreError(f"Another job is replacing {target} right now. Let it finish.")
-    return Run(target, partial, fingerprint)
+    return Run(target, partial, build)
 
 
 def runs_at(target: Location) -> list[Run]:
@@ -167,22 +205,16 @@ def _holder(store: Location) -> str | None:
     return root.fingerprint if root else None
 
 
-def _difference(store: Location, recipe: Recipe) -> str:
-    stored = job_folder(store, _holder(store) or "") / RECIPE
-    return f": {recipe.difference(read_json(stored))}" if stored.stat() else ""
-
-
-def _take(store: Location, fingerprint: str) -> bool:
-    """Claim an empty place, and tell whether the place is now this job's."""
+def _take(store: Location, build: str) -> str:
+    """Claim the place if it is empty, and return the build that holds it now."""
     if not store.stat() and not set(store.children()) - _LITTER:
         with suppress(FileExistsError):
-            write_json(store / ZARR_JSON, placeholder_root(fingerprint), exclusive=True)
+            write_json(store / ZARR_JSON, placeholder_root(build), exclusive=True)
             if "://" in store.url:
-                _require_conditional_writes(store, fingerprint)
-    holder = _holder(store)
-    if holder is None:
+                _require_conditional_writes(store, build)
+    if (holder := _holder(store)) is None:
         raise _not_a_store(store)
-    return holder == fingerprint
+    return holder
 
 
 def _require_conditional_writes(store: Location, fingerprint: str) -> None:

@@ -41,13 +41,20 @@ def read_array(file: Location) -> NDArray[Any]:
     return array
 
 
-def publish(folder: Location, name: str, document: Any, state: Mapping[str, NDArray[Any]]) -> None:
-    """Store a document after the arrays that it refers to. The first to do so wins."""
+def publish(
+    folder: Location,
+    name: str,
+    document: Any,
+    state: Mapping[str, NDArray[Any]],
+    *,
+    replace: bool = False,
+) -> None:
+    """Store a document after the arrays that it refers to. Without `replace`, the first wins."""
     for key, array in state.items():
         if not (file := _state_file(folder, key)).stat():
             write_array(file, array)
     with suppress(FileExistsError):
-        write_json(folder / name, document, exclusive=True)
+        write_json(folder / name, document, exclusive=not replace)
 
 
 def with_state(document: Any, folder: Location) -> Any:

@@ -15,6 +15,7 @@ ZARR_JSON = "zarr.json"
 RECIPE = "recipe.json"
 PLAN = "plan.json"
 RECEIPTS = "receipts.npy"
+MISSING = "missing.json"
 OWN_FOLDER = "_geobatch"
 GROUP = {"zarr_format": 3, "node_type": "group"}
 

@@ -23,7 +23,7 @@ from geobatch.store.chunks import MANY_CHUNKS, Shard, shard_file, visit_chunks
 from geobatch.store.claim import beside
 from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Array, Layout, Region
-from geobatch.store.metadata import PLAN, RECEIPTS, RECIPE, Root
+from geobatch.store.metadata import MISSING, PLAN, RECEIPTS, RECIPE, Root
 from geobatch.store.report import Report
 from geobatch.store.run import Run
 
@@ -72,8 +72,15 @@ class Store:
 
     def report(self) -> Report:
         stored_bytes = int(read_array(self.run.folder / RECEIPTS)[:, 0].sum())
-        summary = self.plan["summary"]
+        summary = self.plan["summary"] | {
+            f"missing in {feature}": f"{count:,} of {total:,} ({count / max(total, 1):.1%})"
+            for feature, (count, total) in self.missing().items()
+        }
         return Report(self.recipe["job"], self.layout, summary, stored_bytes=stored_bytes)
+
+    def missing(self) -> dict[str, tuple[int, int]]:
+        """Return how many of each feature's rows or cells have no value, and how many it has."""
+        return dict(read_json(file)) if (file := self.run.folder / MISSING).stat() else {}
 
     def check_unreplaced(self) -> None:
         """Raise if another job has overwritten the store. A remote one is `guarded` instead."""

@@ -1,5 +1,6 @@
 """Every shard's receipt in one table, which the commit checks against a listing and then stores."""
 
+import math
 import re
 import time
 from collections.abc import Iterator, Mapping
@@ -17,33 +18,34 @@ from geobatch.store.layout import Array, Layout, Sweep
 from geobatch.store.run import WRITE_STAGE, Run
 
 _BATCH = 4096
+_UNCOUNTED = 2**64 - 1  # in the receipts of revision 1
 _SAVE_SECONDS = 5.0
 _PAUSE_PER_SAVE = 50  # so that saving a huge table takes a fiftieth of the time at most
 
 
 class ReceiptTable:
-    """A row of size and checksum for each shard, filled as the tasks report.
+    """A row for each shard, filled as the tasks report: size, checksum and missing vectors.
 
     A copy is saved now and then, so that a resumed run need not read each receipt's own file.
     """
 
     def __init__(self, run: Run, layout: Layout) -> None:
-        self._run, self._layout, self._copy = run, layout, run.work / "receipts.npy"
+        self._run, self._layout, self._copy = run, layout, run.work / "receipt-table.npy"
         self._due = time.monotonic() + _SAVE_SECONDS
-        self.rows: NDArray[np.uint64] = np.zeros((layout.shards, 2), np.uint64)
+        self.rows: NDArray[np.uint64] = np.zeros((layout.shards, 3), np.uint64)
         with suppress(DamagedStoreError):
             self.rows[:] = read_array(self._copy)
 
     def add(self, index: int, receipt: Mapping[str, Any]) -> None:
         task = self._layout.task(index)
-        self.rows[task.rows] = [receipt[array.name] for array in task.arrays]
+        self.rows[task.rows] = [[*receipt[a.name], _UNCOUNTED][:3] for a in task.arrays]
         if (start := time.monotonic()) > self._due:
             write_array(self._copy, self.rows)
             self._due = start + max(_SAVE_SECONDS, _PAUSE_PER_SAVE * (time.monotonic() - start))
 
     def complete(self) -> None:
         """Read the receipts of the tasks that reported to another driver."""
-        for _, span, sizes in self._sizes():
+        for _, span, sizes in self._column(0):
             unknown = span.start + np.flatnonzero(~sizes.all(axis=1))
             for first in range(0, len(unknown), _BATCH):
                 indices = unknown[first : first + _BATCH].tolist()
@@ -51,8 +53,17 @@ class ReceiptTable:
                 for index, receipt in zip(indices, receipts, strict=True):
                     self.add(index, receipt)
 
+    def missing(self) -> dict[str, tuple[int, int]]:
+        """Return how many of each feature's rows or cells have no value, and how many it has."""
+        return {
+            array.name: (int(counts.sum()), math.prod(sweep.sizes.values()))
+            for sweep, _, table in self._column(2)
+            for array, counts in zip(sweep.arrays, table.T, strict=True)
+            if array.name == array.feature and (counts != _UNCOUNTED).all()
+        }
+
     def void_lost(self) -> bool:
-        """Void the receipts that a listing belies: a long run gives shards time to go missing."""
+        """Delete the receipts of shards that are missing or have the wrong size, to redo them."""
         lost = sorted(set(self._lost()))
         if lost:
             self._copy.delete()
@@ -62,7 +73,7 @@ class ReceiptTable:
         return bool(lost)
 
     def _lost(self) -> Iterator[int]:
-        for sweep, span, sizes in self._sizes():
+        for sweep, span, sizes in self._column(0):
             at_once = self._run.store.requests_at_once
             found = map_ahead(partial(self._listed, sweep), sweep.arrays, at_once)
             for listed, expected in zip(found, sizes.T, strict=True):
@@ -80,10 +91,10 @@ class ReceiptTable:
                     found[tuple(int(key[axis + 1]) for axis in axes)] = file.size
         return found.ravel()
 
-    def _sizes(self) -> Iterator[tuple[Sweep, range, NDArray[np.uint64]]]:
-        """Yield each sweep, its tasks, and its shards' sizes by task and array."""
+    def _column(self, column: int) -> Iterator[tuple[Sweep, range, NDArray[np.uint64]]]:
+        """Yield each sweep, its tasks, and one column of its receipts by task and array."""
         for sweep, span in self._layout.spans():
             if span:
                 rows = slice(self._layout.task(span[0]).rows.start, None)
-                sizes = self.rows[rows, 0][: len(span) * len(sweep.arrays)]
-                yield sweep, span, sizes.reshape(len(span), -1)
+                values = self.rows[rows, column][: len(span) * len(sweep.arrays)]
+                yield sweep, span, values.reshape(len(span), -1)

@@ -13,6 +13,9 @@ from geobatch.io import FileInfo
 from geobatch.settings import Settings
 from geobatch.store.metadata import FORMAT_VERSION
 
+REVISION = 2
+"""Raised whenever some input is read as other values than before. Encoders have their own."""
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -25,6 +28,7 @@ class Recipe:
         state: dict[str, NDArray[Any]] = {}
         document = {
             "format_version": FORMAT_VERSION,
+            "revision": REVISION,
             "job": kind,
             "settings": job.model_dump(mode="json", context=state),
             "inputs": describe_inputs(inputs),
@@ -35,13 +39,12 @@ class Recipe:
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.document, sort_keys=True).encode()).hexdigest()[:32]
 
-    def difference(self, stored: Mapping[str, Any]) -> str:
-        """Say in a few words how a stored recipe differs from this one."""
-        if stored["job"] != self.document["job"]:
-            return f"it is a {stored['job']} job"
-        if names := _differing(stored["settings"], self.document["settings"]):
-            return f"it has another value for {', '.join(names)}"
-        return changed_input(stored["inputs"], self.document["inputs"]) or "its recipe differs"
+    def build_id(self, seed: str) -> str:
+        """Name one build of this job. Runs that give the same seed share it."""
+        return f"{self.fingerprint}-{hashlib.sha256(seed.encode()).hexdigest()[:8]}"
+
+    def has_built(self, build: str) -> bool:
+        return build.startswith(self.fingerprint)
 
 
 def describe_inputs(files: Iterable[FileInfo]) -> dict[str, Any]:
@@ -50,11 +53,11 @@ def describe_inputs(files: Iterable[FileInfo]) -> dict[str, Any]:
 
 def changed_input(before: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """Name the first file that was changed, added or removed, if there is one."""
-    for url in _differing(before, now):
+    for url in differing(before, now):
         change = "is new" if url not in before else "has changed" if url in now else "is gone"
         return f"the input {url} {change}"
     return None
 
 
-def _differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+def differing(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
     return sorted(key for key in {*one, *other} if one.get(key) != other.get(key))

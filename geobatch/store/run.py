@@ -28,6 +28,7 @@ class Run:
     store: Location
     """Where it is built: the target, or beside it while the target holds an older store."""
     fingerprint: str
+    """Names this build of the job. A store that is written again gets another."""
 
     @property
     def folder(self) -> Location:
@@ -40,7 +41,7 @@ class Run:
 
     @property
     def scratch(self) -> Location:
-        return self.work / "scratch"
+        return self.work / "staged"
 
     @property
     def committed(self) -> bool:
@@ -76,9 +77,10 @@ class Run:
     def save_recipe(self, recipe: Recipe) -> None:
         publish(self.folder, RECIPE, recipe.document, recipe.state)
 
-    def save_plan(self, plan: Plan) -> None:
+    def save_plan(self, plan: Plan, *, replace: bool = False) -> None:
         state: dict[str, Any] = {}
-        publish(self.folder, PLAN, plan.model_dump(mode="json", context=state), state)
+        document = plan.model_dump(mode="json", context=state)
+        publish(self.folder, PLAN, document, state, replace=replace)
 
     def receipt(self, stage: str, index: int) -> Location:
         page = index // _RECEIPTS_PER_FOLDER

@@ -10,15 +10,16 @@ import xarray as xr
 import geobatch as gb
 from geobatch.errors import DamagedStoreError, StoreError
 from geobatch.io import locate
+from tests.runtime.clusters import contents
 
 JOB = gb.GridJob(resolution=3, features=["wrap", "cartesian3d"])
 
 
 def test_a_store_in_a_bucket_is_the_same_as_on_disk(s3, tmp_path, small_blocks):
     local, remote = JOB.run(tmp_path / "out.zarr"), JOB.run(f"{s3.url}/out.zarr/")
-    xr.testing.assert_identical(pickle.loads(pickle.dumps(remote)), local)
-    files = filter(lambda path: path.is_file(), (folder := tmp_path / "out.zarr").rglob("*"))
-    assert s3.contents("out.zarr") == {str(f.relative_to(folder)): f.read_bytes() for f in files}
+    build = {"geobatch:fingerprint": local.attrs["geobatch:fingerprint"]}
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(remote)).assign_attrs(build), local)
+    assert contents(f"{s3.url}/out.zarr") == contents(tmp_path / "out.zarr")
 
 
 def test_a_lost_object_is_noticed_and_repaired(s3):

@@ -1,4 +1,5 @@
 import json
+import os
 from typing import ClassVar
 
 import numpy as np
@@ -91,22 +92,21 @@ def test_coordinates_and_metadata_are_mended_and_added_attributes_kept(store):
 def drifting():
     class Drifting(gb.Encoder):
         name: ClassVar[str] = "drifting"
-        offset: ClassVar[float] = 0
 
         @property
         def feature_names(self):
             return ["lat"]
 
         def _fill(self, out, *, lon, lat):
-            out[:, 0] = lat + self.offset
+            out[:, 0] = lat + float(os.environ.get("DRIFT", 0))
 
     yield Drifting
     registry.pop("drifting", None)
 
 
-def test_the_sample_catches_values_that_were_wrong_when_written(tmp_path, drifting):
+def test_the_sample_catches_values_that_were_wrong_when_written(tmp_path, drifting, monkeypatch):
     gb.GridJob(resolution=30, features=drifting()).run(store := tmp_path / "out.zarr")
-    drifting.offset = 0.01
+    monkeypatch.setenv("DRIFT", "0.01")
     assert gb.verify(store, sample=0)
     assert gb.verify(store).damaged == {"drifting/c/0/0/0": "not what its encoder gives"}
 

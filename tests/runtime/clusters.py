@@ -1,6 +1,7 @@
 """A real `dask scheduler` and separate `dask worker`s, on loopback."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -133,7 +134,14 @@ class Gate:
 def contents(store, storage_options=None):
     """Return every file of a store, its own records and any litter included."""
     folder = locate(store, storage_options)
-    return {file.url[len(folder.url) :]: folder.at(file.url).read() for file in folder.walk()}
+    files = {file.url[len(folder.url) :]: folder.at(file.url).read() for file in folder.walk()}
+    # All builds of a job are alike, but for the end of their ids.
+    build = "(?<=[0-9a-f]{32})-[0-9a-f]{8}"
+    if "/zarr.json" in files:
+        files["/zarr.json"] = re.sub(build.encode(), b"", files["/zarr.json"])
+    unnamed = {re.sub(build, "", key): data for key, data in files.items()}
+    assert len(unnamed) == len(files)
+    return unnamed
 
 
 def halts(client=None):

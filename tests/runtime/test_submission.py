@@ -132,7 +132,7 @@ def test_the_same_job_several_times_at_once(client, gate, clean, out, s3, where,
             twin.result()
     wait_until(lambda: not any(client.processing().values()))
     assert contents(target) == clean
-    assert not out.with_name("out.zarr.partial").exists()
+    assert not out.with_name("out.zarr.geobatch-partial").exists()
 
 
 def test_of_different_jobs_that_race_for_a_bucket_one_wins(client, s3):

@@ -12,7 +12,7 @@ from geobatch.io.local import LocalLocation
 from geobatch.io.remote import BucketLocation
 from geobatch.io.requests import StorageError
 from geobatch.store import claim, receipts, writing
-from geobatch.store.metadata import placeholder_root
+from geobatch.store.metadata import Root, placeholder_root
 from geobatch.store.run import Run
 from tests.runtime.clusters import contents
 
@@ -25,7 +25,11 @@ def test_a_twin_swaps_the_new_store_in_at_the_same_instant(
 ):
     NEW.run(tmp_path / "clean.zarr")
     OLD.run(out)
-    run = Run(locate(out), claim.beside(locate(out)), NEW.recipe().fingerprint)
+    run = Run(
+        locate(out),
+        claim.beside(locate(out)),
+        NEW.recipe().build_id(Root.read(locate(out)).fingerprint),
+    )
     rename, renames = LocalLocation.rename, []
 
     def rename_after_the_twin(source, target):

@@ -27,7 +27,6 @@ def store(tmp_path):
 def test_the_same_job_again_does_nothing(store):
     before = shard_times(store)
     OLD.run(store)
-    OLD.run(store, overwrite=True)
     assert shard_times(store) == before
 
 
@@ -81,7 +80,8 @@ def test_a_store_stays_ours_when_xarray_adds_a_variable(store, with_coordinates)
     before = gb.open(store).load()
     added = before.wrap.sum("wrap_feature") if with_coordinates else xr.DataArray([1], dims="z")
     added.to_dataset(name="mine").to_zarr(store, mode="a")
-    assert gb.open(store).equals(before)
+    assert gb.open(store).drop_vars("mine").equals(before)
+    assert (gb.open(store)["mine"].values == added.values).all()
     assert gb.open(store).attrs["proj:code"] == "EPSG:4326"
     with pytest.raises(StoreError, match="also holds mine"):
         NEW.run(store, overwrite=True)
@@ -125,12 +125,17 @@ def test_nothing_of_the_users_is_destroyed(tmp_path, make, overwrite):
     assert snapshot(tmp_path) == before
 
 
-def test_a_folder_of_the_users_called_partial_is_left_alone(store):
-    a_folder(store.with_name("out.zarr.partial"))
-    before = snapshot(store.parent)
-    with pytest.raises(StoreError, match="partial exists and is not a geobatch store"):
-        NEW.run(store, overwrite=True)
-    assert snapshot(store.parent) == before
+@pytest.mark.parametrize("make", [a_folder, OLD.run, NEW.run])
+def test_whatever_the_user_calls_partial_is_left_alone(store, make):
+    make(other := store.with_name("out.zarr.partial"))
+    before = snapshot(other)
+    assert "cartesian3d" in NEW.run(store, overwrite=True)
+    assert snapshot(other) == before
+
+
+def test_the_place_of_a_replacement_is_no_output(store):
+    with pytest.raises(StoreError, match="keeps names like"):
+        NEW.run(store.with_name("out.zarr.geobatch-partial"))
 
 
 def test_an_empty_folder_and_a_link_to_one_can_take_a_store(tmp_path):

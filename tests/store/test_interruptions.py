@@ -146,12 +146,12 @@ def test_a_crash_after_any_single_change_loses_nothing(tmp_path, monkeypatch, re
             break
         except StoreError:
             fuse.left = float("inf")
-        places = (store, store.with_name("out.zarr.partial"))
+        places = (store, store.with_name("out.zarr.geobatch-partial"))
         roots = {place: Root.read(LocalLocation(str(place))) for place in places}
         whole = {place: root for place, root in roots.items() if root and root.finished}
         assert whole or not replacing
         for place, root in whole.items():
-            xr.testing.assert_equal(xr.open_zarr(place), expected[root.fingerprint])
+            xr.testing.assert_equal(xr.open_zarr(place), expected[root.fingerprint[:32]])
 
         result = new.run(store, workers=1, overwrite=replacing)
         xr.testing.assert_equal(result, expected[new.recipe().fingerprint])
