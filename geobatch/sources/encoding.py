@@ -14,6 +14,10 @@ _OTHER_SCRIPTS = (
     *("cp1251", "koi8-r", "cp1253", "cp1255", "cp1256", "cp874"),
     *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
+_TAKEN_AS = {
+    "koi8-r": "cp1251",  # far rarer than capitals in Windows-1251, which look the same
+    "euc_jis_2004": "euc-jp",  # GDAL knows only this name
+}
 _UTF_16 = ("utf-16", "utf-16-le", "utf-16-be")
 _NOT_IN_1252 = b"\x81\x8d\x8f\x90\x9d"
 _ASCII = bytes(range(128))
@@ -51,9 +55,7 @@ def _choose(text: bytes, western: str, others: tuple[str, ...]) -> str | None:
     found = chardet.detect(
         text, include_encodings=(western, *others), no_match_encoding=western, compat_names=False
     )["encoding"]
-    if found == "koi8-r":  # far rarer than capitals in Windows-1251, which look the same
-        return "cp1251"
-    return found and codecs.lookup(found).name.replace("_", "-")  # GDAL knows no euc_jp
+    return found and _TAKEN_AS.get(name := codecs.lookup(found).name, name)
 
 
 def _count_high(data: bytes) -> int:

@@ -104,8 +104,8 @@ class TableSource(TableOptions):
             task = partial(derive_speeds, workspace.folder)
             [notes["rows with no speed"]] = workspace.map("derive speeds", task, [table.parts])
         if padded := [name for name, origin in table.origins.items() if origin.padded]:
-            task = partial(table.merged_spellings, workspace.folder)
-            pairs = zip(padded, workspace.map("compare spellings", task, padded), strict=True)
+            search = partial(table.merged_spellings, workspace.folder)
+            pairs = zip(padded, workspace.map("compare spellings", search, padded), strict=True)
             notes[spellings.MERGED] = ", ".join(f"{name} ({two})" for name, two in pairs if two)
         summary = table.summary | {phrase: note for phrase, note in notes.items() if note}
         return table.model_copy(update={"summary": summary})

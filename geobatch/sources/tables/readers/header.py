@@ -32,17 +32,17 @@ def find_header(rows: Iterable[Sequence[str]], options: TableOptions) -> tuple[i
         raise FileError("It is empty.")
     if options.header is False:
         return first[0], False
-    filled = chain([first], filled)
+    every = chain([first], filled)
     given = [name for name in (options.lon, options.lat, options.geometry) if name]
     if not given or not all(map(str.isdecimal, given)):
-        return next((n for n, row in filled if names_coordinates(row, options)), first[0]), True
+        return next((n for n, row in every if names_coordinates(row, options)), first[0]), True
 
     # With columns given by position, a header has words where the rows below it have places.
     def there(row: Sequence[str]) -> list[str]:
         return [row[int(name) - 1].strip() for name in given if 0 < int(name) <= len(row)]
 
     worded = []
-    for number, row in filled:
+    for number, row in every:
         if len(cells := there(row)) == len(given):
             if names_coordinates(cells, options):
                 return number, True
