@@ -121,7 +121,7 @@ class RasterSample(ContextEncoder[MapFacts]):
     def _open(self, storage_options: StorageOptions) -> tuple[Raster, str]:
         location = locate(self.path, storage_options)
         files = raster_files(location)
-        raster = open_raster(location, self.variable)
+        raster = open_raster(location, self.variable, self.crs)
         return raster, _checksum(location, files, f"{raster.affine} {raster.decoding}")
 
     def _read(self, storage_options: StorageOptions) -> MapFacts:

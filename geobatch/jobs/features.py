@@ -15,7 +15,13 @@ from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.base import Job
 from geobatch.store.layout import Variable
 from geobatch.store.plan import feature_dim
-from geobatch.store.quantise import NO_DATA, SCALE_ATTRIBUTE, quantise, scale_name
+from geobatch.store.quantise import (
+    NO_DATA,
+    level_attributes,
+    quantise,
+    scale_attributes,
+    scale_name,
+)
 
 # Names that stores and samples use for their own variables and dimensions.
 _TAKEN = {"lon", "lat", "x", "y", "spatial_ref", "row", "valid", "point", "status", "geometry"}
@@ -94,12 +100,12 @@ class FeatureJob(Job):
             dtype, fill = encoder.output_dtype.name, None
             if _is_quantised(encoder):
                 dtype, fill = "int8", NO_DATA
-                own[SCALE_ATTRIBUTE] = scale_name(name)
+                own = level_attributes(name, own)
                 scales = Variable(
                     name=scale_name(name),
                     dims=tuple(dims),
                     dtype="float32",
-                    attributes=dict(attributes or {}),
+                    attributes=scale_attributes(name, attributes or {}),
                     **common,
                 )
                 variables.append(scales)

@@ -208,7 +208,7 @@ class Accessor:
         """Return samples, zones, rows or tiles as a DataFrame with a column for each feature."""
         from geobatch.query.tabulating import to_frame
 
-        return to_frame(self._view.dataset, variables)
+        return to_frame(self._view.table, variables)
 
     def export(
         self,
@@ -227,7 +227,7 @@ class Accessor:
         if output.check_output(target, suffixes, overwrite=overwrite) in output.TABLE_SUFFIXES:
             from geobatch.query.tabulating import tables
 
-            output.write_tables(tables(view.dataset, variables), target, overwrite=overwrite)
+            output.write_tables(tables(view.table, variables), target, overwrite=overwrite)
         else:
             from geobatch.query.geotiff import write_cog
 

@@ -16,11 +16,13 @@ from geobatch.encoders import Encoder
 from geobatch.query.opening import Origin, same_history
 from geobatch.query.raster import Indices
 from geobatch.query.stored import StoredArray
+from geobatch.sources.conventions import nodata_values, unpacked
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
 Call = tuple[Region, Callable[..., Any]]
 
 DISCRETE_ATTRIBUTE = "geobatch:discrete"
+_WHOLE_ATTRIBUTE = "geobatch:whole_numbers"
 _TASKS_AT_ONCE = 1024
 _SPARE_BLOCKS = 100
 _GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
@@ -38,6 +40,8 @@ class Field(ABC):
         self.axes = variable.get_axis_num([*places, *self.others])
         kind = variable.dtype.kind
         self.discrete = kind != "f" or bool(variable.attrs.get(DISCRETE_ATTRIBUTE))
+        self.blends = not (self.discrete or variable.attrs.get(_WHOLE_ATTRIBUTE))
+        """Whether a value between two cells' values makes sense."""
         self.missing = -1 if kind == "i" else np.nan
         self.dtype = variable.dtype if kind in "if" else np.result_type(variable.dtype, np.float32)
         """A type that holds both its values and `missing`."""
@@ -165,9 +169,16 @@ class StoredField(Field):
 class FieldInHand(Field):
     """Anything else: computed by Dask, or already in memory."""
 
+    def __init__(self, name: str, variable: xr.Variable, places: tuple[str, ...]) -> None:
+        super().__init__(name, with_gaps(variable), places)
+        self._given = variable
+
     def take(self, *indices: Indices) -> NDArray[Any]:
-        if not self.variable.chunks:
-            return np.asarray(self.variable.values.transpose(self.axes)[indices], self.dtype)
+        if not self.variable.chunks:  # only the points are decoded, which spares all other cells
+            given = self._given
+            values = given.values.transpose(self.axes)[indices]
+            taken = xr.Variable((self.places[0], *self.others), values, given.attrs, given.encoding)
+            return np.asarray(with_gaps(taken).values, self.dtype)
         groups = group_by(self.block_numbers(*indices))
         calls = (self._gathering([index[points] for index in indices]) for points in groups)
         out = np.empty((len(indices[0]), *self.other_shape), self.dtype)
@@ -192,6 +203,19 @@ class FieldInHand(Field):
         spans = (slice(int(index.min()), int(index.max()) + 1) for index in indices)
         within = tuple(index - index.min() for index in indices)
         return dict(zip(self.places, spans, strict=True)), partial(_gather, within)
+
+
+def with_gaps(variable: xr.Variable) -> xr.Variable:
+    """Decode a variable that still holds its nodata as numbers, or that is still packed."""
+    nodata = nodata_values(variable)
+    ids = variable.dtype.kind == "i" and nodata == [-1] and DISCRETE_ATTRIBUTE in variable.attrs
+    packed = variable.attrs.get("scale_factor", 1) != 1 or variable.attrs.get("add_offset", 0) != 0
+    if not packed and (ids or not nodata):
+        return variable
+    decoded = unpacked(variable, nodata)
+    if not packed and variable.dtype.kind != "f":  # they may be classes, though now in floats
+        decoded.attrs[_WHOLE_ATTRIBUTE] = True
+    return decoded
 
 
 def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:

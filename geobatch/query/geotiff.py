@@ -53,7 +53,7 @@ def write_cog(view: View, name: Names, path: Path) -> None:
         with rasterio.open(plain, "w", **profile) as file:
             file.descriptions = bands
             _write_blocks(file, field, dtype)
-        _write_overviews(rasterio, plain, profile, discrete=field.discrete)
+        _write_overviews(rasterio, plain, profile, discrete=not field.blends)
         copy(
             plain,
             path,

@@ -14,6 +14,7 @@ from geobatch.io import Location
 from geobatch.query.opening import decode, with_positions
 from geobatch.store.layout import Array, Sweep
 from geobatch.store.plan import Plan
+from geobatch.store.quantise import dequantise
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,12 @@ class _Blocks:
 
 def lazy_dataset(plan: Plan, scratch: Location) -> xr.Dataset:
     variables = {
-        array.name: (array.dims, _Blocks(plan, scratch, sweep, array).values(), array.attributes)
+        array.name: (
+            array.dims,
+            dequantise(_Blocks(plan, scratch, sweep, array).values()),
+            array.attributes,
+        )
         for sweep in plan.layout.sweeps
         for array in sweep.arrays
     }
-    return with_positions(decode(xr.decode_cf(xr.Dataset(variables, attrs=plan.layout.attributes))))
+    return with_positions(xr.decode_cf(decode(xr.Dataset(variables, attrs=plan.layout.attributes))))

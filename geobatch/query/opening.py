@@ -9,12 +9,19 @@ import pandas as pd
 import xarray as xr
 from xarray.core.indexing import LazilyIndexedArray
 
+from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.query.additions import added_variables
 from geobatch.query.stored import StoredArray
 from geobatch.store.documents import read_json
 from geobatch.store.georeference import GRID_MAPPING
 from geobatch.store.metadata import ZARR_JSON
-from geobatch.store.quantise import SCALE_ATTRIBUTE
+from geobatch.store.quantise import (
+    SCALE_ATTRIBUTE,
+    SCALE_OF_ATTRIBUTE,
+    dequantise,
+    value_attributes,
+)
 from geobatch.store.reading import Store
 
 _ORIGIN = "geobatch"
@@ -57,11 +64,14 @@ def same_history(one: xr.Variable, other: xr.Variable) -> bool:
 
 
 def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Dataset:
-    """Open a finished store lazily, with a Dask chunk for each shard and int8 decoded.
+    """Open a finished store lazily, with a Dask chunk for each shard.
 
+    Variables stored as int8 or float16 come as float32. Those that xarray added are shown too.
     Reading a shard that is lost or altered raises an error, where Zarr alone gives missing values.
     """
     store = Store.open(locate(path, storage_options))
+    root = read_json(store.location / ZARR_JSON)
+    added = added_variables(store, root)
     arrays = [StoredArray(store, name) for name in store.layout.arrays]
     scales = {array.scales for array in arrays}
     variables = {
@@ -72,9 +82,7 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
     if GRID_MAPPING in variables and not variables[GRID_MAPPING].dims:
         # Only its attributes mean anything, and xarray deletes its chunk when it writes it again.
         variables[GRID_MAPPING] = variables[GRID_MAPPING].copy(data=np.zeros((), np.int32))
-    attributes = store.layout.attributes | read_json(store.location / ZARR_JSON).get(
-        "attributes", {}
-    )
+    attributes = store.layout.attributes | root.get("attributes", {})
     opened = xr.decode_cf(xr.Dataset(variables, attrs=attributes))
     chunks = {dim: extent for sweep in store.layout.sweeps for dim, extent in sweep.block.items()}
     token = f"{store.location}:{store.fingerprint}"
@@ -82,6 +90,8 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
     dataset = opened.copy(deep=True)  # an assignment changes a Dask array in place
     for name in store.plan["features"]:
         dataset.variables[name].encoding[_ORIGIN] = store.fingerprint
+    if added is not None:
+        dataset.update(added)
     dataset = with_positions(dataset)
     dataset.encoding[_ORIGIN] = Origin(store, opened)
     return dataset
@@ -98,8 +108,17 @@ def with_positions(dataset: xr.Dataset) -> xr.Dataset:
 def decode(dataset: xr.Dataset) -> xr.Dataset:
     """Turn int8 levels and their scales back into float32 vectors."""
     for name, levels in list(dataset.data_vars.variables.items()):
-        attributes = dict(levels.attrs)
-        if scales := attributes.pop(SCALE_ATTRIBUTE, None):
-            vectors = (levels.dims, (levels * dataset.variables[scales]).data, attributes)
-            dataset = dataset.assign({name: vectors}).drop_vars(scales)
+        scales = levels.attrs.get(SCALE_ATTRIBUTE)
+        if not scales or SCALE_OF_ATTRIBUTE in levels.attrs:  # the user has multiplied them
+            continue
+        if scales not in dataset.variables:
+            raise InputError(
+                f"{name} holds int8 levels, which mean nothing without {scales}. "
+                "Keep that variable too, or open the store with geobatch.open."
+            )
+        # xarray lines up the dimensions itself, so the scales need no new axis.
+        pair, options = (levels, dataset.variables[scales]), {"axis": ()}
+        vectors = xr.apply_ufunc(dequantise, *pair, kwargs=options, dask="allowed")
+        vectors.attrs = value_attributes(levels.attrs)
+        dataset = dataset.assign({name: vectors}).drop_vars(scales)
     return dataset

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats, crs_text, to_lonlat, whole_turn
 from geobatch.errors import InputError
+from geobatch.sources.conventions import crs_units_per
 from geobatch.store.georeference import GRID_MAPPING
 
 Indices = NDArray[np.intp]
@@ -137,7 +138,10 @@ class Raster:
             )
         crs = WGS84 if dims[0] == "lat" else _crs_of(dataset)
         in_degrees = bool(whole_turn(crs))
-        ys, xs = (np.asarray(dataset.variables[dim].values, np.float64) for dim in dims)
+        ys, xs = (
+            np.asarray(axis.values, np.float64) * crs_units_per(str(axis.attrs.get("units")), crs)
+            for axis in map(dataset.variables.__getitem__, dims)
+        )
         down, across = (
             (source.y.step, source.x.step) if source else _declared_steps(dataset, ys, xs)
         )

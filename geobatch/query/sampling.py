@@ -13,6 +13,7 @@ from geobatch.query.fields import Field, StoredField, group_by
 from geobatch.query.points import Points, labelled
 from geobatch.query.raster import Indices, Raster
 from geobatch.query.view import Names, View
+from geobatch.store.quantise import dequantise
 
 Method = Literal["nearest", "bilinear", "exact"]
 Flags = NDArray[np.bool_]
@@ -39,9 +40,9 @@ def sample(view: View, points: Points, method: Method, variables: Names) -> xr.D
             )
             kept = ~np.logical_and.reduce(list(blanks))
         lon_kept = np.where(kept, lon, np.nan)
-        values = [field.selected(field.encoder.encode(lon=lon_kept, lat=lat)) for field in stored]
+        values = [dequantise(f.selected(f.encoder.encode(lon=lon_kept, lat=lat))) for f in stored]
     else:
-        readers = (_nearest if method == "nearest" or f.discrete else _bilinear for f in fields)
+        readers = (_bilinear if method == "bilinear" and f.blends else _nearest for f in fields)
         values = [
             read(field, raster, rows, columns, inside)
             for read, field in zip(readers, fields, strict=True)

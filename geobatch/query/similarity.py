@@ -87,7 +87,7 @@ def describe_place(place: Place) -> str:
 
 
 def similarity_map(view: View, field: Field, query: Query) -> xr.DataArray:
-    array = view.dataset[field.name]
+    array = xr.DataArray(field.variable, view.dataset[field.name].coords)
     array = array if field.others else array.expand_dims("feature")
     [dim] = field.others or ["feature"]
     scores: xr.DataArray = xr.apply_ufunc(

@@ -1,4 +1,4 @@
-"""A stored array as xarray sees it: read lazily by geobatch's own reader, with int8 decoded."""
+"""A stored array as xarray sees it: read lazily by geobatch's own reader, narrow types widened."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from geobatch.store.layout import Region
-from geobatch.store.quantise import SCALE_ATTRIBUTE
+from geobatch.store.quantise import SCALE_ATTRIBUTE, dequantise, value_attributes
 from geobatch.store.reading import Store
 
 
@@ -17,9 +17,10 @@ class StoredArray(BackendArray):
     def __init__(self, store: Store, name: str) -> None:
         array = store.layout.arrays[name]
         self.store, self.name, self.dims, self.shape = store, name, array.dims, array.shape
-        self.attributes = dict(array.attributes)
-        self.scales: str | None = self.attributes.pop(SCALE_ATTRIBUTE, None)
-        self.dtype = np.dtype(np.float32) if self.scales else array.numpy_dtype
+        self.attributes = value_attributes(array.attributes)
+        self.scales: str | None = array.attributes.get(SCALE_ATTRIBUTE)
+        narrow = self.scales or array.dtype == "float16"
+        self.dtype = np.dtype(np.float32) if narrow else array.numpy_dtype
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         support = indexing.IndexingSupport.BASIC
@@ -32,16 +33,17 @@ class StoredArray(BackendArray):
         self.store.check_unreplaced()
         found = self.store.windows(self.name, regions)
         if not self.scales:
-            return found
+            return list(map(dequantise, found))
         scaled = self.store.layout.arrays[self.scales].dims
-        across = tuple(slice(None) if dim in scaled else None for dim in self.dims)
+        [axis] = (axis for axis, dim in enumerate(self.dims) if dim not in scaled)
         pairs = zip(found, self.store.windows(self.scales, regions), strict=True)
-        return [levels * scales[across] for levels, scales in pairs]
+        return [dequantise(levels, scales, axis=axis) for levels, scales in pairs]
 
     def take(self, indices: dict[str, NDArray[np.intp]]) -> NDArray[Any]:
         self.store.check_unreplaced()
-        values = self.store.take(self.name, **indices)
-        return values * self.store.take(self.scales, **indices)[:, None] if self.scales else values
+        scales = self.store.take(self.scales, **indices) if self.scales else None
+        values: NDArray[Any] = dequantise(self.store.take(self.name, **indices), scales)
+        return values
 
     def _index(self, key: tuple[int | slice, ...]) -> NDArray[Any]:
         slices = (

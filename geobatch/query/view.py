@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from geobatch.errors import InputError, SettingsError, suggest
-from geobatch.query.fields import Field, field_of
+from geobatch.query.fields import Field, field_of, with_gaps
 from geobatch.query.opening import decode
 from geobatch.query.raster import Raster, raster_dims
 
@@ -26,6 +26,14 @@ class View:
 
     def shows(self, dataset: xr.Dataset) -> bool:
         return _state(dataset) == self._state
+
+    @property
+    def table(self) -> xr.Dataset:
+        """The Dataset with NaN for all its nodata, for what reads it without `fields`."""
+        variables = self.dataset.data_vars.variables.items()
+        return self.dataset.assign(
+            {name: new for name, old in variables if (new := with_gaps(old)) is not old}
+        )
 
     @cached_property
     def raster(self) -> Raster:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats
+from geobatch.coordinates import WGS84, Floats, crs_text
 from geobatch.errors import InputError, import_extra, suggest
 from geobatch.io import FileInfo, Location, find_files
+from geobatch.sources.conventions import crs_units_per, metres_per_unit, nodata_values, unpacked
 
 Affine = tuple[float, float, float, float, float, float]
 """x = a × column + b × row + c and y = d × column + e × row + f, from the first cell's corner."""
@@ -48,12 +49,15 @@ def raster_files(location: Location) -> list[FileInfo]:
     return sorted([*find_files(location), *filter(None, [mask])], key=lambda file: file.url)
 
 
-def open_raster(location: Location, variable: str | None = None) -> Raster:
+def open_raster(location: Location, variable: str | None = None, crs: str | None = None) -> Raster:
+    """`crs` is that of a map that declares none."""
     if location.stat() is None:
-        return _Zarr(location, variable)
+        return _Zarr(location, variable, crs)
     if variable:
         raise InputError(f"{location} is no Zarr store, so it has no variables. Choose bands.")
-    return _GeoTiff(location)
+    # Users of COGs often turn the listing of folders off, which would hide a mask file.
+    with import_extra("rasterio", extra="raster").Env(GDAL_DISABLE_READDIR_ON_OPEN="FALSE"):
+        return _GeoTiff(location)
 
 
 class _GeoTiff(Raster):
@@ -104,7 +108,13 @@ class _GeoTiff(Raster):
     @staticmethod
     def _opener(location: Location) -> Any:
         """Let GDAL read ranges of a remote file, with our credentials."""
-        return lambda url, mode="rb": location.at(url).open()
+
+        def opener(url: str, mode: str = "rb") -> Any:
+            if not url.startswith(location.url.rpartition("/")[0]):  # rasterio tries a made-up name
+                raise FileNotFoundError(url)
+            return location.at(url).open()
+
+        return opener
 
     def _call(self, function: Any, *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -118,14 +128,16 @@ class _GeoTiff(Raster):
 
 
 class _Zarr(Raster):
-    def __init__(self, location: Location, variable: str | None) -> None:
+    def __init__(self, location: Location, variable: str | None, crs: str | None) -> None:
         import xarray as xr
+        import zarr
 
         try:
             with warnings.catch_warnings(
                 action="ignore", category=RuntimeWarning
             ):  # unconsolidated
-                dataset = xr.open_zarr(location.zarr_store(), chunks=None, decode_timedelta=False)
+                options: Any = {"chunks": None, "decode_timedelta": False, "mask_and_scale": False}
+                dataset = xr.open_zarr(location.zarr_store(), **options)
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{location} is no GeoTIFF, nor a Zarr store that xarray opens."
@@ -155,16 +167,31 @@ class _Zarr(Raster):
                 f"{variable} in {location} is {array.dtype} over {array.dims}. A map is numbers, "
                 "with at most one more dimension for bands."
             )
-        self._variable, self._axes, self._bands = array.variable, (y, x), others
+        if "fill_value" not in array.encoding:  # older versions of xarray do not pass it on
+            stored = zarr.open_array(location.zarr_store(), path=variable, mode="r")
+            array.encoding["fill_value"] = stored.fill_value
+        nodata = nodata_values(array.variable)
+        self._variable, self._axes, self._bands = unpacked(array.variable, nodata), (y, x), others
+        # What the CF conventions do not declare. It changes the checksum of such maps alone.
+        declared = {key: array.attrs.get(key) for key in ("_FillValue", "missing_value")}
+        by_cf = nodata_values(xr.Variable((), np.zeros((), array.dtype), declared))
+        if nodata != by_cf:
+            self.decoding = repr(list(map(float, nodata)))
         self.shape = array.sizes[y], array.sizes[x]
         chunks = dict(zip(dataset[variable].dims, array.encoding["chunks"], strict=True))
         self.block_shape = chunks[y], chunks[x]
+        units = {axis: str(array[axis].attrs.get("units")) for axis in (x, y)}
+        self.crs = _declared_crs(dataset, array, units[x]) or (WGS84 if x.lower() != "x" else None)
+        crs = crs_text(self.crs) if self.crs else crs
         (left, width), (top, height) = (
-            _spacing(array[axis].values, axis, location) for axis in (x, y)
+            _spacing(unpacked(array[axis].variable, []).values * factor, axis, location)
+            for axis in (x, y)
+            for factor in [np.float64(crs_units_per(units[axis], crs) if crs else 1)]
         )
         self.affine = width, 0.0, left, 0.0, height, top
-        self.crs = _declared_crs(dataset, array) or (WGS84 if x.lower() != "x" else None)
-        labels = array[others[0]].values if others else []
+        labels = (
+            xr.decode_cf(array[others[0]].coords.to_dataset())[others[0]].values if others else []
+        )
         self.band_names = _distinct_or_numbered([f"{variable}_{v}" for v in labels] or [variable])
 
     def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[Any]:
@@ -195,7 +222,7 @@ def _spacing(centres: Floats, axis: str, location: Location) -> tuple[float, flo
     return float(even[0] - step / 2), float(step)
 
 
-def _declared_crs(dataset: Any, array: Any) -> Any:
+def _declared_crs(dataset: Any, array: Any, units: str) -> Any:
     """Look where the CF conventions, Zarr's proj convention and GDAL put it."""
     mapping = array.attrs.get("grid_mapping", "spatial_ref")
     places: list[Any] = [
@@ -212,5 +239,8 @@ def _declared_crs(dataset: Any, array: Any) -> Any:
         if "grid_mapping_name" in attributes:
             from pyproj import CRS
 
-            return CRS.from_cf(attributes).to_wkt()
+            # CF gives the false origin in the unit of the coordinates, and pyproj takes metres.
+            origin = {"false_easting", "false_northing"} & set(attributes)
+            metres = {key: float(attributes[key]) * (metres_per_unit(units) or 1) for key in origin}
+            return CRS.from_cf(attributes | metres).to_wkt()
     return None

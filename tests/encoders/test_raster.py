@@ -96,7 +96,8 @@ def test_a_global_map_wraps_and_reaches_the_poles(tmp_path, west):
     assert values[:, 3:6].tolist() == [[180, 185, 190]] * 2 + [[355, 0, 5]] * 2 + [[0, 5, 10]]
 
 
-def test_scales_masks_and_band_names_are_honoured(tmp_path):
+def test_scales_masks_and_band_names_are_honoured(tmp_path, monkeypatch):
+    monkeypatch.setenv("GDAL_DISABLE_READDIR_ON_OPEN", "EMPTY_DIR")
     path = write(tmp_path / "map.tif", np.int16([[[10, 20]]]), Affine(1, 0, 0, 0, -1, 1))
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False), rasterio.open(path, "r+") as file:
         file.scales, file.offsets, file.descriptions = [0.5], [100], ["height"]

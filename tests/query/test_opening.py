@@ -88,7 +88,7 @@ def test_int8_is_decoded_and_ids_stay_whole(mixed, mixed_path, method):
     found = mixed.geobatch.sample(**points, method=method)
     assert list(found.status.values) == ["ok", "ok", "masked"]
     assert found.ids.values.tolist() == [[2, 2], [2, 0], [-1, -1]]
-    assert (found.narrow.dtype, found.half.dtype) == (np.float32, np.float16)
+    assert (found.narrow.dtype, found.half.dtype) == (np.float32, np.float32)
     expected = mixed.geobatch.encoder("narrow").encode(**points)[:2]
     np.testing.assert_allclose(found.narrow[:2], expected, atol=np.abs(expected).max() / 250)
     assert found.narrow[2].isnull().all()
