@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, lru_cache
@@ -34,6 +36,18 @@ _S3FS_NAMES = {
 _AWS_SOURCES = re.compile(
     "access_key_id|skip_signature|credential_provider|web_identity|container_credentials", re.I
 )
+# Settings that make sense only together, by their names as options and in the environment.
+_SERVER = re.compile(
+    "(?<!metadata_)(?<!msi_)(?<!identity_)endpoint(_url(_s3)?)?$|base_url|use_emulator", re.I
+)
+_LOGIN = re.compile(
+    "(access|account|master|sas)_key|secret|token|credential(s|_provider|_type)|service_account"
+    "|skip_signature|use_azure_cli",
+    re.I,
+)
+_REGION = re.compile("region", re.I)
+
+_reading_environment = threading.Lock()
 
 
 @dataclass
@@ -75,13 +89,39 @@ def _connect(root: str, options: Credentials, environment: Credentials) -> Conne
         if kind is None:
             return Connection(_web_store(root, config, common))
         url = f"gs://{place}" if kind is GCSStore else root
-        return Connection(kind.from_url(url, **common, **config))
+        with _environment_yielding_to(config, environment):
+            return Connection(kind.from_url(url, **common, **config))
     except SettingsError:
         raise
     except (BaseError, TypeError, ValueError) as error:
         cause = options.conceal(str(error).partition("\n")[0])
     # Outside the handler, so that no traceback chains the error that was not concealed.
     raise SettingsError(f"{root} cannot be reached with these storage options: {cause}")
+
+
+@contextmanager
+def _environment_yielding_to(config: Mapping[str, Any], environment: Credentials) -> Iterator[None]:
+    """Hide the environment's server, login or region while the options give one of their own.
+
+    obstore always merges the two, and an option cannot unset a variable. `os.environ` stays as
+    it is, so Python code in other threads sees no change.
+    """
+    # Azure's credential_type only chooses among the logins that there are.
+    given = [key for key, value in config.items() if _is_set(value) and "_type" not in key]
+    groups = [group for group in (_SERVER, _LOGIN, _REGION) if any(map(group.search, given))]
+    hidden = [name for name in environment if any(group.search(name) for group in groups)]
+    with _reading_environment:
+        try:
+            for name in hidden:
+                os.unsetenv(name)
+            yield
+        finally:
+            for name in os.environ.keys() & hidden:
+                os.putenv(name, os.environ[name])
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) and str(value).lower() not in ("false", "0", "no", "n", "off")
 
 
 def _web_store(root: str, config: Mapping[str, Any], common: dict[str, Any]) -> HTTPStore:
@@ -102,7 +142,7 @@ def _s3_config(root: str, given: dict[str, Any], environment: Credentials) -> di
     config = {_S3FS_NAMES.get(key, key): value for key, value in given.items() if value is not None}
     config.pop("headers", None)
     profile = config.pop("profile", None)
-    sources = (key for key, value in {**environment, **config}.items() if value)
+    sources = (key for key, value in {**environment, **config}.items() if _is_set(value))
     if not profile and any(map(_AWS_SOURCES.search, sources)):
         return config
     files = (
@@ -111,7 +151,7 @@ def _s3_config(root: str, given: dict[str, Any], environment: Credentials) -> di
     )
     if profile or any(Path(file).expanduser().is_file() for file in files):
         found = _profile_config(profile)
-        if any("endpoint" in key for key in config):  # obstore has several names for it
+        if any(map(_SERVER.search, config)):  # obstore has several names for it
             found.pop("endpoint", None)
         return found | config
     # obstore does not know this variable of the AWS tools.
@@ -131,6 +171,9 @@ def _profile_config(profile: str | None) -> dict[str, Any]:
         # botocore renews a token only in its last 15 minutes, so it may have no longer to live.
         provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
         endpoint = session.client("s3").meta.endpoint_url
+        # botocore prefers the environment's server even to that of a profile named in the options.
+        if profile and "services" not in (named := session._session.get_scoped_config()):
+            endpoint = named.get("endpoint_url", endpoint)
     except BotoCoreError as error:
         raise ValueError(error) from None
     own = {} if urlsplit(endpoint).netloc.endswith(".amazonaws.com") else {"endpoint": endpoint}
