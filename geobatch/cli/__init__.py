@@ -62,19 +62,18 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
-        _fail(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), status=130)
+        message, status = " ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), 130
     except CycloptsError as error:
-        _fail(f"Error: {error}", status=2)
+        message, status = f"Error: {error}", 2
     except GeobatchError as error:
-        _fail(f"Error: {error}")
+        message, status = f"Error: {error}", 1
     except BrokenPipeError:  # the reader, such as `head`, has all that it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except OSError as error:
         place = f": {error.filename}" if error.filename else ""
-        _fail(f"Error: {error.strerror or error}{place}.")
+        message, status = f"Error: {error.strerror or error}{place}.", 1
+    from geobatch.io.credentials import conceal_urls
 
-
-def _fail(message: str, status: int = 1) -> NoReturn:
-    print(message, file=sys.stderr)
+    print(conceal_urls(message, sys.argv[1:] if arguments is None else arguments), file=sys.stderr)
     sys.exit(status)

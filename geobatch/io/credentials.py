@@ -4,7 +4,7 @@ import base64
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
@@ -21,6 +21,10 @@ _SIGNING = re.compile(
     r"|key-pair-id|(access_)?token|sig|s[eiprstv]|s(ip|pr|rt)|sk(oid|tid|[estv]))=",
     re.I,
 )
+_NO_PORT = "(?![0-9]+/)"
+_PASSWORD = re.compile(rf"://[^/@:]*:{_NO_PORT}(.*)@", re.S)
+_TOKEN = re.compile(r"https?://(?!query-)([^/@:]*)@", re.I)
+_SIGNATURE = re.compile(r"[?&][\w-]*(?:sig|signature|token|key|credential)=([^&]*)", re.I)
 _QUERY_TAG = re.compile("query-[0-9a-f]{8}")
 
 # What `public_url` took out of each URL that this process was given.
@@ -66,8 +70,30 @@ class Credentials(Mapping[str, Any]):
         """Blank out the secrets of these options, of the environment and of every URL."""
         for secret in sorted({*_secrets(self), *_secrets(os.environ)}, key=len, reverse=True):
             text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
-        text = re.sub(r"(?<=://)[^\s/@]*:[^\s/]*@", "", text)
-        return re.sub(r"(https?://[^\s?]*)\?[^\s)'\"]*", r"\1", text)
+        return conceal_urls(text)
+
+
+def conceal_urls(text: str, sources: Sequence[str] = ()) -> str:
+    """Take the login and the query string out of each URL in a text.
+
+    The text may also quote mere pieces of the URLs in `sources`, so their secrets are blanked too.
+    """
+    pieces = {
+        piece
+        for source in sources
+        for pattern in (_PASSWORD, _TOKEN, _SIGNATURE)
+        for secret in pattern.findall(source)
+        for piece in (secret, unquote(secret), *re.split(r"[\s,=:/@]", secret))
+        if len(piece) > 3
+    }
+    for password in (found for source in sources for found in _PASSWORD.findall(source)):
+        pieces |= {f":{password[:end]}" for end in range(3, len(password))}  # if it was cut short
+    for piece in sorted(pieces, key=len, reverse=True):
+        text = text.replace(piece, "***")
+    text = re.sub(
+        rf"(?<=//)[^\s/@]*:{_NO_PORT}\S*@|(?:(?<=http://)|(?<=https://))[^\s/]*@", "", text
+    )
+    return re.sub(r"(https?://[^\s?]*|//[^\s?]*(?=\?[\w-]+=))\?[^\s)'\"]*", r"\1", text, flags=re.I)
 
 
 def _covers(scope: str, url: str) -> bool:
