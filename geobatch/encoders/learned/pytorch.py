@@ -12,6 +12,7 @@ from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
 from geobatch.encoders.harmonics import SphericalHarmonics
 from geobatch.encoders.learned.layers import Dense, Fourier, Layer, widest
+from geobatch.encoders.learned.precision import full_precision
 from geobatch.errors import ResourceError, import_extra
 
 _BATCH_VALUES = 2**25
@@ -48,6 +49,10 @@ class TorchPass:
         self._batch = max(_BATCH_VALUES // max(widest(layers, position.width), 1024), 1)
 
     def fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
+        with full_precision(self._device.type):
+            self._fill(out, lon, lat)
+
+    def _fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
         rows, waiting = self._torch.from_numpy(out), None
         for start in range(0, len(lon), self._batch):
             part = slice(start, start + self._batch)
