@@ -1,7 +1,8 @@
 """The contract that every encoder keeps."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -45,6 +46,9 @@ class Encoder(Settings):
     fills_float16: ClassVar[bool] = False
     """Whether its kernels round to float16 themselves, ten times as fast as NumPy does."""
 
+    always_fits: ClassVar[bool] = False
+    """Whether every value is sure to fit its dtype, which spares a look at each one."""
+
     instead_of_fitting: ClassVar[str] = "give its state as parameters"
     """Ends the error of an encoder that `needs_fit`."""
     settled_by_fitting: ClassVar[Mapping[str, tuple[str, ...]]] = {}
@@ -57,6 +61,8 @@ class Encoder(Settings):
         super().__pydantic_init_subclass__(**kwargs)
         if "name" in vars(cls):
             registry[cls.name] = cls
+        if "always_fits" not in vars(cls) and not cls.__module__.startswith("geobatch."):
+            cls.always_fits = False  # a user's subclass may give other values than its parent
 
     @classmethod
     def label(cls) -> str:
@@ -160,6 +166,7 @@ class Encoder(Settings):
 
     def fit(self, **inputs: ArrayLike) -> "Encoder":
         """Return a new encoder that has learned what it lacks. What it has already, it keeps."""
+        inputs = _in_seconds(inputs)
         self._check_names(set(inputs))
         if not {"lon", "lat"} <= set(inputs):
             return self
@@ -171,7 +178,11 @@ class Encoder(Settings):
         return self
 
     def encode(self, **inputs: ArrayLike) -> NDArray[Any]:
-        """Return a `(points, width)` array. A point with a missing input gets a missing row."""
+        """Return a `(points, width)` array. A point with a missing input gets a missing row.
+
+        Datetimes and ISO 8601 text count as seconds since 1970 in UTC. So do numbers, if the
+        keyword `time_unit` says that they count "s", "ms", "us" or "ns".
+        """
         self.require_fitted()
         count, columns, missing = self._columns(inputs)
         if missing is None:
@@ -201,6 +212,7 @@ class Encoder(Settings):
 
     def fit_encode(self, **inputs: ArrayLike) -> NDArray[Any]:
         """Fit to a whole table and encode it, as a table job does."""
+        inputs = _in_seconds(inputs)
         fitted = self.fit(**inputs)
         return fitted.encode_rows(0, **{name: inputs[name] for name in fitted.inputs})
 
@@ -216,7 +228,7 @@ class Encoder(Settings):
             self._fill_grid(out, lon=np.nan_to_num(wrap_longitudes(xs)), lat=np.nan_to_num(ys))
         out[:, np.isnan(ys), :] = self.missing_value
         out[:, :, np.isnan(xs)] = self.missing_value
-        return out.astype(self.output_dtype, copy=False)
+        return self._narrowed(out, lambda wide: wide.encode_grid(lon=xs, lat=ys))
 
     @abstractmethod
     def _fill(self, out: NDArray[Any], /, *args: Any, **inputs: Any) -> None:
@@ -225,14 +237,12 @@ class Encoder(Settings):
     def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         """Write every cell of `out`. Override it where a grid is cheaper than its points."""
         xs, ys = (axis.ravel() for axis in np.meshgrid(lon, lat))
-        rows = self._encode_present(len(xs), {"lon": xs, "lat": ys}).astype(out.dtype, copy=False)
+        rows = self._filled(len(xs), {"lon": xs, "lat": ys})
         set_columns(out.reshape(self.width, -1), np.arange(len(xs)), rows)
 
     def _column(self, name: str, values: ArrayLike) -> NDArray[Any]:
         """Convert one input. Override it, and `_missing`, for inputs that are not numbers."""
-        if getattr(getattr(values, "dtype", None), "kind", None) in ("m", "M"):
-            raise InputError(f"{name} holds times. Convert them to numbers, in a unit you choose.")
-        column = as_floats(name, values)
+        column = as_numbers(name, values)
         if column.ndim != 1:
             raise InputError(
                 f"{name} must have one dimension, but its shape is {column.shape}. "
@@ -247,6 +257,12 @@ class Encoder(Settings):
     def _working_dtype(self) -> np.dtype[Any]:
         if self.output_dtype == np.float16 and not (self.fills_float16 and WRITES_HALF):
             return np.dtype(np.float32)  # Numba has no float16
+        if (
+            self.output_dtype.kind in "iu"
+            and self.output_dtype.itemsize < 8
+            and not self.always_fits
+        ):
+            return np.dtype(np.int64)  # a narrow integer would wrap round unseen
         return self.output_dtype
 
     def _check_names(self, given: set[str]) -> None:
@@ -260,6 +276,7 @@ class Encoder(Settings):
         self, inputs: Mapping[str, ArrayLike]
     ) -> tuple[int, dict[str, NDArray[Any]], NDArray[np.bool_] | None]:
         """Return the number of points, the checked inputs, and flags if any point is missing."""
+        inputs = _in_seconds(inputs)
         self._check_names(set(inputs))
         columns = {name: self._column(name, values) for name, values in inputs.items()}
         count, *others = {len(column) for column in columns.values()}
@@ -277,10 +294,79 @@ class Encoder(Settings):
         return count, columns, missing if missing.any() else None
 
     def _encode_present(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
+        out = self._filled(count, columns)
+        return self._narrowed(out, lambda wide: wide._filled(count, columns))
+
+    def _filled(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
         out = np.empty((count, self.width), self._working_dtype)
         if count:
             self._fill(out, **{name: read_only(column) for name, column in columns.items()})
-        return out.astype(self.output_dtype, copy=False)
+        return out
+
+    def _narrowed(
+        self, out: NDArray[Any], again: Callable[["Encoder"], NDArray[Any]]
+    ) -> NDArray[Any]:
+        """Convert to the output type, and refuse a value that it cannot hold.
+
+        `again` computes `out` with another encoder. In float64 it tells a value that overflowed
+        from one that is really infinite.
+        """
+        with np.errstate(over="ignore"):
+            narrow = out.astype(self.output_dtype, copy=False)
+        if self.always_fits or narrow.itemsize == 8:
+            return narrow
+        if narrow.dtype.kind != "f":
+            lost = out[out != narrow]
+        elif not _has_infinity(narrow):
+            return narrow
+        elif self.dtype == "int8":  # its scale would be infinite, and the vector stored as missing
+            lost = narrow[np.isinf(narrow)]
+        else:
+            wide = again(self.model_copy(update={"dtype": "float64"}))
+            lost = wide[np.isinf(narrow) & (np.isfinite(wide) | (wide.dtype != np.float64))]
+        if not lost.size:
+            return narrow
+        fits_float32 = narrow.dtype == np.float16 and np.abs(lost).max() <= np.finfo("f4").max
+        wider = "int64" if narrow.dtype.kind != "f" else "float32" if fits_float32 else "float64"
+        raise InputError(
+            f"{self.label()} gives the value {lost[0]:g}, which {self.dtype} cannot hold. "
+            f'Give it dtype="{wider}".'
+        )
+
+
+def as_numbers(name: str, values: Any) -> Floats:
+    """Convert an input to floats. Times become seconds, as they do in a table job."""
+    kind = getattr(getattr(values, "dtype", None), "kind", None)
+    if name in ("lon", "lat"):
+        if kind in ("m", "M"):
+            raise InputError(f"{name} holds times, but it must hold degrees.")
+        return as_floats(name, values)
+    with suppress(ValueError):  # rows of several lengths, which as_floats explains
+        kind = kind or np.asarray(values).dtype.kind
+    if kind in (None, "b", "i", "u", "f"):
+        return as_floats(name, values)
+    from geobatch.sources.tables import memory
+
+    return memory.as_numbers(name, values)
+
+
+def _in_seconds(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    """Apply the keyword `time_unit` to the other inputs, and leave it out."""
+    others = {name: values for name, values in inputs.items() if name != "time_unit"}
+    if (unit := inputs.get("time_unit")) is None:
+        return others
+    from geobatch.sources.tables import memory
+
+    return memory.with_time_unit(others, unit)
+
+
+def _has_infinity(values: NDArray[Any]) -> bool:
+    if values.dtype == np.float16:
+        # NumPy is slow on float16. As integers, infinities and NaN are the largest of each sign.
+        positive, negative = (values.view(bits).max(initial=0) for bits in (np.int16, np.uint16))
+        if positive < 0x7C00 and negative < 0xFC00:
+            return False
+    return bool(np.isinf(values).any())
 
 
 def _within(values: Floats, limit: float) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
-from geobatch.coordinates import Floats, as_floats
+from geobatch.coordinates import Floats
+from geobatch.encoders.base import as_numbers
 from geobatch.encoders.indices import IndexEncoder
 from geobatch.errors import InputError
 from geobatch.kernels.sdr import count_shared, order_cells, pick_bits
@@ -27,6 +28,8 @@ _FLATTENING = 1 / 298.257223563
 
 class SparseCode(IndexEncoder):
     """Up to `w` of `n` bits, which stand for the highest-ranking cells of a box."""
+
+    always_fits = True
 
     w: int = Field(21, ge=1, lt=2048, description="The most bits that are set. An odd number.")
     n: int = Field(1000, lt=2**31, description="How many bits there are: more than 6 × w.")
@@ -107,7 +110,7 @@ class CoordinateSDR(SparseCode):
     def _column(self, name: str, values: ArrayLike) -> NDArray[Any]:
         if name != "coordinates":
             return super()._column(name, values)
-        column = as_floats(name, values)
+        column = as_numbers(name, values)
         column = column[:, None] if column.ndim == 1 else column
         if column.ndim != 2 or not 0 < column.shape[1] <= MAX_DIMENSIONS:
             raise InputError(

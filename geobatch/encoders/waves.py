@@ -24,6 +24,8 @@ _BATCH = 2**13
 
 
 class PlaneWaves(Encoder):
+    always_fits = True
+
     dtype: FloatDtype = Field("float32", description=DTYPE_HELP)
 
     @abstractmethod

@@ -1,7 +1,8 @@
 """Any encoder as a scikit-learn transformer."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from contextlib import suppress
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import InputError, SettingsError
 from geobatch.interop.expansion import index_encoder, one_hot
-from geobatch.sources.tables import names
+from geobatch.sources.tables import memory, names
 
 Column = str | int
 _NESTED = "encoder__"
@@ -33,6 +34,8 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         the order of `encoder.inputs`: longitude, then latitude.
     one_hot
         Expand ids into a "sparse" or a "dense" matrix.
+    time_unit
+        The unit of a column of times that holds plain numbers: "s", "ms", "us" or "ns".
 
     Attributes
     ----------
@@ -46,10 +49,12 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         *,
         columns: Mapping[str, Column | Sequence[Column]] | None = None,
         one_hot: Literal["sparse", "dense"] | None = None,
+        time_unit: Literal["s", "ms", "us", "ns"] | None = None,
     ) -> None:
         self.encoder = encoder
         self.columns = columns
         self.one_hot = one_hot
+        self.time_unit = time_unit
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own: dict[str, Any] = super().get_params(deep=False)
@@ -73,13 +78,15 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.one_hot:
             index_encoder(encoder)
         table = self._validated(X, reset=True)
-        self.positions_ = self._find_columns(encoder.inputs)
+        self.positions_ = self._find_columns(encoder.inputs, self._header)
         self.encoder_ = encoder.fit(**self._inputs(table, list(self.positions_)))
         return self
 
     def transform(self, X: Any) -> Any:  # noqa: N803
         check_is_fitted(self, "encoder_")
-        inputs = self._inputs(self._validated(X), self.encoder_.inputs)
+        table = self._validated(X)
+        self._check_order(table)
+        inputs = self._inputs(table, self.encoder_.inputs)
         return self._expanded(self.encoder_.encode(**inputs))
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:  # noqa: N803
@@ -106,8 +113,31 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         options = {} if is_frame else {"dtype": None, "ensure_all_finite": False}
         return validate_data(self, table, reset=reset, skip_check_array=is_frame, **options)
 
-    def _find_columns(self, inputs: Sequence[str]) -> dict[str, int | list[int]]:
-        header = list(getattr(self, "feature_names_in_", []))
+    @property
+    def _header(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", []))
+
+    def _check_order(self, table: Any) -> None:
+        """Refuse an array after fitting to a frame, or the reverse, if their orders differ."""
+        header = [name for name in getattr(table, "columns", ()) if isinstance(name, str)]
+        if bool(header) == bool(self._header):
+            return  # scikit-learn has compared the names
+        inputs, given = self.encoder_.inputs, self.columns or {}
+        if all(name in given and not isinstance(given[name], str) for name in inputs):
+            return
+        own: Mapping[str, Any] = {name: position for position, name in enumerate(inputs)}
+        if header:
+            with suppress(InputError):  # its names do not tell, so positions must
+                own = self._find_columns(inputs, header)
+        unclear = self.n_features_in_ == len(inputs)
+        if unclear and any(np.any(np.ravel(own[name]) != self.positions_[name]) for name in inputs):
+            raise InputError(
+                f"An array's columns are {', '.join(inputs)}, in that order, but the frame's are "
+                f"{', '.join(header or self._header)}. Fit and transform the same kind of table, "
+                "or give `columns` by position."
+            )
+
+    def _find_columns(self, inputs: Sequence[str], header: list[str]) -> dict[str, int | list[int]]:
         given: dict[str, Any] = dict(self.columns or {})
         lacking = [name for name in inputs if name not in given]
         if header:
@@ -142,7 +172,15 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return int(column)
 
     def _inputs(self, table: Any, wanted: Sequence[str]) -> dict[str, Any]:
-        return {name: _safe_indexing(table, self.positions_[name], axis=1) for name in wanted}
+        header = self._header
+        inputs = {name: _safe_indexing(table, self.positions_[name], axis=1) for name in wanted}
+        if header and {"lon", "lat"} <= set(inputs):
+            lon, lat = (header[cast(int, self.positions_[name])] for name in ("lon", "lat"))
+            if names.hemisphere_columns((lon, lat), header):
+                inputs["lon"], inputs["lat"] = memory.signed_pair(
+                    header, (lon, lat), lambda n: _safe_indexing(table, header.index(n), axis=1)
+                )
+        return memory.with_time_unit(inputs, self.time_unit) if self.time_unit else inputs
 
     def _expanded(self, values: NDArray[Any]) -> Any:
         if not self.one_hot:

@@ -52,7 +52,7 @@ def test_sinusoidal_follows_the_formula():
     with pytest.raises(InputError, match="infinity"):
         encoder.encode(value=[np.inf])
     with pytest.raises(InputError, match="holds times"):
-        encoder.encode(value=np.array(["2024-01-01", "NaT"], "datetime64[s]"))
+        NeRF().encode(lon=np.array([1], "datetime64[s]"), lat=[0])
 
 
 def test_rff_approximates_a_gaussian_across_the_antimeridian():

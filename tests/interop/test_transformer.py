@@ -120,3 +120,26 @@ def test_a_search_over_what_fitting_has_settled_is_refused(name, parameter):
     EncoderTransformer(fitted).set_params(**{f"encoder__{parameter}": 2})
     with pytest.raises(gb.errors.SettingsError, match=f"{parameter} would change nothing"):
         EncoderTransformer(fitted).set_params(**{f"encoder__{parameter}": 8})
+
+
+@pytest.mark.filterwarnings("ignore:X .* feature names")
+def test_a_frame_and_an_array_never_swap_each_other(homes):
+    lat_lon, lon_lat = homes[["Latitude", "Longitude"]], homes[["Longitude", "Latitude"]]
+    array, expected = lon_lat.to_numpy(), EncoderTransformer().fit_transform(homes)
+    for first, second in ((lat_lon, array), (array, lat_lon)):
+        with pytest.raises(InputError, match="are lon, lat, in that order"):
+            EncoderTransformer().fit(first).transform(second)
+    for first, second, columns in [
+        (lon_lat, array, None),
+        (array, lon_lat, None),
+        (homes, homes.to_numpy(), None),
+        (lat_lon, lat_lon.to_numpy(), {"lon": 1, "lat": 0}),
+    ]:
+        transformer = EncoderTransformer(columns=columns).fit(first)
+        np.testing.assert_array_equal(transformer.transform(second), expected)
+
+
+def test_hemisphere_columns_count_as_in_a_job():
+    frame = pd.DataFrame({"lat": [3, 4], "N/S": ["S", None], "lon": [7, 8], "E/W": ["W", "E"]})
+    expected = gb.encoder("wrap").encode(lon=[-7, 8], lat=[-3, 4])
+    np.testing.assert_array_equal(EncoderTransformer().fit_transform(frame), expected)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from geobatch import coordinates
 from geobatch.coordinates import WGS84, Floats
-from geobatch.sources.tables import arrays, geometry, values
+from geobatch.sources.tables import arrays, geometry, hemispheres, srids, values
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers.base import Batch, Reader
 from geobatch.sources.tables.roles import Roles
@@ -36,13 +36,19 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
     out: dict[str, pa.Array] = {}
 
     x = y = np.broadcast_to(np.nan, batch.rows)
+    crs, signed = roles.crs, 0
     for name, shape in reader.shapes.items():
         if name in columns:
             columns[name] = geometry.as_wkb(columns[name], name, shape.get("encoding"), faults)
     if name := roles.geometry or "":
         wkb = geometry.as_wkb(columns[name], name, None, faults)
         centroids = options.centroids or not roles.located or bool(roles.pair)
-        x, y = geometry.positions(wkb, name, faults, batch, centroids=centroids)
+        if not roles.pair:
+            crs = srids.crs_of_cells(batch.columns[name], wkb, name, roles, faults)
+        own_crs = None if roles.pair else crs
+        x, y = geometry.positions(
+            wkb, name, faults, batch, crs=own_crs, rings=roles.rings, centroids=centroids
+        )
         if (
             options.centroids
             and not roles.pair
@@ -55,12 +61,20 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
         x, y = (values.numbers(columns[name], name, faults, marks=marks) for name in roles.pair)
         if not reader.typed:  # spares a second parse
             columns |= zip(roles.pair, map(arrays.from_numpy, (x, y)), strict=True)
-    lon, lat = _degrees(x, y, roles, faults)
+        axes = [x, y]
+        for axis, name, tied in roles.hemispheres:
+            written = axes[axis]
+            axes[axis] = hemispheres.signed(written, axis, columns[name], name, faults, tied=tied)
+            signed += int(np.count_nonzero(axes[axis] < written))
+        x, y = axes
+    lon, lat = _degrees(x, y, crs, faults, located=roles.located)
 
     numbers = {"lon": lon, "lat": lat}
     for need, sources in roles.inputs.items():
         for position, name in enumerate(sources):
-            numbers[input_key(need, position)] = _finite(batch.columns[name], name, faults, marks)
+            unit = options.time_unit if name in roles.counted else None
+            column = _finite(batch.columns[name], name, faults, marks, unit)
+            numbers[input_key(need, position)] = column
     if name := roles.time or "":
         unit = options.time_unit
         numbers["time"] = values.seconds(batch.columns[name], name, faults, marks=marks, unit=unit)
@@ -88,25 +102,27 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
         "zero": int(np.count_nonzero((lon == 0) & (lat == 0))),
         "wrapped": int(np.count_nonzero(np.abs(lon) > 180)) if wrapped is not lon else 0,
         "blank": batch.blank_rows,
+        "signed": signed,
+        **faults.kinds,
     }
     xs, ys = (wrapped, lat) if placed.all() else (wrapped[placed], lat[placed])
     bounds = [float(edge) for edge in (xs.min(), ys.min(), xs.max(), ys.max())] if len(xs) else None
     return Checked(out, counts, bounds)
 
 
-def _degrees(x: Floats, y: Floats, roles: Roles, faults: values.Faults) -> tuple[Floats, Floats]:
-    if roles.crs is None:
+def _degrees(
+    x: Floats, y: Floats, crs: str | None, faults: values.Faults, *, located: bool
+) -> tuple[Floats, Floats]:
+    if crs is None:
         return np.full_like(x, np.nan), np.full_like(y, np.nan)
-    if roles.crs == WGS84 and roles.located:
+    if crs == WGS84 and located:
         faults.add(coordinates.out_of_range(lon=x, lat=y), lambda row: _explain(x[row], y[row]))
         return x, y
-    lon, lat = coordinates.to_lonlat(roles.crs, x=x, y=y)
-    if roles.located:
+    lon, lat = coordinates.to_lonlat(crs, x=x, y=y)
+    if located:
         faults.add(
             np.isnan(lon) & ~(np.isnan(x) | np.isnan(y)),
-            lambda row: (
-                f"({x[row]:.12g}, {y[row]:.12g}) is no place in {roles.crs:.60}. Check `crs`."
-            ),
+            lambda row: f"({x[row]:.12g}, {y[row]:.12g}) is no place in {crs:.60}. Check `crs`.",
         )
     return lon, lat
 
@@ -118,8 +134,10 @@ def _explain(lon: float, lat: float) -> str:
     return f"{cause} If so, give their `crs`." if "projected" in cause else cause
 
 
-def _finite(column: pa.Array, name: str, faults: values.Faults, marks: str) -> Floats:
-    numbers = values.numbers(column, name, faults, marks=marks)
+def _finite(
+    column: pa.Array, name: str, faults: values.Faults, marks: str, unit: str | None
+) -> Floats:
+    numbers = values.encoder_input(column, name, faults, marks=marks, unit=unit)
     faults.add(np.isinf(numbers), lambda row: f"{name} is infinite.")
     return numbers
 

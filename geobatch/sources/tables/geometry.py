@@ -1,6 +1,6 @@
 """A geometry column in any of its spellings, as WKB and as one position for each row."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,9 @@ from geobatch.coordinates import Floats
 from geobatch.sources.tables import arrays, facts
 from geobatch.sources.tables.readers.base import Batch, FileError, RowError
 from geobatch.sources.tables.values import Faults, numbers
+
+if TYPE_CHECKING:
+    from geobatch.sources.antimeridian import Rings
 
 _WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f8")])
 _WKB_POINT_Z = np.dtype([*_WKB_POINT.descr, ("z", "<f8")])
@@ -50,8 +53,8 @@ def _points(values: pa.Array, *axes: Floats) -> pa.Array:
 def _from_text(cells: pa.Array, name: str, faults: Faults) -> pa.Array:
     import shapely
 
-    # PostGIS writes SRID=4326;POINT(...) and \x0101... Any other SRID is left to fail.
-    text = arrays.to_numpy(pc.replace_substring_regex(cells, r"^(SRID=4326;|\\x|0x)", ""))
+    # PostGIS writes SRID=4326;POINT(...) and \x0101...
+    text = arrays.to_numpy(pc.replace_substring_regex(cells, r"^((?i:SRID)=\d+;|\\x|0x)", ""))
     in_hex = arrays.flags(pc.match_substring_regex(cells, r"^(\\x|0)"))
     shapes = np.full(len(text), None)
     shapes[in_hex] = _parsed(shapely.from_wkb, text[in_hex])
@@ -71,7 +74,14 @@ def _parsed(parse: Any, values: Any) -> Any:
 
 
 def positions(
-    wkb: pa.Array, name: str, faults: Faults, batch: Batch, *, centroids: bool
+    wkb: pa.Array,
+    name: str,
+    faults: Faults,
+    batch: Batch,
+    *,
+    crs: str | None,
+    rings: "Rings",
+    centroids: bool,
 ) -> tuple[Floats, Floats]:
     """Return the x and y of each point, or of each shape's centroid. An empty shape has none."""
     x, y = np.full((2, len(wkb)), np.nan)
@@ -83,6 +93,8 @@ def positions(
             x[present], y[present] = points["x"], points["y"]
             return x, y
     import shapely
+
+    from geobatch.sources import antimeridian
 
     shapes = _parsed(shapely.from_wkb, arrays.to_numpy(wkb))
     faults.add(
@@ -97,6 +109,7 @@ def positions(
                 f"{name} is a {shapes[row].geom_type}, not a point. Set `centroids` to place "
                 "each shape at its centre, or name the `lon` and `lat` columns.",
             )
-        shapes[larger] = shapely.centroid(shapes[larger])
+        # Without a CRS the shapes are on a plane of their own, and have no place.
+        shapes[larger] = antimeridian.centroids(shapes[larger], crs, rings) if crs else None
     x, y, _, _ = shapely.bounds(shapes).T
     return np.ascontiguousarray(x), np.ascontiguousarray(y)

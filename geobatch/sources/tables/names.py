@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import chain, count, filterfalse
+from itertools import chain, count
 
 from geobatch.errors import InputError, suggest
 
@@ -18,9 +18,32 @@ _AXES = {
 _UNITS = {"e", "n", "east", "north", "deg", "degrees", "dd"}
 # Beside any other word, x and y are suffixes: price_x and price_y are no place.
 _PLANE_WORDS = {"", "coord", "coordinate", "coords", "point", "utm", "pos", "position", "location"}
+# With one of these words, a pair describes a place, or an area, without being one.
+_NO_PLACE = re.compile(
+    r"\b(err(or)?|uncert(ainty)?|unc|std|stdev|stddev|stderr|sdev|sigma|deviation|variance|rmse?|"
+    r"accuracy|precision|confidence|tolerance|residual|bias|delta|diff(erence)?|change|offset|"
+    r"shift|dist(ance)?|max(imum)?|minimum|lower|upper|bound|bnd|bbox|extent|span|range|size|width|"
+    r"resolution|spacing|step|interval|idx|sin|cos|normali[sz]ed|standardi[sz]ed|scaled|zscore|"
+    r"speed|velocity|vel|flag|qc|quality|dir|direction|hem|hemi|hemisphere|sign)s?\b"
+)
+# These may say the same, or stand for an accident, a residence or a destination.
+_MAYBE_NO_PLACE = re.compile(
+    r"\b(min|mins|minutes|sec|secs|seconds|acc|res|sd|se|var|dev|prec|conf|d|index|bin|norm|rate)\b"
+)
 _OTHER_UNIT = re.compile(
     r"[\W_](rad|radians|(deg(rees)?)?(w|west|s|south))[\W_]*($|[)\]])", re.IGNORECASE
 )
+_AXIS_NAMES = ("lon", "lat")
+_HEMISPHERE = [
+    re.compile(rf"\b({letters}|hem|hemi|hemisphere|ref|dir|direction|ind|indicator)\b")
+    for letters in (
+        "(e|east) ?(or )?(w|west)|(w|west) ?(or )?(e|east)",
+        "(n|north) ?(or )?(s|south)|(s|south) ?(or )?(n|north)",
+    )
+]
+# On its own, such a column more often holds a heading, a wind or an id.
+_VAGUE = re.compile(r"\W*(ref|dir|direction|ind|indicator)[\W\d_]*", re.IGNORECASE)
+_COPY = re.compile(r"( \(\d+\)|\.\d+)$")  # how `distinct` and pandas mark a repeated name
 _OWN_COLUMNS = {("lon", "lat", "valid"), ("lon", "lat", "status")}
 _GEOMETRY_NAMES = {"geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb"}
 
@@ -30,7 +53,10 @@ def fold(name: str) -> str:
 
 
 def _words(name: str) -> list[str]:
-    name = re.sub(r"[(\[].*?[)\]]", "", name)
+    return _all_words(re.sub(r"[(\[].*?[)\]]", "", name))
+
+
+def _all_words(name: str) -> list[str]:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
     name = re.sub(r"(longitude|latitude|^[xy](?=coord))", r" \1 ", name)
     return re.findall(r"[^\W\d_]+|\d+", name)
@@ -50,8 +76,10 @@ def coordinate_pairs(names: Iterable[str], *, projected: bool = False) -> list[t
     # geobatch's own exports and samples, which also have the columns that these came from.
     if not projected and _OWN_COLUMNS & set(zip(names, names[1:], names[2:], strict=False)):
         return [("lon", "lat")]
+    names = [name for name in names if not has_other_unit(name)]
+    names = [name for name in names if not _describes_a_place(name, names)]
     groups: dict[tuple[str, str], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for name in filterfalse(has_other_unit, names):
+    for name in names:
         words = _words(name)
         for position, word in enumerate(words):
             if word in _AXES:
@@ -64,7 +92,54 @@ def coordinate_pairs(names: Iterable[str], *, projected: bool = False) -> list[t
         [(x, y) for (kind, _), (xs, ys) in groups.items() if kind == wanted for x in xs for y in ys]
         for wanted in ("degrees", "plane")
     )
-    return (plane or degrees) if projected else (degrees or plane)
+    pairs = (plane or degrees) if projected else (degrees or plane)
+    # A doubtful pair is never taken, but it does keep another from being the only one.
+    doubtful = all(_MAYBE_NO_PLACE.search(" ".join(_words(x))) for x, _ in pairs)
+    return [] if doubtful else pairs
+
+
+def _describes_a_place(name: str, names: Sequence[str]) -> bool:
+    words = _all_words(re.sub(r"[(\[]\w*[^\w)\]].*?[)\]]", "", name))  # less any longer remark
+    if _AXES.keys().isdisjoint(words):
+        return False
+    if "min" in words:  # without a maximum beside it, it may hold minutes of arc
+        return ["max" if word == "min" else word for word in words] in map(_all_words, names)
+    if words[-1] == "ref":
+        return words[:-1] in map(_all_words, names)
+    return bool(_NO_PLACE.search(" ".join(words)))
+
+
+def hemisphere_columns(pair: Sequence[str], names: Sequence[str]) -> list[tuple[int, str, bool]]:
+    """Return each axis of a pair whose hemisphere may be in a column, and that column.
+
+    The flag says whether its name or its position ties it to the coordinate. A column `N/S`
+    elsewhere in the table may as well belong to an address or a land survey.
+    """
+    places, found = [names.index(name) for name in pair], []
+    interleaved = abs(places[0] - places[1]) == 2
+    for axis, place in enumerate(places):
+        choices = []
+        for position, name in enumerate(names):
+            gap = position - place
+            rest, marked = _HEMISPHERE[axis].subn("", " ".join(_all_words(_COPY.sub("", name))))
+            subject = _subject(rest)
+            if name in pair or not (marked or is_placeholder(name)):
+                continue
+            if subject and subject == _subject(pair[axis]):
+                choices.append((0, name))
+            elif subject == {_AXIS_NAMES[axis]} or (not subject and not _VAGUE.fullmatch(name)):
+                choices.append(((1, 2, -1, -2).index(gap) + 1 if abs(gap) <= 2 else 9, name))
+            elif gap == 1 and interleaved and (is_placeholder(name) or not subject):
+                choices.append((1, name))
+        if choices:
+            distance, name = min(choices)
+            found.append((axis, name, distance < 9))
+    return found
+
+
+def _subject(name: str) -> set[str]:
+    words = set(_words(name)) - _UNITS
+    return {_AXIS_NAMES[_AXES[word][1]] if word in _AXES else word for word in words}
 
 
 def geometry_names(names: Iterable[str]) -> list[str]:

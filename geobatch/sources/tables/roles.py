@@ -1,16 +1,15 @@
 """Which columns of a file play which part."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Literal
 
-from geobatch.coordinates import WGS84
+from geobatch.coordinates import WGS84, whole_turn
 from geobatch.errors import InputError, suggest
 from geobatch.settings import Value
-from geobatch.sources.tables import names
+from geobatch.sources.tables import names, times
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers.base import Reader
 
-_TIME_NAMES = ("time", "timestamp", "datetime")
 _TRACK_NAMES = ("track", "track_id", "track_fid", "track_name", "trip_id", "trajectory_id")
 
 
@@ -18,13 +17,21 @@ class Roles(Value):
     located: bool
     """Whether an encoder needs longitudes and latitudes."""
     pair: tuple[str, ...] | None = None
+    hemispheres: tuple[tuple[int, str, bool], ...] = ()
+    """As `names.hemisphere_columns` gives them."""
     geometry: str | None = None
     crs: str | None = WGS84
     """None if the coordinates cannot be placed on Earth."""
+    crs_stated: bool = False
+    """Whether the options or the file give the CRS. Otherwise an SRID in the cells does."""
+    rings: Literal["oriented", "unoriented", "short"] = "oriented"
+    """What the format keeps of a ring's direction, which matters at the antimeridian."""
     inputs: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     """The columns behind each of the encoders' other inputs."""
     time: str | None = None
     """Set if speed is derived."""
+    counted: tuple[str, ...] = ()
+    """The columns whose numbers are times in `time_unit`."""
     track: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
 
@@ -32,6 +39,7 @@ class Roles(Value):
     def columns(self) -> list[str]:
         inputs = (column for columns in self.inputs.values() for column in columns)
         used = (*(self.pair or ()), self.geometry, *inputs, self.time, *self.track, *self.keep)
+        used += tuple(name for _, name, _ in self.hemispheres)
         return [name for name in dict.fromkeys(used) if name is not None]
 
 
@@ -55,7 +63,7 @@ def assign_roles(
     for need in (need for need in needs if need not in ("lon", "lat", "geometry")):
         derivable = need == "speed" and need not in options.columns
         if derivable and (options.time or not usual([need])):
-            time = find(options.time) if options.time else usual(_TIME_NAMES)
+            time = find(options.time) if options.time else usual(times.USUAL_NAMES)
             track = usual(_TRACK_NAMES) if options.track is None else find(options.track)
             if not time:
                 raise InputError(
@@ -64,6 +72,10 @@ def assign_roles(
                 )
         else:
             inputs[need] = find(options.columns.get(need, need))
+    counted: Sequence[str] = ()
+    if options.time_unit and inputs:
+        named = find(options.time) if options.time else time
+        counted = named or times.counted_columns(inputs, columns)
 
     located = "lon" in needs or bool(time)
     pair = find([options.lon, options.lat]) if options.lon and options.lat else None
@@ -92,16 +104,25 @@ def assign_roles(
     crs = options.crs or _declared_crs(declared.get("crs", default), file)
     if located and not crs:
         raise InputError(f"{file} does not say which CRS its geometry is in. Give `crs`.")
-    return Roles(
+    hemispheres = names.hemisphere_columns(pair, columns) if pair else []
+    roles = Roles(
         located=located,
         pair=pair,
+        hemispheres=tuple(hemispheres if hemispheres and crs and whole_turn(crs) else ()),
         geometry=geometry,
         crs=crs,
+        crs_stated=bool(options.crs or declared.get("crs")),
         inputs=inputs,
         time=next(iter(time), None),
+        counted=tuple(counted),
         track=track,
         keep=tuple(columns if options.keep is None else dict.fromkeys(find(options.keep))),
     )
+    if pair or not geometry or (located and not options.centroids):
+        return roles
+    from geobatch.sources.antimeridian import rings_of
+
+    return roles.model_copy(update={"rings": rings_of(file)})
 
 
 def _only_pair(

@@ -1,7 +1,8 @@
 """Columns as the numbers that encoders take, and the rows that cannot give one."""
 
+import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +10,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
-from geobatch.sources.tables import arrays, facts
+from geobatch.errors import InputError
+from geobatch.sources.tables import arrays, facts, times
 from geobatch.sources.tables.facts import Facts
 from geobatch.sources.tables.readers.base import Batch, FileError, RowError
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MASK = "To treat such rows as missing, set `on_invalid` to 'mask'."
+_ISO = "written as in 2024-01-31T12:00:00Z"
+_HOLDS = " holds "
 
 
 class Faults:
@@ -22,18 +26,34 @@ class Faults:
 
     def __init__(self, rows: int) -> None:
         self.rows = np.zeros(rows, bool)
-        self._first: tuple[int, str] | None = None
+        self.first: tuple[int, str] | None = None
+        self.kinds: dict[str, int] = {}
+        """What each column holds, in the form of counts, to compare with other batches."""
 
     def add(self, wrong: NDArray[np.bool_], explain: Callable[[int], str]) -> None:
         if wrong.any():
             self.rows |= wrong
             row = int(wrong.argmax())
-            if self._first is None or row < self._first[0]:
-                self._first = row, explain(row)
+            if self.first is None or row < self.first[0]:
+                self.first = row, explain(row)
+
+    def note_kinds(self, name: str, kinds: Iterable[str]) -> None:
+        self.kinds |= {f"{name}{_HOLDS}{kind}": 1 for kind in kinds}
+        check_one_kind(self.kinds)
 
     def raise_first(self, batch: Batch) -> None:
-        if self._first:
-            raise RowError(batch.position(self._first[0]), f"{self._first[1]} {_MASK}")
+        if self.first:
+            raise RowError(batch.position(self.first[0]), f"{self.first[1]} {_MASK}")
+
+
+def check_one_kind(counts: Iterable[str]) -> None:
+    """Refuse a column that mixes kinds, since some rows' time zone or CRS would be a guess."""
+    firsts: dict[str, str] = {}
+    for name, holds, kind in (key.rpartition(_HOLDS) for key in sorted(counts)):
+        if holds and firsts.setdefault(name, kind) != kind:
+            raise InputError(
+                f"The column {name!r} mixes {firsts[name]} with {kind}. Write all its values alike."
+            )
 
 
 def numbers(values: pa.Array, name: str, faults: Faults, *, marks: str = ".") -> Floats:
@@ -43,9 +63,7 @@ def numbers(values: pa.Array, name: str, faults: Faults, *, marks: str = ".") ->
     if arrays.is_text(kind):
         return _parse(values, name, faults, marks)
     if pa.types.is_temporal(kind):
-        values = values.cast(pa.timestamp("s")) if pa.types.is_date(kind) else values
-        ticks = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
-        return numbers(ticks, name, faults) / facts.PER_SECOND[values.type.unit]
+        return times.from_typed(values)
     if pa.types.is_decimal(kind):
         values = values.cast(pa.string())  # Arrow's direct cast misses the nearest float
     elif pa.types.is_nested(kind) or arrays.is_bytes(kind):
@@ -82,34 +100,47 @@ def _no_number(name: str, cell: str, marks: str) -> str:
             return f"{fault} If that is a decimal {word}, set `decimal` to {mark!r}."
     if ";" in cell:
         return f"{fault} If semicolons separate the fields, set `delimiter` to ';'."
+    if re.match(r"\d+[./-]\d+[./-]\d", digits):
+        return f"{fault} Dates and times must be {_ISO}."
     if any(map(str.isdigit, cell)) and set(cell) & set("°º′″'\""):
         return f"{fault} Convert it to signed decimal degrees."
     return fault
 
 
-def seconds(values: pa.Array, name: str, faults: Faults, *, marks: str, unit: str | None) -> Floats:
-    """Convert times, ISO 8601 text, or numbers of a given unit."""
+def encoder_input(
+    values: pa.Array, name: str, faults: Faults, *, marks: str = ".", unit: str | None = None
+) -> Floats:
+    """Convert numbers, or times to seconds. With a `unit`, numbers are times too."""
     values = arrays.plain(values)
-    if pa.types.is_temporal(values.type) or values.null_count == len(values):
-        return numbers(values, name, faults)
-    if unit:
-        return numbers(values, name, faults, marks=marks) / facts.PER_SECOND[unit]
+    if arrays.is_text(values.type) and times.is_mostly_iso(values):
+        return _iso_times(values, name, faults)
+    if unit and pa.types.is_integer(values.type):
+        return times.from_ticks(values, unit)
+    result, kind = numbers(values, name, faults, marks=marks), "plain numbers"
+    if pa.types.is_temporal(values.type):
+        kind = times.ZONED if getattr(values.type, "tz", None) else times.LOCAL
+    elif unit:
+        return result / facts.PER_SECOND[unit]
+    if not np.isnan(result).all():
+        faults.note_kinds(name, [kind])
+    return result
+
+
+def seconds(values: pa.Array, name: str, faults: Faults, *, marks: str, unit: str | None) -> Floats:
+    """Like `encoder_input`, for a column that can only hold times."""
+    values = arrays.plain(values)
+    if unit or pa.types.is_temporal(values.type) or values.null_count == len(values):
+        return encoder_input(values, name, faults, marks=marks, unit=unit)
     if not arrays.is_text(values.type) or facts.try_cast(values, pa.float64()) is not None:
         raise FileError(f"Its column {name!r} holds plain numbers. Give their `time_unit`.")
-    cells = facts.tidy(values)
-    parsed, unread = np.full(len(cells), np.nan), ~arrays.is_null(cells)
-    day = r"^\d{4}-\d\d-\d\d"
-    time = day + r"[T ]\d\d(:\d\d(:\d\d(\.\d{1,9})?)?)?"
-    for pattern, zone in ((rf"{day}$|{time}$", None), (time + r"(Z|[+-]\d\d(:?\d\d)?)$", "UTC")):
-        alike = arrays.flags(pc.match_substring_regex(cells, pattern))
-        times = facts.try_cast(cells.filter(arrays.from_numpy(alike)), pa.timestamp("ns", zone))
-        if times is not None:
-            parsed[alike], unread[alike] = numbers(times, name, faults), False
+    return _iso_times(values, name, faults)
+
+
+def _iso_times(cells: pa.Array, name: str, faults: Faults) -> Floats:
+    result, unread, kinds = times.from_text(cells)
     faults.add(
         unread,
-        lambda row: (
-            f"{name} is {cells[row].as_py()!r:.60}. Times must be real, and written as "
-            "in 2024-01-31T12:00:00Z."
-        ),
+        lambda row: f"{name} is {cells[row].as_py()!r:.60}. Times must be real, and {_ISO}.",
     )
-    return parsed
+    faults.note_kinds(name, kinds)
+    return result
