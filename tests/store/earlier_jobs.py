@@ -38,7 +38,7 @@ def job(name):
         "centroids": lambda: gb.TableJob(shapes, centroids=True, keep=[], features="sphere_c"),
         "index": lambda: gb.TableJob(places[places.id % 3 > 0], features="wrap"),
         "mask": lambda: gb.GridJob(
-            resolution=10, features="wrap", mask=shapely.box(-170, -60, 170, 60)
+            resolution=10, features="wrap", mask=shapely.box(165, -60, -165, 60)
         ),
     }[name]()
 
