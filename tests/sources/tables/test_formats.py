@@ -166,7 +166,7 @@ def test_shapes_are_placed_only_on_request(read):
     np.testing.assert_equal(
         read(content, centroids=True)["lon"].to_pylist(), [np.nan, 1, 2, np.nan]
     )
-    with pytest.raises(InputError, match=r"line 3: WKT is .* not WKT"):
+    with pytest.raises(InputError, match="3857"):
         read(content.replace("4326", "3857"), centroids=True)
 
 

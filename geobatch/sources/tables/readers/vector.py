@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyogrio
 
 from geobatch.io import Location
-from geobatch.sources.shapes import gdal
+from geobatch.sources.shapes import gdal, geojson
 from geobatch.sources.tables.names import distinct
 from geobatch.sources.tables.options import TableOptions
-from geobatch.sources.tables.readers import base, suffix_of
+from geobatch.sources.tables.readers import base
 from geobatch.sources.tables.readers.base import Batch, Reader
 
 _GPX_LAYERS = ("track_points", "route_points", "waypoints")
@@ -24,27 +24,21 @@ class VectorReader(Reader):
 
     @classmethod
     def open(cls, file: Location, options: TableOptions) -> Self:
-        is_gpx = suffix_of(file.name) == ".gpx"
         with gdal.opened(file) as path:
-            found = pyogrio.list_layers(path)
+            suffix = gdal.layer_suffix(file, path)
+            # GDAL would parse all of a GeoJSON file, only to find that it is one layer.
+            has_layers = options.layer or suffix not in geojson.SUFFIXES or _is_topojson(file)
+            found: Any = pyogrio.list_layers(path) if has_layers else [(None, "Unknown")]
             layers = [name for name, shape in found if shape] or [name for name, _ in found]
-            if is_gpx and not options.layer:  # every GPX file has all of its layers
+            if suffix == ".gpx" and not options.layer:  # every GPX file has all of its layers
                 layers = [name for name in _GPX_LAYERS if _has_rows(path, name)][:1]
             layer = gdal.choose_layer(layers, options.layer, file)
             encoding = options.encoding or gdal.encoding_of(path, layer)
             arguments: dict[str, Any] = {"layer": layer, "encoding": encoding}
-            with gdal.rows(file, path, return_fids=True, **arguments) as (meta, columns, batches):
-                key, *fields = columns
-                # GDAL takes the user's own ids for its key, in GeoJSON and in a GeoPackage.
-                is_own = key not in ("fid", "OGC_FID")
-                is_json = suffix_of(file.name) in (".geojson", ".json")
-                if is_json or key == "fid":
-                    ids = next((batch[0].to_numpy() for batch in batches), np.empty(0))
-                    is_own = not np.array_equal(ids, np.arange(len(ids)) + (not is_json))
-                    key = "id" if is_json else key
-        if is_own and key not in fields:
-            arguments["return_fids"] = True
-            fields.insert(0, key)
+            if suffix == ".gpkg" and _has_own_keys(path, layer):
+                arguments["return_fids"] = True
+            with gdal.rows(file, path, **arguments) as (meta, fields, _):
+                arguments["survey"] = meta.get("survey")
         has_shapes = meta["geometry_type"] is not None
         if has_shapes:
             fields[-1] = meta["geometry_name"] or "geometry"
@@ -55,7 +49,7 @@ class VectorReader(Reader):
             geometry=names[-1] if has_shapes else None,
             shapes={names[-1]: {"crs": meta["crs"]}} if has_shapes else {},
             notes=notes,
-            standard_columns=is_gpx,
+            standard_columns=suffix == ".gpx",
             arguments=arguments,
         )
 
@@ -76,6 +70,21 @@ class VectorReader(Reader):
         return f"feature {position + 1}"
 
 
+def _is_topojson(file: Location) -> bool:
+    return b'"Topology"' in file.read(0, 2**12)
+
+
+def _has_own_keys(path: str, layer: str) -> bool:
+    """Tell whether a GeoPackage's key is the user's own, or only counts the rows."""
+    arguments = {"columns": [], "read_geometry": False, "return_fids": True, "use_pyarrow": True}
+    with pyogrio.open_arrow(path, layer=layer, **arguments) as (_, reader):
+        if reader.schema.names[0] not in ("fid", "OGC_FID"):
+            return True
+        keys = next((batch[0].to_numpy() for batch in reader), np.empty(0))
+        return reader.schema.names[0] == "fid" and bool((keys != np.arange(len(keys)) + 1).any())
+
+
 def _has_rows(path: str, layer: str) -> bool:
-    with pyogrio.open_arrow(path, layer=layer, batch_size=1, use_pyarrow=True) as (_, reader):
+    arguments = {"layer": layer, "batch_size": 1, "use_pyarrow": True}
+    with gdal.unparsed_values_ignored(), pyogrio.open_arrow(path, **arguments) as (_, reader):
         return any(len(batch) for batch in reader)
