@@ -1,6 +1,7 @@
 """Samples, zones, rows or tiles as a wide table, with a column for each feature."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -13,6 +14,8 @@ from geobatch.query.export_table import arrow_columns, table_rows
 from geobatch.query.opening import Origin
 from geobatch.query.points import INDEX_NAMES
 from geobatch.query.view import Names
+from geobatch.sources import frame_index
+from geobatch.sources.tables import stored
 from geobatch.sources.tables.names import distinct
 from geobatch.store.layout import BLOCK_BYTES
 
@@ -35,6 +38,13 @@ def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
 
 
 def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
+    if levels := frame_index.levels(dataset.variables):
+        asked = [variables] if isinstance(variables, str) else variables or ()
+        flags = [dataset[name].attrs.get("missing_flags") for name in levels]
+        rest = dataset.drop_vars({*levels, *flags} - {*asked}, errors="ignore")
+        labels = [_level(dataset, name) for name in levels]
+        frame = pa.concat_tables(tables(rest, variables)).to_pandas()
+        return frame.set_axis(pd.MultiIndex.from_arrays(labels) if labels[1:] else labels[0])
     frame = pa.concat_tables(tables(dataset, variables)).to_pandas()
     dim = next(dim for dim in _DIMS if dim in dataset.dims)
     if dim in dataset.indexes:  # as it is, so that the frame joins the one that was sampled
@@ -42,6 +52,19 @@ def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
         index = pd.MultiIndex.from_tuples(index, names=names) if names[1:] else index
         frame = frame.drop(columns=dim).set_axis(index.set_names(names))
     return frame
+
+
+def _level(dataset: xr.Dataset, name: str) -> pd.Index:
+    """Return a level of a frame's index, with the gaps and the type that xarray does not show."""
+    values, attributes = dataset[name].to_numpy(), dataset[name].attrs
+    missing = values == "" if "missing_as" in attributes else pd.isna(values)
+    if (flags := attributes.get("missing_flags")) in dataset.variables:
+        missing = dataset[flags].to_numpy().astype(bool)
+    labels = pa.array(values, mask=missing)
+    with suppress(pa.ArrowNotImplementedError):  # such as times of day, which stay durations
+        labels = labels.cast(stored.read_type(attributes["arrow_type"]))
+    exact = labels.to_pandas(integer_object_nulls=True)
+    return pd.Index(exact).rename(attributes.get(frame_index.NAME))
 
 
 def beside(points: pa.Table, samples: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -63,11 +86,11 @@ def _columns(dataset: xr.Dataset, dim: str, variables: Names) -> list[str]:
     )
     wanted: Sequence[str] = [variables] if isinstance(variables, str) else variables or known
     for name in wanted:
-        if name not in known:
+        if name not in (*known, *coordinates):
             raise SettingsError(f"There is no variable {name!r}. {suggest(name, known)}")
         if dataset.variables[name].ndim > 2:
             raise InputError(f"{name} has more than two dimensions. Select from the others.")
-    return sorted([*coordinates, *wanted], key=lambda name: dataset.variables[name].ndim)
+    return sorted(dict.fromkeys([*coordinates, *wanted]), key=lambda name: dataset[name].ndim)
 
 
 def _slices(dataset: xr.Dataset, dim: str, names: list[str]) -> Iterator[pa.Table]:

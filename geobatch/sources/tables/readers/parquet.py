@@ -11,8 +11,10 @@ import pyarrow.parquet as pq
 
 from geobatch.io import Location
 from geobatch.sources.encoding import checked_text
+from geobatch.sources.frame_index import level_attributes
 from geobatch.sources.shapes.geoparquet import shape_columns
 from geobatch.sources.tables import arrays
+from geobatch.sources.tables.names import distinct
 from geobatch.sources.tables.options import TableOptions
 from geobatch.sources.tables.readers import base
 from geobatch.sources.tables.readers.base import Batch, FileError, Reader
@@ -25,7 +27,7 @@ class ParquetReader(Reader):
     """Cuts are numbers of row groups."""
 
     ranges: dict[str, Sequence[int]] = field(default_factory=dict)
-    """The start and step of a named index that pandas noted instead of writing it."""
+    """The start and step of an index that pandas noted instead of writing it."""
     periods: dict[str, str] = field(default_factory=dict)
     """The pandas type of each column of periods, which the file holds as bare ordinals."""
 
@@ -40,17 +42,11 @@ class ParquetReader(Reader):
             raise FileError(f"It has several columns named {twice!r}. Rename them.")
         shapes = shape_columns(parquet, file)
         pandas = parquet.schema_arrow.pandas_metadata or {}
-        ranges: dict[str, Sequence[int]] = {
-            str(index["name"]): (index["start"], index["step"])
-            for index in pandas.get("index_columns", ())
-            if isinstance(index, dict)
-            and index["name"] not in (None, *names)
-            # Tools that filter or split a file leave this note as it was.
-            and len(range(index["start"], index["stop"], index["step"])) == metadata.num_rows
-        }
+        names, ranges, attributes = _with_index(names, pandas, metadata.num_rows)
         return cls(
-            names=[*ranges, *names],
+            names=names,
             ranges=ranges,
+            attributes=attributes,
             periods={
                 column["field_name"]: column["numpy_type"]
                 for column in pandas.get("columns", ())
@@ -100,6 +96,31 @@ class ParquetReader(Reader):
         frequency = pd.PeriodDtype(self.periods[name]).freq
         periods = pd.PeriodIndex.from_ordinals(ordinals.fill_null(0).to_numpy(), freq=frequency)
         return pa.array(periods.astype(str).to_numpy(), pa.string(), mask=arrays.is_null(ordinals))
+
+
+def _with_index(
+    names: list[str], pandas: dict[str, Any], rows: int
+) -> tuple[list[str], dict[str, Sequence[int]], dict[str, dict[str, Any]]]:
+    """Return the reader's `names`, `ranges` and `attributes`, from what pandas noted."""
+    levels = pandas.get("index_columns", [])
+    own = {column.get("field_name"): column["name"] for column in pandas.get("columns", ())}
+    ranges: dict[str, Sequence[int]] = {}
+    columns, attributes = list(names), {}
+    for number, level in enumerate(levels):
+        if isinstance(level, str):
+            column, name, is_kept = level, own.get(level), level in names
+        else:
+            name, labels = level["name"], range(level["start"], level["stop"], level["step"])
+            is_plain = len(levels) == 1 and name is None and labels == range(rows)
+            is_kept = len(labels) == rows and not is_plain
+            is_named = name is not None and str(name) not in columns
+            column = str(name) if is_named else distinct([*columns, "index"])[-1]
+            columns.insert(len(ranges) if is_named else len(columns), column)
+            ranges[column] = labels.start, labels.step
+        if not is_kept:  # tools that drop rows or columns leave the note as it was
+            return names, {}, {}
+        attributes[column] = level_attributes(number, name)
+    return columns, ranges, attributes
 
 
 def _cuts(metadata: pq.FileMetaData) -> list[int]:
