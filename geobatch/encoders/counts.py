@@ -1,6 +1,6 @@
 """How many tagged points lie within several distances of each place."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ class Points(Value):
     """Each row's position in `categories`, or -1 if it is not counted."""
     categories: Array
     is_own_table: bool = False
-    """Whether these are the rows of the table that the encoder was last fitted to."""
+    """Whether these are the leading rows of the table that the encoder was last fitted to."""
 
 
 class RadialCounts(ContextEncoder[Points]):
@@ -95,9 +95,10 @@ class RadialCounts(ContextEncoder[Points]):
         else:
             # Told by the places and their order, so a copy or another format of the table is known.
             points = self._content
-            is_own = data.rows == len(points.lon) and bool(
-                np.sum(list(data.scan("identity", _identity)))
-                == _identity(Block.of(lon=points.lon, lat=points.lat))[0]
+            identity = partial(_identity, len(points.lon))
+            is_own = data.rows >= len(points.lon) and bool(
+                np.sum(list(data.scan("identity", identity)))
+                == identity(Block.of(lon=points.lon, lat=points.lat))[0]
             )
         return self.replace(content=points.model_copy(update={"is_own_table": is_own}))
 
@@ -174,5 +175,6 @@ def _whole_block(block: Block) -> Floats:
     return np.array([block.rows, block.lon, block.lat])
 
 
-def _identity(block: Block) -> NDArray[np.uint64]:
-    return np.asarray(place_hashes(block, block.rows).sum(keepdims=True))
+def _identity(leading_rows: int, block: Block) -> NDArray[np.uint64]:
+    hashes = place_hashes(block, block.rows)[block.rows < leading_rows]
+    return np.asarray(hashes.sum(keepdims=True))

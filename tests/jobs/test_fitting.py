@@ -143,3 +143,16 @@ def test_a_remote_map_is_read_in_place_and_its_credentials_are_not_stored(
     np.testing.assert_array_equal(store["map"][0], values)
     files = filter(Path.is_file, (tmp_path / "out.zarr").rglob("*"))
     assert not any(s3.options["secret_access_key"].encode() in file.read_bytes() for file in files)
+
+
+def test_counted_rows_leave_themselves_out_when_new_rows_follow_them(listings, monkeypatch):
+    monkeypatch.setattr(fitting, "BLOCK_ROWS", 900)
+    old, new = listings[:2500], listings[2500:]
+    encoder = gb.encoder("radial_counts").fit(**places(old))
+    counts = gb.TableJob(listings, features={"n": encoder}).to_xarray()["n"]
+    np.testing.assert_array_equal(counts[:2500], encoder.fit_encode(**places(old)))
+    np.testing.assert_array_equal(counts[2500:], encoder.encode(**places(new)))
+
+    others = listings[::-1]
+    counts = gb.TableJob(others, features={"n": encoder}).to_xarray()["n"]
+    np.testing.assert_array_equal(counts, encoder.encode(**places(others)))
