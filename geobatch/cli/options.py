@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 StorePath = Annotated[str, Parameter(help="The store's path or URL.")]
 Output = Annotated[str | None, Parameter(alias="-o", help="The store to write: a path or URL.")]
-Overwrite = Annotated[Flag, Parameter(help="Replace a store that a different job wrote.")]
+Overwrite = Annotated[Flag, Parameter(help="Replace what is there, even if the same job wrote it.")]
 AsJson = Annotated[Flag, Parameter(name="--json", help="Print JSON, for scripts.")]
 
 

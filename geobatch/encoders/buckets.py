@@ -25,6 +25,7 @@ class BucketEncoder(IndexEncoder):
     """A value's id is the number of boundaries up to it, with both rounded to float32."""
 
     instead_of_fitting = "give it bounds (with the uniform strategy) or boundaries"
+    always_fits = True
     settled_by_fitting = {"lon_boundaries": ("bins", "strategy")}  # noqa: RUF012
 
     bins: Bins | tuple[Bins, Bins] = Field(

@@ -38,6 +38,7 @@ class RadialCounts(ContextEncoder[Points]):
     """The number of points of each category within each of several great-circle radii."""
 
     name = "radial_counts"
+    always_fits = True
     instead_of_fitting = "give it the path of the points to count"
 
     radii: Distinct[Annotated[float, Field(gt=0)]] = Field(

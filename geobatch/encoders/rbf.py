@@ -27,6 +27,7 @@ class RadialBasis(Encoder):
     """exp(-distance² / 2σ²) to each of a set of anchors."""
 
     name = "rbf"
+    always_fits = True
     instead_of_fitting = 'give it anchors or placement="globe"'
     settled_by_fitting = {"anchors": ("count", "placement", "seed")}  # noqa: RUF012
 

@@ -29,6 +29,7 @@ class SeparableEncoder(Encoder):
     """
 
     fills_float16 = True
+    always_fits = True
 
     dtype: FloatDtype = Field(default="float32", description=DTYPE_HELP)
 

@@ -22,6 +22,8 @@ _FLOAT32_REACH = 32
 class ShapeEncoder(Encoder):
     """One feature for each place on a grid: x runs fastest, and the first row is the lowest."""
 
+    always_fits = True
+
     region: tuple[float, float, float, float] = Field(
         description="The grid's extent in the shapes' own coordinates: x0, y0, x1, y1."
     )
@@ -78,7 +80,7 @@ class ShapeEncoder(Encoder):
         out = np.empty((len(flat), self.width), self._working_dtype)
         self._fill(out, geometry=(xy, *flat.paths[1:]))
         out[missing] = self.missing_value
-        return out.astype(self.output_dtype, copy=False)
+        return self._narrowed(out, lambda wide: wide.encode(**inputs))
 
     @abstractmethod
     def _axis(self, start: float, stop: float) -> Floats: ...

@@ -15,6 +15,7 @@ class Direct(Encoder):
     """Longitude and latitude in radians."""
 
     name = "direct"
+    always_fits = True
 
     dtype: Literal["float32", "float64"] = Field(
         default="float32", description="Type of the values. float16 would merge places 12 km apart."

@@ -57,7 +57,7 @@ class TableJob(FeatureJob, TableSource):
 
     def prepare(self, workspace: Workspace) -> TablePlan:
         needs = dict.fromkeys(need for encoder in self.features.values() for need in encoder.inputs)
-        table = self.stage(workspace, list(needs), self.reserved_names)
+        table = self.stage(workspace, list(needs), self.reserved_names, keep_index=True)
         read = partial(table.read, workspace.folder)
         fitted = fit_features(self.features, workspace, rows=table.rows, read=read)
         layout = self.model_copy(update={"features": fitted})._layout(table)

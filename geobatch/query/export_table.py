@@ -12,7 +12,7 @@ from geobatch.coordinates import WGS84
 from geobatch.sources.tables import arrays, stored
 from geobatch.sources.tables.names import distinct
 from geobatch.store.layout import Array
-from geobatch.store.quantise import SCALE_ATTRIBUTE
+from geobatch.store.quantise import SCALE_ATTRIBUTE, dequantise
 from geobatch.store.reading import Store
 
 Block = Mapping[str, NDArray[Any]]
@@ -66,10 +66,8 @@ def _column(array: Array, block: Block) -> pa.Array:
 
 
 def _feature(array: Array, block: Block) -> list[pa.Array]:
-    values = block[array.name]
-    if scales := array.attributes.get(SCALE_ATTRIBUTE):
-        values = values * block[scales][:, None]
-    return arrow_columns(values)
+    scales = block.get(array.attributes.get(SCALE_ATTRIBUTE, ""))
+    return arrow_columns(dequantise(block[array.name], scales))
 
 
 def arrow_columns(values: NDArray[Any]) -> list[pa.Array]:

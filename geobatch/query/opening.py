@@ -13,6 +13,7 @@ from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.query.additions import added_variables
 from geobatch.query.stored import StoredArray
+from geobatch.sources import frame_index
 from geobatch.store.documents import read_json
 from geobatch.store.georeference import GRID_MAPPING
 from geobatch.store.metadata import ZARR_JSON
@@ -99,6 +100,7 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
 
 def with_positions(dataset: xr.Dataset) -> xr.Dataset:
     """Number what `tile_start` and `label` point at, so that a reordering shows."""
+    dataset = dataset.set_coords(frame_index.levels(dataset.variables))  # so selections keep it
     if "geobatch:entities" not in dataset.attrs:
         return dataset
     dims = ("entity", "category")

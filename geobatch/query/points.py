@@ -15,6 +15,7 @@ from geobatch.coordinates import (
     crs_text,
     to_lonlat,
     transformer,
+    whole_turn,
 )
 from geobatch.errors import InputError
 
@@ -92,7 +93,7 @@ def one_point(*, lon: Any, lat: Any, crs: Any = None) -> tuple[float, float]:
 
 
 def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any]:
-    from geobatch.sources.tables import names
+    from geobatch.sources.tables import memory, names
 
     if is_layer(frame) and lon is None:
         return *_point_coordinates(np.asarray(frame.geometry)), crs_of_shapes(frame, crs)
@@ -110,8 +111,10 @@ def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any
         [(lon, lat)] = pairs
     elif not (isinstance(lon, str) and isinstance(lat, str)):
         raise InputError("With a DataFrame, lon and lat are the names of its columns.")
-    found_names = (names.find(name, columns, file="The frame") for name in (lon, lat))
-    x, y = (frame.iloc[:, columns.index(name)] for name in found_names)
+    lon, lat = (names.find(name, columns, file="The frame") for name in (lon, lat))
+    x, y = (frame.iloc[:, columns.index(name)] for name in (lon, lat))
+    if names.hemisphere_columns((lon, lat), columns) and whole_turn(crs_or_wgs84(crs)):
+        x, y = memory.signed_pair(columns, (lon, lat), lambda n: frame.iloc[:, columns.index(n)])
     return x, y, crs
 
 

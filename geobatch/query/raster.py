@@ -29,13 +29,13 @@ class Axis:
     step: float
     size: int
     turn: float | None = None
-    """For longitudes, the cells in 360 degrees."""
+    """For longitudes, the cells in a whole turn."""
     flipped: bool = False
     """Whether it runs north or west, unlike a store's."""
 
     @classmethod
     def of(
-        cls, dim: str, centres: Floats, *, lone_step: float | None, circular: bool, sign: int
+        cls, dim: str, centres: Floats, *, lone_step: float | None, turn: float, sign: int
     ) -> Self:
         """`sign` is that of the step in a store."""
         size = len(centres)
@@ -50,9 +50,9 @@ class Axis:
                 f"The {size:,} values of {dim} are not evenly spaced cells. "
                 "Select with slices or geobatch.clip, so that the Dataset stays a raster."
             )
-        turn = 360 / abs(float(step)) if circular else None
+        cells = turn / abs(float(step)) or None
         return cls(
-            dim, float(centres[0] - step / 2), float(step), size, turn, bool(step * sign < 0)
+            dim, float(centres[0] - step / 2), float(step), size, cells, bool(step * sign < 0)
         )
 
     @property
@@ -137,7 +137,6 @@ class Raster:
                 "To find rows or tiles by place, use geobatch.near or geobatch.clip."
             )
         crs = WGS84 if dims[0] == "lat" else _crs_of(dataset)
-        in_degrees = bool(whole_turn(crs))
         ys, xs = (
             np.asarray(axis.values, np.float64) * crs_units_per(str(axis.attrs.get("units")), crs)
             for axis in map(dataset.variables.__getitem__, dims)
@@ -145,8 +144,8 @@ class Raster:
         down, across = (
             (source.y.step, source.x.step) if source else _declared_steps(dataset, ys, xs)
         )
-        y = Axis.of(dims[0], ys, lone_step=down, circular=False, sign=-1)
-        return cls(crs, y, Axis.of(dims[1], xs, lone_step=across, circular=in_degrees, sign=1))
+        y = Axis.of(dims[0], ys, lone_step=down, turn=0, sign=-1)
+        return cls(crs, y, Axis.of(dims[1], xs, lone_step=across, turn=whole_turn(crs), sign=1))
 
     @property
     def dims(self) -> tuple[str, str]:
@@ -169,7 +168,8 @@ class Raster:
     def lonlat(self, rows: Indices, columns: Indices) -> tuple[Floats, Floats]:
         """Return the centres of cells in degrees, with longitudes within ±180."""
         x, y = self.x.centres(columns), self.y.centres(rows)
-        return to_lonlat(self.crs, x=(x - 360 * (x > 180)) if self.in_degrees else x, y=y)
+        turn = whole_turn(self.crs)
+        return to_lonlat(self.crs, x=x - turn * (x > turn / 2), y=y)
 
 
 def georeferenced(selection: xr.Dataset, source: Raster | None = None) -> xr.Dataset:

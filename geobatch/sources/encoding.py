@@ -9,57 +9,38 @@ import pyarrow as pa
 from geobatch.errors import InputError
 
 SAMPLE_BYTES = 16 * 2**20
-_OTHER_LATIN = ("cp1250", "cp1254", "cp1257")
-_OTHER_SCRIPTS = (
-    *("cp1251", "koi8-r", "cp1253", "cp1255", "cp1256", "cp874"),
+_USUAL = ("utf-16", "utf-16-le", "utf-16-be", "cp1252", "iso8859-1")
+_OTHERS = (
+    *("cp1250", "cp1251", "koi8-r", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
     *("cp932", "euc_jp", "gb18030", "big5", "cp949"),
 )
 _TAKEN_AS = {
     "koi8-r": "cp1251",  # far rarer than capitals in Windows-1251, which look the same
     "euc_jis_2004": "euc-jp",  # GDAL knows only this name
 }
-_UTF_16 = ("utf-16", "utf-16-le", "utf-16-be")
-_NOT_IN_1252 = b"\x81\x8d\x8f\x90\x9d"
-_ASCII = bytes(range(128))
 _WORD = re.compile(rb"(?<![@-\xff])[@-\x7f]*[\x80-\xff][@-\xff]*")
 _WORDS = 20_000
-# Western words have an accent here and there. Other scripts fill whole words with such bytes, or
-# with pairs that start with what is a symbol in Windows-1252.
-_SCRIPT = re.compile(rb"[\x80-\xff]{3,}|(?:[\x81-\x91\x93-\x9f\xa4-\xaf\xb5-\xbf][@-~]){2,}")
-# Polish, Czech and Turkish letters that Windows-1252 would show as ³, ¹, ¾, ¿, ì or þ in a word.
-_MISPLACED = re.compile(rb"[a-z][\xb3\xb9\xbe\xbf\xec\xfe][a-z]")
+# What Windows-1252 would show as four accents in a row, or with ³, ¹, ¾ or ¿ within a word.
+_NOT_WESTERN = re.compile(rb"([\x80-\xff])(?!\1)[\x80-\xff]{3}|[a-z][\xb3\xb9\xbe\xbf][a-z]")
 
 
 def detect_encoding(sample: bytes) -> str | None:
     """Return None for what is not text. Damaged UTF-8 is UTF-8, for its reader to refuse."""
-    # Zeros mean UTF-16 or no text at all, unless they are only strays.
-    if b"\0" in sample and (found := _choose(sample, "cp1252", _UTF_16)) != "cp1252":
-        return found
-    if sample.isascii() or sample.startswith(codecs.BOM_UTF8) or _is_mostly_utf_8(sample):
-        return "utf-8"
-    # chardet weighs only the first few kilobytes, which in a table are mostly digits.
-    words = dict.fromkeys(word[0] for word in islice(_WORD.finditer(sample), _WORDS))
-    text = b" ".join(word for word in words if len(set(word)) > 1)  # €€€ says nothing
-    western = "iso8859-1" if any(byte in sample for byte in _NOT_IN_1252) else "cp1252"
-    # It also takes many a Western name for Thai or Polish, so it is offered those only on a sign.
-    if 2 * _count_high(b"".join(_SCRIPT.findall(text))) > max(_count_high(text), 6):
-        return _choose(text, western, _OTHER_SCRIPTS)
-    if len(_MISPLACED.findall(text)) > max(1, len(words) // 20):
-        return _choose(text, western, _OTHER_LATIN)
-    return western
-
-
-def _choose(text: bytes, western: str, others: tuple[str, ...]) -> str | None:
     import chardet
 
+    if b"\0" not in sample:
+        if _is_mostly_utf_8(sample):
+            return "utf-8"
+        # chardet weighs only the first 16 KiB, which in a table are mostly digits.
+        sample = b" ".join(
+            dict.fromkeys(word[0] for word in islice(_WORD.finditer(sample), _WORDS))
+        )
+    # Offered every encoding, it takes one in ten tables of Western names for something else.
+    offered = _USUAL + _OTHERS * bool(_NOT_WESTERN.search(sample))
     found = chardet.detect(
-        text, include_encodings=(western, *others), no_match_encoding=western, compat_names=False
+        sample, include_encodings=offered, prefer_superset=True, compat_names=False
     )["encoding"]
     return found and _TAKEN_AS.get(name := codecs.lookup(found).name, name)
-
-
-def _count_high(data: bytes) -> int:
-    return len(data.translate(None, _ASCII))
 
 
 def _is_mostly_utf_8(sample: bytes) -> bool:

@@ -81,7 +81,11 @@ class Items(ABC):
         size, chunk = 0, GROUP_ITEMS
         for array in map(self.store.layout.arrays.__getitem__, names):
             stored = array.item_bytes(dict(zip(array.dims, array.shape, strict=True)), dims)
-            size += stored * (4 if StoredArray(self.store, array.name).scales else 1)
+            size += (
+                stored
+                * StoredArray(self.store, array.name).dtype.itemsize
+                // array.numpy_dtype.itemsize
+            )
             chunk = min(chunk, math.prod(array.chunks[array.dims.index(dim)] for dim in dims))
         return size, chunk
 

@@ -12,6 +12,7 @@ from geobatch.kernels.packing import set_columns
 from geobatch.query.stored import StoredArray
 from geobatch.store.chunks import visit_chunks
 from geobatch.store.layout import Array
+from geobatch.store.quantise import dequantise
 from geobatch.store.reading import Store
 from geobatch.store.shards import chunk_counts
 from geobatch.training.order import Indices
@@ -29,8 +30,9 @@ class Held(NamedTuple):
 
     def pick(self, items: Indices) -> NDArray[Any]:
         rows = items if self.positions is None else self.positions.take(items)
-        values = self.values.take(rows, axis=0)
-        return values if self.scales is None else values * self.scales.take(items)[:, None]
+        scales = None if self.scales is None else self.scales.take(items)
+        values: NDArray[Any] = dequantise(self.values.take(rows, axis=0), scales)
+        return values
 
 
 def take(store: Store, name: str, points: dict[str, Indices]) -> NDArray[Any]:

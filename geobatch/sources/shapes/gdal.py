@@ -1,5 +1,6 @@
 """Reading a vector file through GDAL, with a guard for each way in which that goes wrong unseen."""
 
+import logging
 import re
 import shutil
 import struct
@@ -16,7 +17,7 @@ import pyarrow as pa
 
 from geobatch.errors import InputError, suggest
 from geobatch.io import FileInfo, Location
-from geobatch.sources.encoding import SAMPLE_BYTES, checked_text, detect_encoding
+from geobatch.sources.encoding import SAMPLE_BYTES, checked_text, detect_encoding, encoding_note
 from geobatch.sources.shapes import geojson, gpx, properties
 
 _SIDECARS = (".shx", ".dbf", ".prj", ".cpg")
@@ -185,14 +186,22 @@ def encoding_of(path: str, layer: str | None) -> str | None:
     if (info := pyogrio.read_info(path, layer=layer))["encoding"] == "UTF-8":
         return None
     arguments = {"layer": layer, "encoding": info["encoding"], "use_pyarrow": True}
-    sample = "".join(info["fields"])
+    sample = "\n".join([*info["fields"], ""])
     with pyogrio.open_arrow(path, read_geometry=False, **arguments) as (_, reader):
         for batch in reader:
             texts = (column.drop_null() for column in batch.columns if column.type == pa.string())
-            sample += " ".join(cell for column in texts for cell in column.to_pylist())
+            sample += "\n".join(cell for column in texts for cell in column.to_pylist())
             if len(sample) > SAMPLE_BYTES:
                 break
-    return detect_encoding(sample.encode(info["encoding"])) or info["encoding"]
+    data = sample.encode(info["encoding"])
+    encoding: str = detect_encoding(data) or info["encoding"]
+    if encoding != "utf-8":
+        logging.getLogger("geobatch").warning(
+            "%s: %s A .cpg file beside the shapefile can also name it.",
+            PurePosixPath(path).name,
+            encoding_note(data, encoding),
+        )
+    return encoding
 
 
 def unreadable(file: Location, error: object) -> InputError:

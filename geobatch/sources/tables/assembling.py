@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from geobatch.coordinates import WGS84
 from geobatch.errors import InputError
+from geobatch.sources import frame_index
 from geobatch.sources.tables import arrays, facts, stored
 from geobatch.sources.tables.checking import input_key, kept_key
 from geobatch.sources.tables.facts import Facts
@@ -18,6 +19,7 @@ from geobatch.sources.tables.names import StoreNames, fold, is_placeholder
 from geobatch.sources.tables.staged import DERIVED_SPEED, Origin, StagedTable
 from geobatch.sources.tables.staging import Input, Piece, Seen
 from geobatch.sources.tables.stored import Column
+from geobatch.sources.tables.values import check_one_kind
 
 Files = Sequence[tuple[Input, list[Piece]]]
 
@@ -28,6 +30,7 @@ _OWN: dict[str, dict[str, Any]] = {
 }
 _COUNTS = {
     "wrapped": "longitudes wrapped into ±180",
+    "signed": "coordinates made negative by a hemisphere column",
     "blank": "blank rows left out",
 }
 
@@ -76,6 +79,7 @@ class _Builder:
 def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> StagedTable:
     pieces = [piece for _, own in files for piece in own]
     counts = sum((Counter(piece.counts) for piece in pieces), Counter[str]())
+    check_one_kind(counts)
     roles = files[0][0].roles
     if roles.located and not any(piece.bounds for piece in pieces):
         source = " or ".join(roles.pair or [roles.geometry or ""])
@@ -95,8 +99,8 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
     repeats = {
         name
         for axis, name in zip(("lon", "lat"), roles.pair or (), strict=False)
-        if same and not counts["masked"] and StoreNames.key(name) == axis
-    } - set(files[0][0].text)
+        if same and not counts["masked"] and not counts["signed"] and StoreNames.key(name) == axis
+    } - {*files[0][0].text, *frame_index.columns(files[0][0].reader["attributes"])}
     kept, renamed = {}, []
     for name in dict.fromkeys(name for found, _ in files for name in found.roles.keep):
         if kept_key(name) in respelt:
@@ -117,6 +121,7 @@ def assemble(files: Files, needs: Sequence[str], reserved: Collection[str]) -> S
         if (
             own
             and source in kept
+            and source not in roles.counted
             and own.kind == settled[key].kind
             and alike
             and not counts["masked"]

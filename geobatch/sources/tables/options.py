@@ -43,7 +43,7 @@ class TableOptions(Settings):
         {}, description="The column or columns behind each further encoder input, such as speed."
     )
     time: ColumnName | None = Field(
-        None, description="The column with the time of each fix, to derive speed from."
+        None, description="The column of times: the one that speed is derived from, if needed."
     )
     time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
         None, description="The unit of that column, if it holds plain numbers."

@@ -84,6 +84,7 @@ class TableSource(TableOptions):
         workspace: Workspace,
         needs: Sequence[str] = ("lon", "lat"),
         reserved: Collection[str] = (),
+        keep_index: bool = False,
     ) -> StagedTable:
         """Read and check every row, and spill it into the workspace.
 
@@ -95,7 +96,8 @@ class TableSource(TableOptions):
             files += [(root.at(f.url), f, partition_values(f.url, root.url)) for f in own]
             skipped += [root.at(file.url).name for file in others]
         options = TableOptions(**{name: getattr(self, name) for name in TableOptions.model_fields})
-        found = read_files(workspace, Stager(workspace.folder, options, tuple(needs)), files)
+        stager = Stager(workspace.folder, options, tuple(needs), keep_index)
+        found = read_files(workspace, stager, files)
         if not (filled := [file for file in found if any(piece.parts for piece in file[1])]):
             raise InputError(f"{found[0][0].label} has no rows. Check that it was saved in full.")
         table = assemble(filled, needs, reserved)

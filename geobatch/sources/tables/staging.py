@@ -16,6 +16,7 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location
 from geobatch.settings import Value
+from geobatch.sources import frame_index
 from geobatch.sources.tables import arrays, facts, readers, spellings, stored
 from geobatch.sources.tables.checking import Checked, check, kept_key
 from geobatch.sources.tables.names import find
@@ -73,6 +74,7 @@ class Stager:
     folder: Location
     options: TableOptions
     needs: tuple[str, ...]
+    keep_index: bool
 
     def open(self, item: tuple[int, Location, FileInfo, dict[str, str]]) -> dict[str, Any]:
         """Find out how to read a file, and read its first piece, which often is all of it."""
@@ -88,6 +90,9 @@ class Stager:
             partition = {key: value for key, value in partition.items() if key not in reader.names}
             columns = [*reader.names, *partition]
             roles = assign_roles(reader, columns, self.options, self.needs, reader.label(file))
+        if self.keep_index:
+            keep = dict.fromkeys([*roles.keep, *frame_index.columns(reader.attributes)])
+            roles = roles.model_copy(update={"keep": tuple(keep)})
         fields = dataclasses.fields(reader if len(reader.cuts) > 2 else Reader)
         found = Input(
             number=number,

@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr
 from geobatch.coordinates import Floats
 from geobatch.encoders import Array, Encoder
 from geobatch.encoders.learned.base import numbered_features
+from geobatch.encoders.learned.precision import full_precision
 from geobatch.encoders.learned.weights import open_weights
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, InputPath, PathLike, StorageOptions, absolute, locate
@@ -69,7 +70,9 @@ class TileModel(Settings):
         points = self.weights["embed.weight"].shape[1] - classes
         with seeded(0):
             network = Transformer(classes=classes, points=points, attention=self.attention)
-        network.load_state_dict({name: torch.tensor(w) for name, w in self.weights.items()})
+        # The weights are assigned, so that the caller's default dtype and device do not apply.
+        weights = {name: torch.tensor(w, device="cpu") for name, w in self.weights.items()}
+        network.load_state_dict(weights, assign=True)
         return network.eval()
 
     def embedding_job(self, tiles: PathLike, storage_options: StorageOptions = None) -> "TableJob":
@@ -161,7 +164,7 @@ class TileEmbedding(Encoder):
             span = slice(ends[runs[0]], ends[runs[-1] + 1])
             batch = pad({name: values[span] for name, values in entities.items()}, lengths[runs])
             label, mpp, mask = (torch.from_numpy(batch[name]) for name in ("label", "mpp", "mask"))
-            with torch.inference_mode():
+            with torch.inference_mode(), full_precision("cpu"):
                 vectors = self._network(label, mpp, mask, mask).numpy()
             sums.append(np.add.reduceat(vectors, ends[runs] - span.start))
         return np.concatenate(sums)

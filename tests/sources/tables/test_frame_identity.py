@@ -100,3 +100,11 @@ def test_a_dask_frame_is_the_same_job_until_its_files_change(tmp_path):
     with pytest.raises(StoreError, match="path"):
         run(PLAIN[4:])
     assert run(PLAIN[4:], overwrite=True) == ([40, 50], 2)
+
+
+@pytest.mark.parametrize("frame", [PLAIN[::-2], PLAIN.set_index(["lat", "lon"])])
+def test_the_index_outlasts_a_choice_of_columns(tmp_path, frame):
+    job = gb.TableJob(frame, features={"d": "direct"}, keep=["price"])
+    for stored in (job.to_xarray(), job.run(tmp_path / "a.zarr")):
+        assert_labelled(stored.geobatch.to_frame(), frame)
+        assert_labelled(stored[["price"]].isel(row=[2, 0]).geobatch.to_frame(), frame.iloc[[2, 0]])

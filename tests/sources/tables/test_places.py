@@ -9,6 +9,7 @@ import pytest
 import shapely
 
 from geobatch.errors import InputError
+from geobatch.query.points import Points
 from geobatch.sources.tables import read_points
 from geobatch.sources.tables.names import coordinate_pairs
 
@@ -153,3 +154,13 @@ def test_a_wide_box_in_a_shapefile_is_not_taken_the_short_way(tmp_path):
     frame.to_file(tmp_path / "wide.shp")
     with pytest.raises(InputError, match="antimeridian"):
         read_points(tmp_path / "wide.shp", centroids=True)
+
+
+def test_unsigned_coordinates_are_kept_as_written(read):
+    assert read("lat,N/S,lon,E/W\n3,S,7,W\n")["lat_input"].to_pylist() == [3]
+
+
+def test_a_sampled_frame_has_its_hemispheres_applied():
+    frame = pd.DataFrame({"lat": [3], "N/S": "S", "lon": [7], "E/W": "W"})
+    points = Points.of(frame, lon=None, lat=None, crs=None)
+    np.testing.assert_array_equal(points.to("EPSG:4326"), [[-7], [-3]])

@@ -100,3 +100,16 @@ def test_an_impossible_date_spoils_only_its_own_row(save):
     assert ds.valid.values.tolist() == [True, True, False, True]
     with pytest.raises(InputError, match="Point 1: seen is '2024-02-30'"):
         WAVES.encode(seen=["2024-02-29", "2024-02-30"])
+
+
+def test_time_unit_describes_a_column_of_floats():
+    frame = pd.DataFrame({"seen": [*MILLISECONDS, np.nan]})
+    np.testing.assert_array_equal(job(frame, time_unit="ms").sinusoidal, EXPECTED)
+
+
+def test_offsets_may_not_stop_between_parts_or_among_objects(save):
+    files = [save("seen\n2024-03-31T01:00Z\n", "a.csv"), save("seen\n2024-03-31T03:00\n", "b.csv")]
+    objects = [dt.datetime(2024, 3, 31), dt.datetime(2024, 3, 31, tzinfo=dt.UTC)]
+    for source in (files, pd.DataFrame({"seen": objects})):
+        with pytest.raises(InputError, match="mixes times"):
+            job(source)

@@ -144,7 +144,10 @@ def _to_array(values: Any) -> pa.Array:
         array = pa.array(values, from_pandas=True)
         # Periods and intervals would otherwise be bare ordinals.
         kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
-        if not isinstance(kind, pa.BaseExtensionType):
+        # Arrow gives all datetimes the first one's zone, or its lack of one. Text keeps each.
+        objects = values.dropna() if values.dtype == object and pa.types.is_temporal(kind) else ()
+        mixed = len({getattr(cell, "tzinfo", None) is None for cell in objects}) > 1
+        if not (mixed or isinstance(kind, pa.BaseExtensionType)):
             return array
     except (pa.ArrowException, OverflowError):
         pass  # Python objects of several types, shapely's among them
