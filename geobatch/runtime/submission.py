@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from distributed import Client, Future, Reschedule, fire_and_forget, worker_client
-from distributed.client import FutureCancelledError
 
 from geobatch.runtime.bundles import explained, seal
 from geobatch.runtime.checks import Requirements
@@ -19,6 +18,8 @@ from geobatch.runtime.heartbeat import CancelledError, RelievedError, interrupti
 from geobatch.runtime.kit import Kit
 from geobatch.store.run import Run
 from geobatch.store.status import Status, read_status, write_order, write_status
+
+_ANSWER_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,13 @@ def submit(run: Run, job_type: type[Planner], kit: Kit, crew: Crew) -> list[Stat
 
 
 def _note_ending(endings: list[Status], driver: Future[None]) -> None:
+    """Never wait for long: all of a process's callbacks share one thread, and clients close."""
     if driver.status == "error":
-        endings.append(Status("failed", error=str(explained(driver.exception()))))
-    elif driver.status == "cancelled":
-        try:
-            driver.result()
-        except FutureCancelledError as error:
-            if str(error.reason).startswith("scheduler-"):  # not merely a client that has closed
-                endings.append(Status("stalled"))
+        with suppress(TimeoutError, RuntimeError):
+            error = explained(driver.exception(_ANSWER_SECONDS))
+            endings.append(Status("failed", error=str(error)))
+    elif driver.status == "cancelled" and driver.client.status in ("running", "connecting"):
+        endings.append(Status("stalled"))
 
 
 def _flush(client: Client) -> None:
