@@ -159,8 +159,7 @@ def _features(candidate: Encoder, data: Examples, *, train: NDArray[np.bool_]) -
         )
     values = np.empty((len(data), fitted.width), fitted.output_dtype)
     values[~train] = fitted.encode(**data[~train].places)
-    # Fitting again tells an encoder that counts points whether these rows are its own.
-    values[train] = fitted.fit_encode(**data[train].places)
+    values[train] = fitted.encode_rows(0, **data[train].places)
     if isinstance(fitted, IndexEncoder):
         return np.asarray(one_hot(fitted, values, sparse=False))
     if missing := int(np.isnan(values).any(axis=1).sum()):
