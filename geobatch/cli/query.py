@@ -74,7 +74,7 @@ def sample(
     """
     from geobatch.query import open
     from geobatch.query.output import TABLE_SUFFIXES, check_output, write_csv, write_tables
-    from geobatch.sources.tables import read_points
+    from geobatch.readers.table.source import read_points
 
     if output:
         check_output(locate(output), TABLE_SUFFIXES, overwrite=overwrite)

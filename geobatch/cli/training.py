@@ -13,7 +13,7 @@ from geobatch.cli.jobs import RunOptions, execute
 from geobatch.cli.options import AsJson, Flag, show
 from geobatch.errors import SettingsError
 from geobatch.io import Location, locate
-from geobatch.sources.tables.options import TableOptions
+from geobatch.readers.options import TableOptions
 from geobatch.training.examples import UNUSED
 from geobatch.training.options import CompareOptions, LocationOptions, MgmOptions
 from geobatch.training.splits import Split
@@ -22,7 +22,7 @@ train = App(name="train", help="Train a model on tiles or on a table.")
 
 Command = Callable[..., None]
 Table = Annotated[str, Parameter(help="Any table that `geobatch table` reads.", required=True)]
-Tiles = Annotated[str, Parameter(help="A store that `geobatch tiles` wrote.")]
+TilesPath = Annotated[str, Parameter(help="A store that `geobatch tiles` wrote.")]
 ModelFile = Annotated[
     str | None, Parameter(alias="-o", help="Save the model here, as in model.safetensors.")
 ]
@@ -56,7 +56,7 @@ def _with_options(*groups: Mapping[str, FieldInfo]) -> Callable[[Command], Comma
 @train.command
 @_with_options(MgmOptions.model_fields, _SPLIT_FIELDS)
 def mgm(
-    tiles: Tiles,
+    tiles: TilesPath,
     /,
     *,
     output: ModelFile = None,
@@ -89,7 +89,7 @@ def mgm(
 
 
 @train.command
-def embed(model: str, tiles: Tiles, /, *, options: RunOptions = RunOptions()) -> None:  # noqa: B008
+def embed(model: str, tiles: TilesPath, /, *, options: RunOptions = RunOptions()) -> None:  # noqa: B008
     """Write a store with one embedding for each tile.
 
     Parameters

@@ -1,10 +1,12 @@
 """Encoders: frozen values, made of parameters and state arrays, that call kernels."""
 
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.buckets import BucketCross, Buckets
-from geobatch.encoders.counts import RadialCounts
-from geobatch.encoders.harmonics import SphericalHarmonics
-from geobatch.encoders.indices import IndexEncoder
+from geobatch.encoders.context.counts import RadialCounts
+from geobatch.encoders.context.raster import RasterSample
+from geobatch.encoders.context.regions import RegionLookup
+from geobatch.encoders.discrete.buckets import BucketCross, Buckets
+from geobatch.encoders.discrete.indices import IndexEncoder
+from geobatch.encoders.discrete.sdr import CoordinateSDR, GeospatialSDR, overlap
 from geobatch.encoders.learned import (
     Dense,
     EqualEarth,
@@ -16,7 +18,8 @@ from geobatch.encoders.learned import (
     Sum,
     residual,
 )
-from geobatch.encoders.multiscale import (
+from geobatch.encoders.position.harmonics import SphericalHarmonics
+from geobatch.encoders.position.multiscale import (
     DFS,
     Space2VecGrid,
     Space2VecTheory,
@@ -25,15 +28,12 @@ from geobatch.encoders.multiscale import (
     SphereM,
     SphereMPlus,
 )
-from geobatch.encoders.raster import RasterSample
-from geobatch.encoders.rbf import RadialBasis
+from geobatch.encoders.position.rbf import RadialBasis
+from geobatch.encoders.position.simple import Cartesian3D, Direct, Wrap
+from geobatch.encoders.position.waves import NeRF, RandomFourier, Sinusoidal
 from geobatch.encoders.recipes import AnyEncoder, encoder, encoder_class, encoder_names
-from geobatch.encoders.regions import RegionLookup
-from geobatch.encoders.sdr import CoordinateSDR, GeospatialSDR, overlap
-from geobatch.encoders.shapes import DiscreteIndicator, MultiPointProximity
-from geobatch.encoders.simple import Cartesian3D, Direct, Wrap
+from geobatch.encoders.shapes.planar import DiscreteIndicator, MultiPointProximity
 from geobatch.encoders.state import Array
-from geobatch.encoders.waves import NeRF, RandomFourier, Sinusoidal
 
 __all__ = [
     "DFS",

@@ -345,7 +345,7 @@ def as_numbers(name: str, values: Any) -> Floats:
         kind = kind or np.asarray(values).dtype.kind
     if kind in (None, "b", "i", "u", "f"):
         return as_floats(name, values)
-    from geobatch.sources.tables import memory
+    from geobatch.readers.table import memory
 
     return memory.as_numbers(name, values)
 
@@ -355,7 +355,7 @@ def _in_seconds(inputs: Mapping[str, Any]) -> dict[str, Any]:
     others = {name: values for name, values in inputs.items() if name != "time_unit"}
     if (unit := inputs.get("time_unit")) is None:
         return others
-    from geobatch.sources.tables import memory
+    from geobatch.readers.table import memory
 
     return memory.with_time_unit(others, unit)
 

@@ -3,7 +3,7 @@
 from functools import cache
 
 from geobatch.coordinates import Floats
-from geobatch.encoders.simple import Cartesian3D
+from geobatch.encoders.position.simple import Cartesian3D
 
 
 def unit_vectors(*, lon: Floats, lat: Floats) -> Floats:

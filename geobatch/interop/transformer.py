@@ -14,7 +14,8 @@ from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import InputError, SettingsError
 from geobatch.interop.expansion import index_encoder, one_hot
-from geobatch.sources.tables import memory, names
+from geobatch.readers.columns import names
+from geobatch.readers.table import memory
 
 Column = str | int
 _NESTED = "encoder__"

@@ -109,7 +109,7 @@ class LocalLocation(Location):
         if self.path.is_symlink() or not self.path.is_dir():
             self.path.unlink(missing_ok=True)
             return
-        # A twin run may be deleting the same folder, or its last tasks still writing there.
+        # A concurrent run may be deleting the same folder, or its last tasks still writing there.
         for attempts_left in reversed(range(_DELETE_ATTEMPTS)):
             try:
                 with suppress(FileNotFoundError):

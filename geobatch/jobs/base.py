@@ -15,9 +15,9 @@ from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
 from geobatch.jobs.identity import Rerun, own_code
 from geobatch.runtime.budget import estimate
 from geobatch.runtime.cluster import ClientLike, connect, lasting
-from geobatch.runtime.crew import Crew
 from geobatch.runtime.driver import Driver
-from geobatch.runtime.kit import Kit
+from geobatch.runtime.payload import WorkerPayload
+from geobatch.runtime.workers import Workers
 from geobatch.settings import Settings
 from geobatch.store.claim import abandon, claim
 from geobatch.store.plan import Plan
@@ -154,11 +154,11 @@ class Job(Settings):
 
         target, recipe = self.target(output, storage_options), self.recipe(storage_options)
         with connect(lasting(client)) as connected:
-            run, kit, crew = self._start(target, recipe, connected, overwrite, storage_options)
+            run, payload, pool = self._start(target, recipe, connected, overwrite, storage_options)
             if run.committed:
                 finish(run)
                 return Submitted(target, run.fingerprint)
-            endings = submit(run, type(self), kit, crew)
+            endings = submit(run, type(self), payload, pool)
         return Submitted(target, run.fingerprint, endings)
 
     def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
@@ -183,9 +183,9 @@ class Job(Settings):
         """Do all of `run` but the opening, which spares a command the import of xarray."""
         recipe = self.recipe(storage_options)
         with connect(client, workers, urls=[target.url, *recipe.document["inputs"]]) as connected:
-            run, kit, crew = self._start(target, recipe, connected, overwrite, storage_options)
+            run, payload, pool = self._start(target, recipe, connected, overwrite, storage_options)
             try:
-                Driver(run, type(self), kit, crew).drive(progress=progress)
+                Driver(run, type(self), payload, pool).drive(progress=progress)
             except KeyboardInterrupt as interrupt:
                 interrupt.add_note("Finished work is kept: run the same job again to resume.")
                 raise
@@ -198,30 +198,33 @@ class Job(Settings):
         client: Client,
         overwrite: bool,
         storage_options: StorageOptions,
-    ) -> tuple[Run, Kit, Crew]:
+    ) -> tuple[Run, WorkerPayload, Workers]:
         """Put into the store all that the driver needs, and check the workers."""
-        kit, crew = Kit.pack(recipe.document, storage_options, client), Crew(client)
+        payload, pool = (
+            WorkerPayload.pack(recipe.document, storage_options, client),
+            Workers(client),
+        )
         run = claim(
             target, recipe, Rerun(self, recipe, storage_options).difference, overwrite=overwrite
         )
         if run.committed:
-            return run, kit, crew
+            return run, payload, pool
         untouched = not run.has_recipe
         try:
             if not run.planned:
                 run.save_recipe(recipe)
-            crew.enlist(run, kit, inputs=recipe.document["inputs"])
+            pool.enlist(run, payload, inputs=recipe.document["inputs"])
             if not run.planned:
-                self.spill(Workspace(run.scratch, kit.credentials))
+                self.spill(Workspace(run.scratch, payload.credentials))
         except Exception:
-            if run.committed:  # a twin of this job has just finished, and cleared up
-                return run, kit, crew
+            if run.committed:  # a concurrent run has just finished, and cleared up
+                return run, payload, pool
             if untouched:
                 abandon(run)
             raise
         if read_order(run) == CANCEL:
             write_order(run, "resume")
-        return run, kit, crew
+        return run, payload, pool
 
     def prepare_here(self, workspace: Workspace) -> Plan:
         """Do all that comes before the writing, in this process."""

@@ -9,13 +9,13 @@ from pydantic import model_validator
 
 from geobatch.coordinates import WGS84
 from geobatch.encoders import Array, Encoder
+from geobatch.geometry.grid import Grid, GridSource
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.features import FeatureJob, as_stored
 from geobatch.kernels.packing import set_columns
-from geobatch.sources.grid import Grid, GridSource
-from geobatch.sources.mask import MaskSource, touched_cells
+from geobatch.places.mask import MaskSource, touched_cells
 from geobatch.store import georeference
-from geobatch.store.layout import Layout, Region, Sweep
+from geobatch.store.layout import BlockGroup, Layout, Region
 from geobatch.store.plan import Plan
 from geobatch.store.shards import Values
 from geobatch.workspace import Workspace
@@ -93,7 +93,10 @@ class GridJob(FeatureJob, MaskSource, GridSource):
         constants = georeference.coordinate_variables(grid) + self.name_variables()
         layout = Layout(
             attributes=georeference.root_attributes(grid, rasters, sizes),
-            sweeps=(Sweep.cut(constants, sizes), Sweep.cut(rasters, sizes, along=grid.dims)),
+            sweeps=(
+                BlockGroup.cut(constants, sizes),
+                BlockGroup.cut(rasters, sizes, along=grid.dims),
+            ),
         )
         return GridPlan(
             layout=layout,

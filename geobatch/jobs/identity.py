@@ -12,7 +12,7 @@ from geobatch.io import StorageOptions, locate
 from geobatch.io.location import NO_VERSION
 from geobatch.jobs import job_type, revisions
 from geobatch.runtime.code import code_digest, is_installed
-from geobatch.runtime.kit import encoder_recipes
+from geobatch.runtime.payload import encoder_recipes
 from geobatch.store.claim import Difference
 from geobatch.store.documents import read_json, with_state
 from geobatch.store.metadata import RECIPE

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from geobatch.io import FileInfo, Location, StorageOptions
 from geobatch.jobs.features import FeatureJob, as_stored
 from geobatch.jobs.fitting import fit_features
-from geobatch.sources.tables import StagedTable, TableSource
-from geobatch.store.layout import VARIABLE_LENGTH, Layout, Region, Sweep, Variable
+from geobatch.readers.table.source import TableSource
+from geobatch.readers.table.staged import StagedTable
+from geobatch.store.layout import VARIABLE_LENGTH, BlockGroup, Layout, Region, Variable
 from geobatch.store.plan import Plan
 from geobatch.store.shards import Values
 from geobatch.workspace import Workspace
@@ -77,7 +78,7 @@ class TableJob(FeatureJob, TableSource):
         ]
         features = self.feature_variables([ROW], axis=-1, attributes={"coordinates": "lon lat"})
         sweeps = (
-            Sweep.cut(self.name_variables(), sizes),
-            Sweep.cut(features + columns, sizes, along=[ROW]),
+            BlockGroup.cut(self.name_variables(), sizes),
+            BlockGroup.cut(features + columns, sizes, along=[ROW]),
         )
         return Layout(sweeps=sweeps)

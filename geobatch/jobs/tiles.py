@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from geobatch.encoders.shapes import MultiPointProximity
+from geobatch.encoders.shapes.planar import MultiPointProximity
 from geobatch.io import FileInfo, Location, StorageOptions
 from geobatch.jobs.base import Job
-from geobatch.sources.shapes.frames import Frame
-from geobatch.sources.tiling.settings import TileSource
-from geobatch.store.layout import Layout, Region, Sweep, Variable
+from geobatch.places.tiling.settings import TileSource
+from geobatch.readers.frames import Frame
+from geobatch.store.layout import BlockGroup, Layout, Region, Variable
 from geobatch.store.plan import Plan
 from geobatch.store.shards import Values
 from geobatch.workspace import Workspace
 
 if TYPE_CHECKING:
-    from geobatch.sources.tiling.partition import Partition
+    from geobatch.places.tiling.partition import Partition
 
 _POINTS_A_SIDE = 20
 
@@ -48,7 +48,7 @@ class TilePlan(Plan):
         }[name]
 
     def read(self, scratch: Location, names: Sequence[str], region: Region) -> Mapping[str, Values]:
-        from geobatch.sources.tiling.staged import read_entities, read_tiles
+        from geobatch.places.tiling.staged import read_entities, read_tiles
 
         if "entity" in region:
             columns = read_entities(scratch, self.entities, region["entity"])
@@ -127,9 +127,9 @@ class TileJob(Job, TileSource):
         if found.has_osm:
             attributes["source"] = "© OpenStreetMap contributors, ODbL 1.0"
         sweeps = (
-            Sweep.cut(_CONSTANTS, sizes),
-            Sweep.cut(_PER_TILE, sizes, along=["tile"]),
-            Sweep.cut(self._per_entity(found), sizes, along=["entity"]),
+            BlockGroup.cut(_CONSTANTS, sizes),
+            BlockGroup.cut(_PER_TILE, sizes, along=["tile"]),
+            BlockGroup.cut(self._per_entity(found), sizes, along=["entity"]),
         )
         return TilePlan(
             layout=Layout(attributes=attributes, sweeps=sweeps),

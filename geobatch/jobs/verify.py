@@ -13,11 +13,11 @@ from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.jobs import job_type
 from geobatch.jobs.identity import Rerun, changed_encoder, job_from_files, revision_of
 from geobatch.runtime.cluster import ClientLike, connect
-from geobatch.runtime.crew import Crew
 from geobatch.runtime.driver import ClusterWorkspace, prepare
-from geobatch.runtime.kit import Kit, StoredPlan
+from geobatch.runtime.payload import StoredPlan, WorkerPayload
 from geobatch.runtime.progress import Show, bars, track
 from geobatch.runtime.window import run_tasks
+from geobatch.runtime.workers import Workers
 from geobatch.store import checking
 from geobatch.store.documents import write_array
 from geobatch.store.metadata import RECEIPTS
@@ -89,9 +89,12 @@ def verify(
     if repair:
         store.location.require_writable()
     with connect(client, workers, urls=[store.location.url]) as connected, bars(progress) as bar:
-        kit, crew = Kit.pack(store.recipe, storage_options, connected), Crew(connected)
-        crew.enlist(store.run, kit, inputs={}, read_only=True)
-        audit = _Audit(store, crew, kit, bar)
+        payload, pool = (
+            WorkerPayload.pack(store.recipe, storage_options, connected),
+            Workers(connected),
+        )
+        pool.enlist(store.run, payload, inputs={}, read_only=True)
+        audit = _Audit(store, pool, payload, bar)
         faults = audit.check_shards(receipts)
         intact = [index for index in checking.pick_tasks(layout, sample) if index not in faults]
         excuse, outdated = None, _outdated(store, storage_options)
@@ -134,8 +137,8 @@ def _outdated(store: Store, storage_options: StorageOptions) -> str | None:
 @dataclass(frozen=True)
 class _Audit:
     store: Store
-    crew: Crew
-    kit: Kit
+    pool: Workers
+    payload: WorkerPayload
     bar: Show
 
     def check_shards(self, receipts: NDArray[np.uint64]) -> Faults:
@@ -157,7 +160,7 @@ class _Audit:
         try:
             self._check_auxiliary_files()
             run.work.delete()
-            self.crew.enlist(run, self.kit, inputs={})
+            self.pool.enlist(run, self.payload, inputs={})
             lost_input = any(layout.arrays[name].origin == "input" for name in names)
             read = self._stage_input() if lost_input else None
             calls = ((index, self._plan, tuple(found), read) for index, found in faults.items())
@@ -174,28 +177,30 @@ class _Audit:
 
     @cached_property
     def _plan(self) -> StoredPlan:
-        return StoredPlan.of(self.store.run, job_type(self.store.recipe["job"]).plan_type, self.kit)
+        return StoredPlan.of(
+            self.store.run, job_type(self.store.recipe["job"]).plan_type, self.payload
+        )
 
     def _check_auxiliary_files(self) -> None:
         encoders = self._plan.load().features.values()
-        now = describe_inputs(f for e in encoders for f in e.input_files(self.kit.credentials))
+        now = describe_inputs(f for e in encoders for f in e.input_files(self.payload.credentials))
         before = {url: file for url, file in self.store.recipe["inputs"].items() if url in now}
         if change := changed_input(before, now):
             raise InputError(f"Since the store was written, {change}.")
 
     def _stage_input(self) -> ReadInput:
-        run, kit = self.store.run, self.kit
+        run, payload = self.store.run, self.payload
         workspace = ClusterWorkspace(
-            run.scratch, kit.credentials, run=run, crew=self.crew, shows=(self.bar,)
+            run.scratch, payload.credentials, run=run, pool=self.pool, shows=(self.bar,)
         )
-        plan = prepare(workspace, job_type(self.store.recipe["job"]), kit)
+        plan = prepare(workspace, job_type(self.store.recipe["job"]), payload)
         return partial(plan.read, run.scratch)
 
     def _map(
         self, stage: str, task: Callable[..., Any], calls: Iterable[tuple[Any, ...]], total: int
     ) -> Iterator[Any]:
         handle = Store(self.store.location, self.store.fingerprint)  # without its cached plan
-        finished = run_tasks(self.crew, stage, partial(task, handle), calls, total)
+        finished = run_tasks(self.pool, stage, partial(task, handle), calls, total)
         return track(finished, Status("running", stage, total=total), self.bar)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
 
-Array = NDArray[Any]
+Numbers = NDArray[Any]
 
 _BATCH = 512
 _MULTIPLIER = uint64(0xC6A4A7935BD1E995)
@@ -22,7 +22,7 @@ def search_table(boundaries: tuple[float, ...]) -> NDArray[np.float32]:
 
 
 @helper
-def _search(ids: Array, values: Array, table: Array) -> None:
+def _search(ids: Numbers, values: Numbers, table: Numbers) -> None:
     """Count the boundaries up to each value. A batch bisects in step, so nothing branches."""
     for i in range(len(values)):
         ids[i] = 0
@@ -47,11 +47,11 @@ def _concatenate(fingerprint: Any, value: Any) -> Any:
 
 @kernel
 def fill_buckets(
-    out: Array,
-    lon: Array,
-    lat: Array,
-    lon_table: Array,
-    lat_table: Array,
+    out: Numbers,
+    lon: Numbers,
+    lat: Numbers,
+    lon_table: Numbers,
+    lat_table: Numbers,
     columns: int,
     hash_buckets: int,
     hash_key: np.uint64,

@@ -4,7 +4,7 @@ from numpy import uintp
 
 from geobatch.kernels.jit import kernel
 from geobatch.kernels.lanes import LANES, like, load, multiply_add, store
-from geobatch.kernels.separable import RUN, Array, load_turns, write_staged
+from geobatch.kernels.separable import RUN, Numbers, load_turns, write_staged
 from geobatch.kernels.trigonometry import sin_cos
 
 # Adding and then subtracting a small number turns far smaller ones into zero. Near the poles they
@@ -15,14 +15,14 @@ _NEGLIGIBLE_SEED = 1e-230  # by degree 1023 an order has grown less than 1e214 t
 
 @kernel
 def fill_harmonics(
-    out: Array,
+    out: Numbers,
     factors_only: bool,
-    lon: Array,
-    lat: Array,
-    steps: Array,
-    legendre: Array,
-    waves: Array,
-    staged: Array,
+    lon: Numbers,
+    lat: Numbers,
+    steps: Numbers,
+    legendre: Numbers,
+    waves: Numbers,
+    staged: Numbers,
 ) -> None:
     """Write `out[point, feature]` or, given zero for `lon`, the factors as `out[feature, point]`.
 

@@ -23,7 +23,7 @@ from geobatch.kernels.lanes import (
     store,
     store_some,
 )
-from geobatch.kernels.separable import RUN, Array, write_staged
+from geobatch.kernels.separable import RUN, Numbers, write_staged
 from geobatch.kernels.trigonometry import sin_cos
 
 # The width of a panel, such that the sums in progress fit in the vector registers.
@@ -38,12 +38,12 @@ IDENTITY, RELU, SINE = range(3)
 
 
 @helper
-def _zeros(model: Array) -> Lanes:
+def _zeros(model: Numbers) -> Lanes:
     return like(load_wide(model, 0, DENSE_BYTES), 0.0)
 
 
 @kernel
-def multiply(out: Array, batch: Array, panels: Array) -> None:
+def multiply(out: Numbers, batch: Numbers, panels: Numbers) -> None:
     """Write `batch @ weights`. Six points share each load of weights."""
     last = len(batch) - 1
     for panel in range(len(panels)):
@@ -71,7 +71,7 @@ def multiply(out: Array, batch: Array, panels: Array) -> None:
 
 
 @kernel
-def split_into_blocks(blocks: Array, active: Array, batch: Array, inputs: int) -> None:
+def split_into_blocks(blocks: Numbers, active: Numbers, batch: Numbers, inputs: int) -> None:
     """Copy a batch to `blocks[block, point]`, and mark what is not zero in `active`'s bits."""
     for point in range(len(batch)):
         for block in range(len(blocks)):
@@ -85,7 +85,9 @@ def split_into_blocks(blocks: Array, active: Array, batch: Array, inputs: int) -
 
 
 @kernel
-def multiply_sparse(out: Array, blocks: Array, active: Array, panels: Array, sums: Array) -> None:
+def multiply_sparse(
+    out: Numbers, blocks: Numbers, active: Numbers, panels: Numbers, sums: Numbers
+) -> None:
     """Give the same bits as `multiply`, but skip zeros. A ReLU leaves more of them than not."""
     line = 64 // panels.itemsize
     for panel in range(len(panels)):
@@ -112,7 +114,7 @@ def multiply_sparse(out: Array, blocks: Array, active: Array, panels: Array, sum
 
 
 @kernel
-def activate(batch: Array, bias: Array, function: int) -> None:
+def activate(batch: Numbers, bias: Numbers, function: int) -> None:
     """Add the bias and apply the activation, in place. `SINE` takes turns."""
     for point in range(len(batch)):
         for column in range(0, len(bias), LANES):
@@ -125,7 +127,7 @@ def activate(batch: Array, bias: Array, function: int) -> None:
 
 
 @kernel
-def fill_fourier(out: Array, batch: Array, cycles: Array, count: int) -> None:
+def fill_fourier(out: Numbers, batch: Numbers, cycles: Numbers, count: int) -> None:
     """Write `count` cosines, then the sines, of the turns `batch @ cycles`, which are float64."""
     for point in range(len(batch)):
         for column in range(0, count, LANES):
@@ -138,7 +140,9 @@ def fill_fourier(out: Array, batch: Array, cycles: Array, count: int) -> None:
 
 
 @kernel
-def fold(out: Array, panels: Array, factors: Array, features: Array, starts: Array) -> None:
+def fold(
+    out: Numbers, panels: Numbers, factors: Numbers, features: Numbers, starts: Numbers
+) -> None:
     """Write `out[row]`: panels whose inputs are the longitude terms, for each row of latitude.
 
     Entries `starts[term]` to `starts[term + 1]` of `factors[row]` multiply that term, and of
@@ -155,7 +159,7 @@ def fold(out: Array, panels: Array, factors: Array, features: Array, starts: Arr
 
 
 @kernel
-def interpolate(out: Array, table: Array, corners: Array, shares: Array) -> None:
+def interpolate(out: Numbers, table: Numbers, corners: Numbers, shares: Numbers) -> None:
     """Write weighted sums over squares of the vectors `table[y, x]`.
 
     A point's square starts at `corners[axis, point]`, and is weighted by `shares[axis, point]`.
@@ -175,7 +179,7 @@ def interpolate(out: Array, table: Array, corners: Array, shares: Array) -> None
 
 
 @kernel
-def write_rows(out: Array, places: Array, batch: Array) -> None:
+def write_rows(out: Numbers, places: Numbers, batch: Numbers) -> None:
     """Copy a batch to those rows of `out[point, feature]`."""
     width = out.shape[1]
     for point in range(len(batch)):
@@ -184,7 +188,7 @@ def write_rows(out: Array, places: Array, batch: Array) -> None:
 
 
 @kernel
-def write_columns(out: Array, start: int, batch: Array, staged: Array) -> None:
+def write_columns(out: Numbers, start: int, batch: Numbers, staged: Numbers) -> None:
     """Copy a batch to the columns of `out[feature, point]` from `start` on."""
     for feature in range(0, len(out), LANES):
         for first in range(0, len(batch), RUN):

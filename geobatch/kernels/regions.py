@@ -11,25 +11,25 @@ from numpy import uintp
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
-from geobatch.kernels.trees import plant
+from geobatch.kernels.trees import build_tree
 
-Array = NDArray[Any]
+Numbers = NDArray[Any]
 
 
 class PolygonIndex(NamedTuple):
-    boxes: Array
-    links: Array
+    boxes: Numbers
+    links: Numbers
     """A tree with one polygon in each leaf. The next three are in the order of its leaves."""
-    owners: Array
-    band_scales: Array
-    first_bands: Array
-    first_edges: Array
+    owners: Numbers
+    band_scales: Numbers
+    first_bands: Numbers
+    first_edges: Numbers
     """Where each band starts in `edges`."""
-    edges: Array
+    edges: Numbers
     """x and y of the lower end, then of the upper."""
 
 
-def index_polygons(xy: Array, rings: Array, polygons: Array, owners: Array) -> PolygonIndex:
+def index_polygons(xy: Numbers, rings: Numbers, polygons: Numbers, owners: Numbers) -> PolygonIndex:
     """Index polygons, given the first vertex of each closed ring and of each polygon."""
     starts = np.delete(np.arange(len(xy)), rings[1:] - 1)
     rising = xy[starts, 1] <= xy[starts + 1, 1]
@@ -49,13 +49,13 @@ def index_polygons(xy: Array, rings: Array, polygons: Array, owners: Array) -> P
     listed = np.repeat(np.arange(len(edges)), copies)[band.argsort(kind="stable")]
     first_edges = np.concatenate([[0], np.bincount(band, minlength=bands.sum()).cumsum()])
 
-    order, boxes, links, _ = plant(low, high, np.array([0, len(low)]), 1)
+    order, boxes, links, _ = build_tree(low, high, np.array([0, len(low)]), 1)
     by_leaf = owners[order], scales[order], first_bands[order]
     return PolygonIndex(boxes, links, *by_leaf, first_edges, edges[listed])
 
 
 @helper
-def _covers(edges: Array, start: int, stop: int, x: float, y: float) -> bool:
+def _covers(edges: Numbers, start: int, stop: int, x: float, y: float) -> bool:
     inside = touches = False
     for edge in range(uintp(start), uintp(stop)):
         x0, y0, x1, y1 = edges[edge, 0], edges[edge, 1], edges[edge, 2], edges[edge, 3]
@@ -68,16 +68,16 @@ def _covers(edges: Array, start: int, stop: int, x: float, y: float) -> bool:
 
 @kernel
 def find_owners(
-    out: Array,
-    xs: Array,
-    ys: Array,
-    boxes: Array,
-    links: Array,
-    owners: Array,
-    band_scales: Array,
-    first_bands: Array,
-    first_edges: Array,
-    edges: Array,
+    out: Numbers,
+    xs: Numbers,
+    ys: Numbers,
+    boxes: Numbers,
+    links: Numbers,
+    owners: Numbers,
+    band_scales: Numbers,
+    first_bands: Numbers,
+    first_edges: Numbers,
+    edges: Numbers,
 ) -> None:
     """Lower each of `out` to the least owner of a polygon that holds or touches the point."""
     for point in range(len(out)):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
 
-Array = NDArray[Any]
+Numbers = NDArray[Any]
 
 _BATCH = 128
 _DIGITS = 18  # a sign, the 16 digits of 2**53, and a comma
@@ -26,7 +26,7 @@ _SHIFTS = np.array([[7, 12, 17, 22], [5, 9, 14, 20], [4, 11, 16, 23], [6, 10, 15
 _FIRST_WORD, _WORD_STRIDE = (0, 1, 5, 0), (1, 5, 3, 7)
 
 
-def _generator_weights() -> Array:
+def _generator_weights() -> Numbers:
     """The generator is linear, so each of its outputs is a weighted sum of its 31 first words."""
     words = np.eye(31, dtype=uint64)
     for step in range(312):  # the first 310 outputs are thrown away
@@ -38,7 +38,7 @@ _WEIGHTS = _generator_weights()
 
 
 @helper
-def _md5_step(work: Array, word: Array, step: int) -> None:
+def _md5_step(work: Numbers, word: Numbers, step: int) -> None:
     a, b, c, d = work[-step & 3], work[1 - step & 3], work[2 - step & 3], work[3 - step & 3]
     stage, sine = step >> 4, _SINES[step]
     shift = _SHIFTS[stage, step & 3] & 31
@@ -56,7 +56,7 @@ def _md5_step(work: Array, word: Array, step: int) -> None:
 
 
 @helper
-def _md5(digest: Array, work: Array, words: Array, lengths: Array) -> None:
+def _md5(digest: Numbers, work: Numbers, words: Numbers, lengths: Numbers) -> None:
     """Hash the messages in the columns of `words`, which lack only their lengths. Clear them."""
     blocks = 1
     for i in range(_BATCH):
@@ -96,7 +96,7 @@ def _remainder(x: Any) -> Any:
 
 
 @helper
-def _draw(orders: Array, digest: Array, sums: Array) -> None:
+def _draw(orders: Numbers, digest: Numbers, sums: Numbers) -> None:
     """Turn digests into orders, whose low 32 bits are also the draw that picks the bit."""
     word, first, second = sums[0], sums[1], sums[2]
     for i in range(_BATCH):
@@ -117,7 +117,7 @@ def _draw(orders: Array, digest: Array, sums: Array) -> None:
 
 
 @kernel
-def order_cells(orders: Array, centres: Array, radii: Array, sizes: Array) -> None:
+def order_cells(orders: Numbers, centres: Numbers, radii: Numbers, sizes: Numbers) -> None:
     """Write the order of every cell of every box. `sizes` counts each box's cells.
 
     The text is kept up in this one function: handing arrays to a helper for each cell would cost
@@ -173,7 +173,7 @@ def order_cells(orders: Array, centres: Array, radii: Array, sizes: Array) -> No
 
 
 @helper
-def _count_below(values: Array, limit: Any) -> int:
+def _count_below(values: Numbers, limit: Any) -> int:
     below = 0
     for i in range(len(values)):
         below += values[i] < limit
@@ -181,7 +181,7 @@ def _count_below(values: Array, limit: Any) -> int:
 
 
 @kernel
-def pick_bits(out: Array, orders: Array, sizes: Array, n: int) -> None:
+def pick_bits(out: Numbers, orders: Numbers, sizes: Numbers, n: int) -> None:
     """Write each box's distinct bits in ascending order, then -1. `orders` is overwritten.
 
     Orders are uniform, so a threshold leaves few candidates. Those are ranked by counting, which
@@ -220,7 +220,7 @@ def pick_bits(out: Array, orders: Array, sizes: Array, n: int) -> None:
 
 
 @kernel
-def count_shared(out: Array, a: Array, a_rows: Array, b: Array, b_rows: Array) -> None:
+def count_shared(out: Numbers, a: Numbers, a_rows: Numbers, b: Numbers, b_rows: Numbers) -> None:
     """Count the ids that each pair of rows has in common."""
     for pair in range(len(out)):
         one, other = a[a_rows[pair]], b[b_rows[pair]]

@@ -23,7 +23,7 @@ from geobatch.kernels.lanes import (
 )
 from geobatch.kernels.trigonometry import sin_cos
 
-Array = NDArray[Any]
+Numbers = NDArray[Any]
 
 RUN = 256
 """Features staged at a time: few enough to stay in the first-level cache."""
@@ -33,14 +33,14 @@ ROWS_PER_FREQUENCY = 3
 
 
 @helper
-def load_turns(degrees: Array, point: int) -> Lanes:
+def load_turns(degrees: Numbers, point: int) -> Lanes:
     # A true division keeps the poles and the antimeridian exact.
     return load_some(degrees, point, len(degrees) - point) / 360.0
 
 
 @helper
 def write_staged(
-    out: Array, feature_major: bool, point: int, feature: int, staged: Array, count: int
+    out: Numbers, feature_major: bool, point: int, feature: int, staged: Numbers, count: int
 ) -> None:
     """Move `count` features to `out`, which is `(features, points)` if `feature_major`."""
     if feature_major:
@@ -59,15 +59,15 @@ def write_staged(
 
 @kernel
 def fill_waves(
-    out: Array,
+    out: Numbers,
     feature_major: bool,
-    lon: Array,
-    lat: Array,
-    frequencies: Array,
+    lon: Numbers,
+    lat: Numbers,
+    frequencies: Numbers,
     lon_count: int,
-    rows: Array,
-    table: Array,
-    staged: Array,
+    rows: Numbers,
+    table: Numbers,
+    staged: Numbers,
 ) -> None:
     """Write sums of products of waves.
 
@@ -102,7 +102,7 @@ def fill_waves(
 
 @kernel
 def fill_grid(
-    out: Array, top: int, left: int, terms: Array, factors: Array, pairing: Array
+    out: Numbers, top: int, left: int, terms: Numbers, factors: Numbers, pairing: Numbers
 ) -> None:
     """Write a window of `out[feature, y, x]` from the tables of its two axes.
 

@@ -16,7 +16,7 @@ Reals = NDArray[Any]
 """float32 or float64."""
 Paths = tuple[Floats, Integers, Integers, Integers]
 """Vertices, each path's first vertex, each path's kind, and each shape's first path."""
-Lattice = tuple[float, float, float, int, int]
+PointGrid = tuple[float, float, float, int, int]
 """The first point's x and y, the spacing, and the numbers of columns and rows."""
 
 _STRETCH = 24
@@ -44,7 +44,7 @@ def _points_before(value: float, origin: float, per_step: float, count: int) -> 
 
 @helper
 def _fill_polygons(
-    paths: Paths, shape: int, lattice: Lattice, flips: Bytes, out: Reals, value: float
+    paths: Paths, shape: int, lattice: PointGrid, flips: Bytes, out: Reals, value: float
 ) -> None:
     """Set the lattice points inside any of the shape's polygons. `flips` is zeroed scratch."""
     xy, first_vertex, kinds, first_path = paths
@@ -137,7 +137,7 @@ def _decay(distance: Any) -> Any:
 @kernel
 def proximity(
     paths: Paths,
-    lattice: Lattice,
+    lattice: PointGrid,
     frame: tuple[float, ...],
     points: Reals,
     floor: float,

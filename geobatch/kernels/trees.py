@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geobatch.kernels.jit import helper, kernel
 
-Array = NDArray[Any]
+Numbers = NDArray[Any]
 
 _BATCH = 512
 
@@ -18,17 +18,17 @@ _BATCH = 512
 class Forest(NamedTuple):
     """One tree for each group of items."""
 
-    order: Array
+    order: Numbers
     """The items, as the leaves hold them."""
-    boxes: Array
+    boxes: Numbers
     """Each node's lowest corner, then its highest."""
-    links: Array
+    links: Numbers
     """Each node's first item, the item after its last, and the node after its subtree."""
-    roots: Array
+    roots: Numbers
     """Each group's first node, then the number of nodes."""
 
 
-def plant(low: Array, high: Array, groups: Array, leaf_size: int) -> Forest:
+def build_tree(low: Numbers, high: Numbers, groups: Numbers, leaf_size: int) -> Forest:
     """Index boxes that come sorted by group. `groups` holds each one's first, then their number."""
     room = 2 * (len(low) // leaf_size + len(groups))
     items, order = np.ascontiguousarray(np.hstack([low, high])), np.arange(len(low))
@@ -40,7 +40,9 @@ def plant(low: Array, high: Array, groups: Array, leaf_size: int) -> Forest:
 
 
 @helper
-def _partition(items: Array, order: Array, first: int, last: int, middle: int, axis: int) -> None:
+def _partition(
+    items: Numbers, order: Numbers, first: int, last: int, middle: int, axis: int
+) -> None:
     """Move the items whose centres are lowest along an axis ahead of `middle`."""
     far = axis + items.shape[1] // 2
     while first < last:
@@ -60,7 +62,7 @@ def _partition(items: Array, order: Array, first: int, last: int, middle: int, a
 
 @kernel
 def _split(
-    items: Array, order: Array, groups: Array, leaf_size: int, boxes: Array, links: Array
+    items: Numbers, order: Numbers, groups: Numbers, leaf_size: int, boxes: Numbers, links: Numbers
 ) -> int:
     axes, node = items.shape[1] // 2, 0
     stops = np.empty(64, np.int64)  # of the nodes that are yet to be written
@@ -90,7 +92,7 @@ def _split(
 
 
 @helper
-def _count_leaf(points: Array, start: int, stop: int, x: Any, y: Any, z: Any, limit: Any) -> int:
+def _count_leaf(points: Numbers, start: int, stop: int, x: Any, y: Any, z: Any, limit: Any) -> int:
     count = 0
     for item in range(np.uintp(start), np.uintp(stop)):
         squared = (points[0, item] - x) ** 2 + (points[1, item] - y) ** 2
@@ -100,14 +102,14 @@ def _count_leaf(points: Array, start: int, stop: int, x: Any, y: Any, z: Any, li
 
 @kernel
 def count_within(
-    out: Array,
-    queries: Array,
-    order: Array,
-    points: Array,
-    boxes: Array,
-    links: Array,
-    roots: Array,
-    limits: Array,
+    out: Numbers,
+    queries: Numbers,
+    order: Numbers,
+    points: Numbers,
+    boxes: Numbers,
+    links: Numbers,
+    roots: Numbers,
+    limits: Numbers,
 ) -> None:
     """Count each group's `points[3, item]` within each squared distance of `queries[query, 3]`.
 

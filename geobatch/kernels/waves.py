@@ -9,11 +9,11 @@ from geobatch.kernels.jit import kernel
 from geobatch.kernels.lanes import LANES, load, store_some
 from geobatch.kernels.trigonometry import sin_cos
 
-Array = NDArray[Any]
+Numbers = NDArray[Any]
 
 
 @kernel
-def fill_plane_waves(out: Array, points: Array, waves: Array, amplitude: float) -> None:
+def fill_plane_waves(out: Numbers, points: Numbers, waves: Numbers, amplitude: float) -> None:
     """Write `amplitude * sin(2π (points @ waves[:-1] + waves[-1]))`.
 
     The rows of `waves` are padded to whole lanes.
@@ -28,7 +28,7 @@ def fill_plane_waves(out: Array, points: Array, waves: Array, amplitude: float) 
 
 
 @kernel
-def fill_distances(out: Array, points: Array, anchors: Array, limit: float) -> None:
+def fill_distances(out: Numbers, points: Numbers, anchors: Numbers, limit: float) -> None:
     """Write the straight distance, up to `limit`, from each point to each column of `anchors`."""
     xs, ys, zs = anchors[0], anchors[1], anchors[2]
     for point in range(len(out)):

@@ -17,12 +17,12 @@ from geobatch.coordinates import (
     whole_turn,
 )
 from geobatch.errors import InputError
+from geobatch.geometry.antimeridian import unwrapped
+from geobatch.geometry.grid import Grid
+from geobatch.geometry.polygons import Polygons, check_polygons, project_polygons, valid_polygons
 from geobatch.kernels.queries import add_coverage
 from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
 from geobatch.query.raster import Indices, Raster
-from geobatch.sources.antimeridian import unwrapped
-from geobatch.sources.grid import Grid
-from geobatch.sources.polygons import Polygons, check_polygons, project_polygons, valid_polygons
 
 Shapes = NDArray[np.object_]
 

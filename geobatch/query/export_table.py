@@ -9,13 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84
-from geobatch.sources.tables import arrays, stored
-from geobatch.sources.tables.names import distinct
-from geobatch.store.layout import Array
+from geobatch.readers.columns import arrays, stored
+from geobatch.readers.columns.names import distinct
+from geobatch.store.layout import ShardedArray
 from geobatch.store.quantise import SCALE_ATTRIBUTE, dequantise
 from geobatch.store.reading import Store
 
-Block = Mapping[str, NDArray[Any]]
+Columns = Mapping[str, NDArray[Any]]
 
 
 def table_rows(store: Store, variables: Collection[str] | None = None) -> Iterator[pa.Table]:
@@ -46,37 +46,37 @@ def table_rows(store: Store, variables: Collection[str] | None = None) -> Iterat
         yield pa.Table.from_arrays(values, names, metadata=metadata)
 
 
-def _helpers(array: Array) -> list[str]:
+def _helpers(array: ShardedArray) -> list[str]:
     """Name the arrays that only serve to decode this one."""
     return [
         array.attributes[k] for k in (SCALE_ATTRIBUTE, "missing_flags") if k in array.attributes
     ]
 
 
-def _exported_name(array: Array, taken: Collection[str]) -> str:
+def _exported_name(array: ShardedArray, taken: Collection[str]) -> str:
     original: str = array.attributes.get("original_name", array.name)
     return original if original and original not in taken else array.name
 
 
-def _column(array: Array, block: Block) -> pa.Array:
+def _column(array: ShardedArray, block: Columns) -> pa.ShardedArray:
     values = block[array.name]
     kind = "binary" if values.dtype == object else str(pa.from_numpy_dtype(values.dtype))
     missing = block.get(array.attributes.get("missing_flags", ""))
     return stored.from_stored(values, {"arrow_type": kind} | array.attributes, missing=missing)
 
 
-def _feature(array: Array, block: Block) -> list[pa.Array]:
+def _feature(array: ShardedArray, block: Columns) -> list[pa.ShardedArray]:
     scales = block.get(array.attributes.get(SCALE_ATTRIBUTE, ""))
     return arrow_columns(dequantise(block[array.name], scales))
 
 
-def arrow_columns(values: NDArray[Any]) -> list[pa.Array]:
+def arrow_columns(values: NDArray[Any]) -> list[pa.ShardedArray]:
     """Split `(rows, features)` numbers into a column for each feature."""
     dtype = np.float32 if values.dtype == np.float16 else None  # few readers of Parquet know it
     return [arrays.from_numpy(column) for column in np.ascontiguousarray(values.T, dtype)]
 
 
-def _geoparquet(columns: Sequence[Array], names: Sequence[str]) -> dict[str, str]:
+def _geoparquet(columns: Sequence[ShardedArray], names: Sequence[str]) -> dict[str, str]:
     found = {
         name: array.attributes
         for name, array in zip(names, columns, strict=True)

@@ -16,7 +16,7 @@ from geobatch.encoders import Encoder
 from geobatch.query.opening import Origin, same_history
 from geobatch.query.raster import Indices
 from geobatch.query.stored import StoredArray
-from geobatch.sources.conventions import nodata_values, unpacked
+from geobatch.readers.rasters.conventions import nodata_values, unpacked
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
 Call = tuple[Region, Callable[..., Any]]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from geobatch.io import Location
 from geobatch.query.opening import decode, with_positions
-from geobatch.store.layout import Array, Sweep
+from geobatch.store.layout import BlockGroup, ShardedArray
 from geobatch.store.plan import Plan
 from geobatch.store.quantise import dequantise
 
@@ -21,8 +21,8 @@ from geobatch.store.quantise import dequantise
 class _Blocks:
     plan: Plan
     scratch: Location
-    sweep: Sweep
-    array: Array
+    sweep: BlockGroup
+    array: ShardedArray
 
     def __call__(self, block_id: tuple[int, ...]) -> NDArray[Any]:
         steps = dict(zip(self.array.dims, block_id, strict=True))

@@ -13,7 +13,7 @@ from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.query.additions import added_variables
 from geobatch.query.stored import StoredArray
-from geobatch.sources import frame_index
+from geobatch.readers.columns import frame_index
 from geobatch.store.documents import read_json
 from geobatch.store.georeference import GRID_MAPPING
 from geobatch.store.metadata import ZARR_JSON

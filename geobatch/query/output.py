@@ -83,7 +83,7 @@ def _csv_column(name: str, column: Any) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from geobatch.sources.tables import arrays
+    from geobatch.readers.columns import arrays
 
     column = arrays.plain(column.combine_chunks())
     if pa.types.is_nested(column.type):

@@ -93,7 +93,8 @@ def one_point(*, lon: Any, lat: Any, crs: Any = None) -> tuple[float, float]:
 
 
 def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any]:
-    from geobatch.sources.tables import memory, names
+    from geobatch.readers.columns import names
+    from geobatch.readers.table import memory
 
     if is_layer(frame) and lon is None:
         return *_point_coordinates(np.asarray(frame.geometry)), crs_of_shapes(frame, crs)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats, crs_text, to_lonlat, whole_turn
 from geobatch.errors import InputError
-from geobatch.sources.conventions import crs_units_per
+from geobatch.readers.rasters.conventions import crs_units_per
 from geobatch.store.georeference import GRID_MAPPING
 
 Indices = NDArray[np.intp]

@@ -14,9 +14,8 @@ from geobatch.query.export_table import arrow_columns, table_rows
 from geobatch.query.opening import Origin
 from geobatch.query.points import INDEX_NAMES
 from geobatch.query.view import Names
-from geobatch.sources import frame_index
-from geobatch.sources.tables import stored
-from geobatch.sources.tables.names import distinct
+from geobatch.readers.columns import frame_index, stored
+from geobatch.readers.columns.names import distinct
 from geobatch.store.layout import BLOCK_BYTES
 
 _DIMS = ("point", "polygon", "row", "tile")

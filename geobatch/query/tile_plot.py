@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.path import Path
 
-from geobatch.sources.shapes.repair import simple_parts
+from geobatch.geometry.repair import simple_parts
 
 _COLOURS = {
     "motorway": "#c2185b",

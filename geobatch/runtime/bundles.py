@@ -34,21 +34,21 @@ class _RunsWhenLoaded:
         return self.function, self.arguments
 
 
-def seal(function: Callable[..., Any], *arguments: Any) -> bytes:
+def pickle_call(function: Callable[..., Any], *arguments: Any) -> bytes:
     """Return bytes for which `pickle.loads` makes the call, on a worker with this very version.
 
     Dask then handles only bytes. So the scheduler needs neither geobatch nor the user's classes,
     and a worker that lacks a package fails the task, where it would have lost its connection.
     """
     call = cloudpickle.dumps((function, arguments))
-    return pickle.dumps(_RunsWhenLoaded(_unseal, (_software(), call)))
+    return pickle.dumps(_RunsWhenLoaded(_run_pickled, (_software(), call)))
 
 
 def _software() -> str:
     return f"geobatch {__version__} on Python {sys.version_info.major}.{sys.version_info.minor}"
 
 
-def _unseal(software: str, call: bytes) -> Any:
+def _run_pickled(software: str, call: bytes) -> Any:
     if software != _software():
         raise ResourceError(
             f"The worker on {socket.gethostname()} has {_software()}, but the job comes from "
@@ -67,12 +67,12 @@ def explained(error: BaseException) -> BaseException:
     )
 
 
-def run_everywhere(client: Client, sealed: bytes) -> list[BaseException]:
+def run_everywhere(client: Client, pickled: bytes) -> list[BaseException]:
     """Make a call on each worker there is now, and return its errors."""
 
     # Only the standard library's functions, as bytecode would crash a worker on another Python.
     # Bound here, the call stays out of the log line with which Dask reports a failure.
-    outcomes = client.run(partial(asyncio.to_thread, pickle.loads, sealed), on_error="return")
+    outcomes = client.run(partial(asyncio.to_thread, pickle.loads, pickled), on_error="return")
     errors = (outcome for outcome in outcomes.values() if isinstance(outcome, BaseException))
     # An OSError is that of a worker which left meanwhile.
     return [explained(error) for error in errors if not isinstance(error, OSError)]

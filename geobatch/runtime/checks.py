@@ -11,7 +11,7 @@ from typing import Any
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import GeobatchError, ResourceError
 from geobatch.io import FileInfo, Location, locate
-from geobatch.runtime.kit import Kit
+from geobatch.runtime.payload import WorkerPayload
 from geobatch.store.metadata import RECIPE
 from geobatch.store.run import Run
 
@@ -25,7 +25,7 @@ _checking = threading.Lock()
 @dataclass(frozen=True)
 class Requirements:
     run: Run
-    kit: Kit
+    payload: WorkerPayload
     witness: Location
     """A file in the store that the client has seen. No copy of the store has one just written."""
     inputs: tuple[FileInfo, ...] = ()
@@ -49,7 +49,7 @@ def _check(needs: Requirements) -> None:
     try:
         _check_output(needs)
         for file in needs.inputs:
-            _check_input(file, needs.kit)
+            _check_input(file, needs.payload)
         if needs.encodes:
             _rehearse(needs)
     except (GeobatchError, OSError) as error:
@@ -68,8 +68,8 @@ def _check_output(needs: Requirements) -> None:
         time.sleep(0.25)
 
 
-def _check_input(file: FileInfo, kit: Kit) -> None:
-    location = locate(file.url, kit.credentials)
+def _check_input(file: FileInfo, payload: WorkerPayload) -> None:
+    location = locate(file.url, payload.credentials)
     if (found := location.stat()) != file:
         fault = "has another size or time there, or has changed" if found else "is not there"
         raise ResourceError(f"The input {file.url} {fault}. {_SHARE}")
@@ -79,7 +79,7 @@ def _check_input(file: FileInfo, kit: Kit) -> None:
 def _rehearse(needs: Requirements) -> None:
     """Encode one point, which calls for each package and device that the job will need."""
     for recipe in needs.run.load(RECIPE)["settings"].get("features", {}).values():
-        encoder = needs.kit.build(from_recipe, recipe).loaded(needs.kit.credentials)
+        encoder = needs.payload.build(from_recipe, recipe).loaded(needs.payload.credentials)
         try:
             encoder.encode(**dict.fromkeys(encoder.inputs, (0.0,)))
         except (ResourceError, ImportError):

@@ -9,11 +9,11 @@ from typing import Any, ClassVar, Protocol
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.runtime.budget import check_disk
-from geobatch.runtime.crew import ClusterLostError, Crew
 from geobatch.runtime.heartbeat import Heartbeat, RelievedError
-from geobatch.runtime.kit import Kit, StoredPlan
+from geobatch.runtime.payload import StoredPlan, WorkerPayload
 from geobatch.runtime.progress import Show, bars, track
 from geobatch.runtime.window import run_tasks
+from geobatch.runtime.workers import ClusterLostError, Workers
 from geobatch.store import writing
 from geobatch.store.claim import abandon, begin_writing, withdraw
 from geobatch.store.metadata import PLAN, RECIPE
@@ -40,7 +40,7 @@ class ClusterWorkspace(Workspace):
     """Runs each stage on the cluster, leaving out the tasks that have a receipt."""
 
     run: Run
-    crew: Crew
+    pool: Workers
     shows: tuple[Show, ...]
 
     def map(self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
@@ -63,13 +63,13 @@ class ClusterWorkspace(Workspace):
         calls = ((index, items[index]) for index, skip in enumerate(done) if not skip)
         work = partial(_with_receipt, self.run, stage, task)
         start = Status("running", stage, len(done) - left, len(done), task_bytes=task_bytes)
-        return track(run_tasks(self.crew, stage, work, calls, left), start, *self.shows)
+        return track(run_tasks(self.pool, stage, work, calls, left), start, *self.shows)
 
 
-def prepare(workspace: ClusterWorkspace, job_type: type[Planner], kit: Kit) -> Plan:
+def prepare(workspace: ClusterWorkspace, job_type: type[Planner], payload: WorkerPayload) -> Plan:
     """Run the stored job's stages, on the very input files that its recipe describes."""
     recipe = workspace.run.load(RECIPE)
-    job = kit.build(job_type, **recipe["settings"])
+    job = payload.build(job_type, **recipe["settings"])
 
     def check_inputs() -> None:
         now = describe_inputs(job.input_files(workspace.storage_options))
@@ -87,17 +87,17 @@ class Driver:
         self,
         run: Run,
         job_type: type[Planner],
-        kit: Kit,
-        crew: Crew,
+        payload: WorkerPayload,
+        pool: Workers,
         *,
         submission: str | None = None,
         key: str | None = None,
     ) -> None:
-        self._run, self._job_type, self._kit, self._crew = run, job_type, kit, crew
+        self._run, self._job_type, self._payload, self._pool = run, job_type, payload, pool
         self._submitted, self._refused = submission is not None, False
         self._arrays: list[str] = []
-        self._heart = Heartbeat(run, crew, submission, key)
-        crew.interruption = lambda: self._heart.interruption
+        self._heart = Heartbeat(run, pool, submission, key)
+        pool.interruption = lambda: self._heart.interruption
 
     def drive(self, *, progress: bool = False) -> None:
         """Do whatever is still missing: prepare, check, write the blocks, commit."""
@@ -106,7 +106,7 @@ class Driver:
             if not run.committed:
                 self._work(progress)
         except BaseException as error:
-            # A twin of this job may have committed first, and cleared the scratch from under it.
+            # A concurrent run may have committed first, and cleared the scratch from under it.
             if not (isinstance(error, Exception) and run.committed):
                 self._give_up(error)
                 raise
@@ -115,14 +115,14 @@ class Driver:
     def _work(self, progress: bool) -> None:
         run, heart = self._run, self._heart
         try:
-            self._crew.count()
+            self._pool.count()
             heart.start()
             with bars(progress) as bar:
                 workspace = ClusterWorkspace(
                     run.scratch,
-                    self._kit.credentials,
+                    self._payload.credentials,
                     run=run,
-                    crew=self._crew,
+                    pool=self._pool,
                     shows=(heart.note, bar),
                 )
                 self._write(workspace, *self._checked_plan(workspace))
@@ -130,20 +130,20 @@ class Driver:
             heart.stop()
 
     def _checked_plan(self, workspace: ClusterWorkspace) -> tuple[Plan, bytearray]:
-        run, job_type, kit = self._run, self._job_type, self._kit
+        run, job_type, payload = self._run, self._job_type, self._payload
         planned = run.planned
         try:
             plan = (
-                kit.build(job_type.plan_type, **run.load(PLAN))
+                payload.build(job_type.plan_type, **run.load(PLAN))
                 if planned
-                else prepare(workspace, job_type, kit)
+                else prepare(workspace, job_type, payload)
             )
         except (InputError, SettingsError):
             self._refused = True
             raise
         done = run.done(WRITE_STAGE, plan.layout.tasks)
         try:
-            self._crew.require_memory(plan.task_bytes)
+            self._pool.require_memory(plan.task_bytes)
             check_disk(plan, run.store, run.scratch, share_left=done.count(False) / len(done))
         except ResourceError:
             self._refused = True
@@ -155,7 +155,9 @@ class Driver:
     def _write(self, workspace: ClusterWorkspace, plan: Plan, done: bytearray) -> None:
         run, layout = self._run, plan.layout
         self._arrays = list(layout.arrays)
-        task = partial(_write_block, run, StoredPlan.of(run, self._job_type.plan_type, self._kit))
+        task = partial(
+            _write_block, run, StoredPlan.of(run, self._job_type.plan_type, self._payload)
+        )
         receipts, indices = ReceiptTable(run, layout), range(layout.tasks)
         for _ in range(2):
             task_bytes = layout.nbytes / layout.tasks
@@ -182,7 +184,7 @@ class Driver:
                 abandon(run)
                 return
             run.work.delete()  # and the store stays, for `status` to show the error
-        self._heart.record(error, self._kit.credentials)
+        self._heart.record(error, self._payload.credentials)
 
 
 def _with_receipt(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from geobatch.errors import GeobatchError, StoreError
 from geobatch.io import Credentials
-from geobatch.runtime.crew import Crew
+from geobatch.runtime.workers import Workers
 from geobatch.store.run import Run
 from geobatch.store.status import CANCEL, Status, read_order, write_status
 
@@ -38,9 +38,9 @@ def interruption(run: Run, submission: str | None) -> Exception | None:
 
 
 class Heartbeat:
-    def __init__(self, run: Run, crew: Crew, submission: str | None, driver: str | None) -> None:
+    def __init__(self, run: Run, pool: Workers, submission: str | None, driver: str | None) -> None:
         self.interruption: Exception | None = None
-        self._run, self._crew, self._submission, self._driver = run, crew, submission, driver
+        self._run, self._pool, self._submission, self._driver = run, pool, submission, driver
         self._status = Status("running", "preparing")
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="geobatch-heartbeat", daemon=True)
@@ -84,5 +84,5 @@ class Heartbeat:
                     self._write()
 
     def _write(self) -> None:
-        workers = len(self._crew.threads)
+        workers = len(self._pool.threads)
         write_status(self._run, replace(self._status, workers=workers, driver=self._driver))

@@ -10,12 +10,12 @@ from typing import Any
 
 from distributed import Client, Future, Reschedule, fire_and_forget, worker_client
 
-from geobatch.runtime.bundles import explained, seal
+from geobatch.runtime.bundles import explained, pickle_call
 from geobatch.runtime.checks import Requirements
-from geobatch.runtime.crew import ClusterLostError, Crew
 from geobatch.runtime.driver import Driver, Planner
 from geobatch.runtime.heartbeat import CancelledError, RelievedError, interruption
-from geobatch.runtime.kit import Kit
+from geobatch.runtime.payload import WorkerPayload
+from geobatch.runtime.workers import ClusterLostError, Workers
 from geobatch.store.run import Run
 from geobatch.store.status import Status, read_status, write_order, write_status
 
@@ -26,7 +26,7 @@ _ANSWER_SECONDS = 5
 class _Submission:
     run: Run
     job_type: type[Planner]
-    kit: Kit
+    payload: WorkerPayload
     requirements: Requirements | None
     token: str
     began_at: tuple[str | None, int] = (None, 0)
@@ -35,7 +35,7 @@ class _Submission:
     def send(self, client: Client) -> Future[None]:
         key = f"geobatch_driver-{uuid.uuid4().hex}"
         future: Future[None] = client.submit(
-            pickle.loads, seal(self.drive, key), key=key, priority=1
+            pickle.loads, pickle_call(self.drive, key), key=key, priority=1
         )
         fire_and_forget(future)
         _flush(client)
@@ -60,9 +60,11 @@ class _Submission:
                 # So long as the job advances, a new task takes over with a clean record.
                 replace(self, began_at=(last.stage, last.done)).send(client)
                 return
-            crew = Crew(client, self.requirements)
+            pool = Workers(client, self.requirements)
             try:
-                Driver(run, self.job_type, self.kit, crew, submission=self.token, key=key).drive()
+                Driver(
+                    run, self.job_type, self.payload, pool, submission=self.token, key=key
+                ).drive()
             except ClusterLostError:
                 raise Reschedule from None
 
@@ -77,7 +79,9 @@ class _Submission:
             raise
 
 
-def submit(run: Run, job_type: type[Planner], kit: Kit, crew: Crew) -> list[Status]:
+def submit(
+    run: Run, job_type: type[Planner], payload: WorkerPayload, pool: Workers
+) -> list[Status]:
     """Send the driver. It relieves that of any earlier submission of the same job.
 
     The list that is returned gains a status if the driver ends in a way that only Dask knows of.
@@ -85,7 +89,7 @@ def submit(run: Run, job_type: type[Planner], kit: Kit, crew: Crew) -> list[Stat
     token = uuid.uuid4().hex
     write_order(run, token)
     write_status(run, Status("queued"))
-    driver = _Submission(run, job_type, kit, crew.requirements, token).send(crew.client)
+    driver = _Submission(run, job_type, payload, pool.requirements, token).send(pool.client)
     # The future is not kept: Dask would hold on to a worker for it, and run it again if that left.
     endings: list[Status] = []
     driver.add_done_callback(partial(_note_ending, endings))

@@ -21,11 +21,11 @@ from geobatch.runtime.bundles import (
     Call,
     explained,
     halt,
+    pickle_call,
     run_bundle,
     run_everywhere,
-    seal,
 )
-from geobatch.runtime.crew import CLIENT_CLOSING, POLL_SECONDS, ClusterLostError, Crew
+from geobatch.runtime.workers import CLIENT_CLOSING, POLL_SECONDS, ClusterLostError, Workers
 
 ATTEMPTS = 3
 MOST_CALLS = 512
@@ -38,7 +38,7 @@ Bundle = list[tuple[int, Call]]
 
 
 def run_tasks(
-    crew: Crew, name: str, task: Callable[..., Any], calls: Iterable[Call], count: int
+    pool: Workers, name: str, task: Callable[..., Any], calls: Iterable[Call], count: int
 ) -> Iterator[Any]:
     """Run `task(*call)` for each of `count` calls, and yield the results as they come.
 
@@ -46,7 +46,7 @@ def run_tasks(
     final failure the window drains, so that nothing is still writing when the error is raised, and
     the error is that of the earliest call, whatever order they ran in.
     """
-    window = _Window(crew, name, task, calls, count)
+    window = _Window(pool, name, task, calls, count)
     try:
         while window.fill():
             yield from window.collect()
@@ -60,10 +60,10 @@ def run_tasks(
 
 class _Window:
     def __init__(
-        self, crew: Crew, name: str, task: Callable[..., Any], calls: Iterable[Call], count: int
+        self, pool: Workers, name: str, task: Callable[..., Any], calls: Iterable[Call], count: int
     ) -> None:
         self.failure: BaseException | None = None
-        self._crew, self._task, self._id = crew, cloudpickle.dumps(task), uuid.uuid4().hex
+        self._pool, self._task, self._id = pool, cloudpickle.dumps(task), uuid.uuid4().hex
         self._label = "geobatch_" + re.sub(r"\W+", "_", name.lower())
         self._fresh, self._unsent = enumerate(calls), count
         self._returned: deque[tuple[int, Call]] = deque()
@@ -79,12 +79,12 @@ class _Window:
     def fill(self) -> bool:
         """Top the window up, and tell whether anything is still running."""
         try:
-            threads = self._crew.count()
-            reason = self._crew.interruption()
+            threads = self._pool.count()
+            reason = self._pool.interruption()
         except ClusterLostError:
             raise
         except ResourceError as error:
-            threads, reason = sum(self._crew.threads.values()), error
+            threads, reason = sum(self._pool.threads.values()), error
         if reason:
             self._fail(-1, reason)
         if self.failure and not threads:
@@ -116,10 +116,10 @@ class _Window:
             yield from results
 
     def close(self) -> None:
-        if self._running and self._crew.client.status == "running":
+        if self._running and self._pool.client.status == "running":
             self._halt(-1)
             with suppress(OSError, *CLIENT_CLOSING):
-                self._crew.client.cancel(list(self._running))
+                self._pool.client.cancel(list(self._running))
 
     def _shape(self, threads: int) -> tuple[Callable[[], int], int]:
         """Return how many calls go into the next bundle, and how many bundles may be out."""
@@ -147,21 +147,23 @@ class _Window:
         self._unsent += len(calls)
 
     def _submit(self, bundles: list[Bundle]) -> None:
-        check = self._crew.requirements and self._crew.requirements.check
-        sealed = [seal(run_bundle, self._id, check, self._task, bundle) for bundle in bundles]
+        check = self._pool.requirements and self._pool.requirements.check
+        pickled = [
+            pickle_call(run_bundle, self._id, check, self._task, bundle) for bundle in bundles
+        ]
         # Dask's logs leave out the arguments of a task whose key is this long.
         keys = [f"{self._label}-{uuid.uuid4().hex}" for _ in bundles]
         try:
-            futures = self._crew.client.map(pickle.loads, sealed, key=keys, pure=False)
+            futures = self._pool.client.map(pickle.loads, pickled, key=keys, pure=False)
         except Exception:
-            self._crew.count()  # names the cause, if the cluster has just gone
+            self._pool.count()  # names the cause, if the cluster has just gone
             raise
         for future, bundle in zip(futures, bundles, strict=True):
             self._running[future] = bundle
             future.add_done_callback(self._finished.put)
 
     def _outcomes(self, futures: list[Future[Any]]) -> dict[Future[Any], Any]:
-        client = self._crew.client
+        client = self._pool.client
         outcomes = {f: _error(f) for f in futures if f.status in ("error", "cancelled")}
         if finished := [future for future in futures if future.status == "finished"]:
             fetch = partial(client.gather, finished, asynchronous=True)
@@ -190,7 +192,7 @@ class _Window:
 
     def _halt(self, number: int) -> None:
         with suppress(OSError, *CLIENT_CLOSING):  # the next count tells that it has gone
-            run_everywhere(self._crew.client, seal(halt, self._id, number))
+            run_everywhere(self._pool.client, pickle_call(halt, self._id, number))
 
 
 def _error(future: Future[Any]) -> BaseException:

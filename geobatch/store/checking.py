@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError
 from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.store.documents import read_array, write_json
-from geobatch.store.layout import Array, Layout, Task
+from geobatch.store.layout import Layout, ShardedArray, Task
 from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root
 from geobatch.store.plan import Plan, ReadInput
 from geobatch.store.reading import Store
@@ -29,7 +29,7 @@ def read_receipts(store: Store) -> NDArray[np.uint64]:
 def check_shards(store: Store, task: Task, receipts: NDArray[np.uint64]) -> dict[str, str]:
     """Compare a task's shards with its receipts, and give the fault of each array that differs."""
 
-    def check(shard: tuple[Array, list[int]]) -> tuple[str, str | None]:
+    def check(shard: tuple[ShardedArray, list[int]]) -> tuple[str, str | None]:
         array, (size, checksum) = shard
         try:
             found = receipt_for((store.location / task.key(array)).read())
@@ -65,7 +65,7 @@ def check_values(store: Store, plan: Plan, task: Task) -> dict[str, str]:
 
 
 def rewrite_shards(
-    store: Store, plan: Plan, task: Task, arrays: Iterable[Array], read: ReadInput
+    store: Store, plan: Plan, task: Task, arrays: Iterable[ShardedArray], read: ReadInput
 ) -> dict[str, Receipt]:
     receipts = {}
     for array, values in plan.block(arrays, task.region, read):

@@ -18,7 +18,7 @@ from geobatch.errors import DamagedStoreError
 from geobatch.io import Location
 from geobatch.io.local import LocalLocation
 from geobatch.store import shards
-from geobatch.store.layout import VARIABLE_LENGTH, Array
+from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
 Use = TypeVar("Use")
 Item = TypeVar("Item")
@@ -41,7 +41,7 @@ def damaged_shard(store: object, key: str, fault: object) -> DamagedStoreError:
 
 
 @contextmanager
-def shard_file(store: Location, array: Array, shard: Sequence[int]) -> Iterator[Location]:
+def shard_file(store: Location, array: ShardedArray, shard: Sequence[int]) -> Iterator[Location]:
     """Every shard is written, if only as an empty index, so an absent one is always damage."""
     key = array.key(shard)
     try:
@@ -54,7 +54,7 @@ def shard_file(store: Location, array: Array, shard: Sequence[int]) -> Iterator[
 
 def visit_chunks(
     store: Location,
-    array: Array,
+    array: ShardedArray,
     wanted: Mapping[Shard, Sequence[tuple[int, Use]]],
     visit: Callable[[Use, NDArray[Any] | None], None],
 ) -> None:
@@ -132,7 +132,7 @@ def _has_kernel() -> bool:
 
 def _visit_by_kernel(
     source: int | bytes,
-    array: Array,
+    array: ShardedArray,
     spans: list[Span[Use]],
     visit: Callable[[Use, NDArray[Any]], None],
 ) -> list[Span[Use]]:

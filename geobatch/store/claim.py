@@ -178,11 +178,11 @@ def swap_in(run: Run) -> None:
         aside = run.work / f"replaced-{uuid.uuid4().hex}"
         with suppress(FileNotFoundError):
             run.target.rename(aside)
-        # A twin of this job may have just moved the new store in, so that it was the one set aside.
+        # A concurrent run may have just moved the new store in, so that it was the one set aside.
         with suppress(FileNotFoundError):
             (aside if Root.read(aside) == finished else run.store).rename(run.target)
     if Root.read(run.target) == finished and _holder(run.store) in (None, run.fingerprint):
-        # What a twin's last tasks wrote after the move.
+        # What a concurrent run's last tasks wrote after the move.
         for name in {OWN_FOLDER, ZARR_JSON} | _arrays_of(run.target, run.fingerprint):
             (run.store / name).delete()
         if not run.store.children():

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyproj
 
-from geobatch.sources.grid import Grid
+from geobatch.geometry.grid import Grid
 from geobatch.store.layout import Variable
 from geobatch.store.metadata import OWN_FOLDER
 from geobatch.store.quantise import SCALE_ATTRIBUTE

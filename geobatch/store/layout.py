@@ -74,7 +74,7 @@ class Variable(Value):
         return values * (self.value_bytes or self.numpy_dtype.itemsize)
 
 
-class Array(Variable):
+class ShardedArray(Variable):
     shape: tuple[int, ...]
     chunks: tuple[int, ...]
     shards: tuple[int, ...]
@@ -108,17 +108,17 @@ class Array(Variable):
         )
 
 
-class Sweep(Value):
+class BlockGroup(Value):
     """Arrays that are cut into the same blocks. A task writes one block: a shard of each."""
 
     sizes: dict[str, int]
     block: dict[str, int]
-    arrays: tuple[Array, ...]
+    arrays: tuple[ShardedArray, ...]
 
     @classmethod
     def cut(
         cls, variables: Sequence[Variable], sizes: Mapping[str, int], *, along: Sequence[str] = ()
-    ) -> "Sweep":
+    ) -> "BlockGroup":
         """Size blocks and chunks in bytes. With no dimension to cut `along`, there is one block."""
         lengths = [sizes[dim] for dim in along]
         item_bytes = [max(variable.item_bytes(sizes, along), 1) for variable in variables]
@@ -130,7 +130,7 @@ class Sweep(Value):
             chunk = dict(zip(along, extents, strict=True))
             whole = {dim: max(sizes[dim], 1) for dim in variable.dims}
             arrays.append(
-                Array(
+                ShardedArray(
                     **dict(variable),
                     shape=tuple(sizes[dim] for dim in whole),
                     chunks=tuple(chunk.get(dim, whole[dim]) for dim in whole),
@@ -166,21 +166,21 @@ class Sweep(Value):
 
 
 class Task(NamedTuple):
-    arrays: tuple[Array, ...]
+    arrays: tuple[ShardedArray, ...]
     region: Region
     rows: slice
     """Its shards' rows in the table of receipts."""
 
-    def key(self, array: Array) -> str:
+    def key(self, array: ShardedArray) -> str:
         return array.key(array.shard_of(self.region))
 
 
 class Layout(Value):
     attributes: dict[str, Any] = {}  # noqa: RUF012
-    sweeps: tuple[Sweep, ...]
+    sweeps: tuple[BlockGroup, ...]
 
     @cached_property
-    def arrays(self) -> dict[str, Array]:
+    def arrays(self) -> dict[str, ShardedArray]:
         return {array.name: array for sweep in self.sweeps for array in sweep.arrays}
 
     @property
@@ -195,7 +195,7 @@ class Layout(Value):
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
 
-    def spans(self) -> Iterator[tuple[Sweep, range]]:
+    def spans(self) -> Iterator[tuple[BlockGroup, range]]:
         """Yield each sweep with the indices of its tasks."""
         first = 0
         for sweep in self.sweeps:

@@ -7,7 +7,7 @@ from typing import Any
 from geobatch._version import __version__
 from geobatch.errors import StoreError
 from geobatch.io import Location
-from geobatch.store.layout import VARIABLE_LENGTH, Array, Layout
+from geobatch.store.layout import VARIABLE_LENGTH, Layout, ShardedArray
 from geobatch.store.shards import codecs
 
 FORMAT_VERSION = 1
@@ -82,7 +82,7 @@ def finished_root(layout: Layout, fingerprint: str) -> dict[str, Any]:
     }
 
 
-def array_document(array: Array) -> dict[str, Any]:
+def array_document(array: ShardedArray) -> dict[str, Any]:
     fill: Any
     if array.dtype in VARIABLE_LENGTH:
         fill = ""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from geobatch.encoders import AnyEncoder
 from geobatch.io import Location
 from geobatch.settings import Settings
-from geobatch.store.layout import Array, Layout, Region
+from geobatch.store.layout import Layout, Region, ShardedArray
 from geobatch.store.quantise import SCALE_ATTRIBUTE
 from geobatch.store.shards import Values
 
@@ -55,8 +55,8 @@ class Plan(Settings):
         return np.array(list(encoder.feature_names), object)
 
     def block(
-        self, arrays: Iterable[Array], region: Region, read: ReadInput
-    ) -> Iterator[tuple[Array, Values]]:
+        self, arrays: Iterable[ShardedArray], region: Region, read: ReadInput
+    ) -> Iterator[tuple[ShardedArray, Values]]:
         """Compute arrays over a region, one feature at a time. Runs, repairs and `to_xarray` all
         come through here."""
         wanted = {array.name: array for array in arrays}
@@ -72,7 +72,7 @@ class Plan(Settings):
                 if name in wanted:
                     yield wanted[name], values
 
-    def agrees(self, array: Array, stored: NDArray[Any], computed: Values) -> bool:
+    def agrees(self, array: ShardedArray, stored: NDArray[Any], computed: Values) -> bool:
         """Tell whether two computations of a block differ by no more than CPU types do."""
         fresh = np.asarray(computed, array.numpy_dtype)
         if SCALE_ATTRIBUTE in array.attributes:  # a value may round to either neighbour

@@ -22,7 +22,7 @@ from geobatch.store import shards
 from geobatch.store.chunks import MANY_CHUNKS, Shard, shard_file, visit_chunks
 from geobatch.store.claim import beside
 from geobatch.store.documents import read_array, read_json, with_state
-from geobatch.store.layout import Array, Layout, Region
+from geobatch.store.layout import Layout, Region, ShardedArray
 from geobatch.store.metadata import MISSING, PLAN, RECEIPTS, RECIPE, Root
 from geobatch.store.report import Report
 from geobatch.store.run import Run
@@ -108,7 +108,7 @@ class Store:
     def read(self, names: Sequence[str], region: Region) -> dict[str, NDArray[Any]]:
         """Return one task's block of the named arrays."""
 
-        def read(array: Array) -> NDArray[Any]:
+        def read(array: ShardedArray) -> NDArray[Any]:
             with shard_file(self.location, array, array.shard_of(region)) as file:
                 return shards.decode_shard(array, file.read(), array.shape_of(region))
 
@@ -195,7 +195,7 @@ def _pieces(wanted: range, extent: int, count: int, step: int) -> Iterator[tuple
 
 
 def _sort_into_chunks(
-    array: Array, indices: Mapping[str, NDArray[np.intp]]
+    array: ShardedArray, indices: Mapping[str, NDArray[np.intp]]
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], dict[Shard, list[tuple[int, tuple[int, int]]]]]:
     """Return the points in storage order, their cells within chunks, and each chunk's points."""
     counts = shards.chunk_counts(array)

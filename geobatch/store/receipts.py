@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError
 from geobatch.io.ahead import map_ahead
 from geobatch.store.documents import read_array, write_array
-from geobatch.store.layout import Array, Layout, Sweep
+from geobatch.store.layout import BlockGroup, Layout, ShardedArray
 from geobatch.store.run import WRITE_STAGE, Run
 
 _BATCH = 4096
@@ -79,7 +79,7 @@ class ReceiptTable:
             for listed, expected in zip(found, sizes.T, strict=True):
                 yield from (span.start + np.flatnonzero(listed != expected)).tolist()
 
-    def _listed(self, sweep: Sweep, array: Array) -> NDArray[np.uint64]:
+    def _listed(self, sweep: BlockGroup, array: ShardedArray) -> NDArray[np.uint64]:
         """Return the size that each task's shard of an array has in the store."""
         found = np.zeros(sweep.counts, np.uint64)
         axes = [array.dims.index(dim) for dim in sweep.block]
@@ -91,7 +91,7 @@ class ReceiptTable:
                     found[tuple(int(key[axis + 1]) for axis in axes)] = file.size
         return found.ravel()
 
-    def _column(self, column: int) -> Iterator[tuple[Sweep, range, NDArray[np.uint64]]]:
+    def _column(self, column: int) -> Iterator[tuple[BlockGroup, range, NDArray[np.uint64]]]:
         """Yield each sweep, its tasks, and one column of its receipts by task and array."""
         for sweep, span in self._layout.spans():
             if span:

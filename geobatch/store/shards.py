@@ -18,7 +18,7 @@ from geobatch.errors import DamagedStoreError
 from geobatch.io.local import aligned_buffer
 from geobatch.io.location import Bytes
 from geobatch.kernels.packing import cut_band, prefix_lengths
-from geobatch.store.layout import VARIABLE_LENGTH, Array
+from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
 Values = Any
 """A NumPy array. Text and bytes may also be a list, or an Arrow array without nulls."""
@@ -31,7 +31,7 @@ _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
 
 
-def codecs(array: Array) -> list[dict[str, Any]]:
+def codecs(array: ShardedArray) -> list[dict[str, Any]]:
     """Describe what this module writes, for the array's `zarr.json`."""
     variable = array.dtype in VARIABLE_LENGTH
     text_codec = "vlen-utf8" if array.dtype == "string" else "vlen-bytes"
@@ -59,7 +59,7 @@ def shape_of(values: Values) -> tuple[int, ...]:
     return tuple(values.shape) if hasattr(values, "shape") else (len(values),)
 
 
-def encode_shard(array: Array, values: Values) -> memoryview:
+def encode_shard(array: ShardedArray, values: Values) -> memoryview:
     """Encode one block. Chunks with nothing but the fill value are left out, the index never."""
     shape = shape_of(values)
     if array.sharded and _is_blank(array, values):
@@ -76,7 +76,7 @@ def encode_shard(array: Array, values: Values) -> memoryview:
 
 
 def _chunks(
-    array: Array, values: Values, shape: tuple[int, ...]
+    array: ShardedArray, values: Values, shape: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], Values]]:
     """Yield each chunk with its position. It lasts until the next one is taken."""
     band = None
@@ -123,7 +123,7 @@ class _Compressor:
     Features of scattered points shrink by 3%, which would cost more than computing them.
     """
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: ShardedArray) -> None:
         self._array, self._rest = array, 0
         self._plain_headers: dict[int, bytes] = {}
 
@@ -146,14 +146,14 @@ class _Compressor:
         return self._plain_headers[len(plain)], plain
 
 
-def _size_bound(array: Array, shape: tuple[int, ...]) -> int:
+def _size_bound(array: ShardedArray, shape: tuple[int, ...]) -> int:
     """Exact for numbers, and a first guess for text."""
     chunks = math.prod(-(-size // extent) for size, extent in zip(shape, array.chunks, strict=True))
     chunk_bytes = array.item_bytes(dict(zip(array.dims, array.chunks, strict=True)))
     return chunks * (chunk_bytes + int(blosc.MAX_OVERHEAD) + 4) + index_bytes(array)
 
 
-def decode_shard(array: Array, data: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
+def decode_shard(array: ShardedArray, data: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
     """Decode a shard, of which `shape` lies inside the array."""
     if not array.sharded:
         return np.asarray(decode_chunk(array, data)[tuple(map(slice, shape))])
@@ -166,22 +166,22 @@ def decode_shard(array: Array, data: bytes, shape: tuple[int, ...]) -> NDArray[A
     return values[tuple(map(slice, shape))]
 
 
-def chunk_counts(array: Array) -> tuple[int, ...]:
+def chunk_counts(array: ShardedArray) -> tuple[int, ...]:
     return tuple(shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True))
 
 
-def index_bytes(array: Array) -> int:
+def index_bytes(array: ShardedArray) -> int:
     return 16 * math.prod(chunk_counts(array)) + 4
 
 
-def decode_index(array: Array, tail: bytes) -> NDArray[np.uint64]:
+def decode_index(array: ShardedArray, tail: bytes) -> NDArray[np.uint64]:
     """Return each chunk's offset and size, from the last `index_bytes` of a shard."""
     if len(tail) != index_bytes(array):
         raise DamagedStoreError("it is cut short")
     return np.frombuffer(_checked(tail), "<u8").reshape(*chunk_counts(array), 2)
 
 
-def decode_chunk(array: Array, data: bytes) -> NDArray[Any]:
+def decode_chunk(array: ShardedArray, data: bytes) -> NDArray[Any]:
     raw = blosc.decompress(_checked(data))
     if array.dtype in VARIABLE_LENGTH:
         values: NDArray[Any] = _text_codec(array).decode(raw)
@@ -193,7 +193,7 @@ def decode_chunk(array: Array, data: bytes) -> NDArray[Any]:
 
 
 def _chunk_windows(
-    array: Array, shape: tuple[int, ...]
+    array: ShardedArray, shape: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...]]]:
     windows = [
         [slice(start, start + extent) for start in range(0, size, extent)]
@@ -203,12 +203,12 @@ def _chunk_windows(
     return zip(positions, itertools.product(*windows), strict=True)
 
 
-def _is_blank(array: Array, values: Values) -> bool:
+def _is_blank(array: ShardedArray, values: Values) -> bool:
     """Tell a view of one missing value, without looking at every cell."""
     return not any(getattr(values, "strides", (1,))) and _is_all_fill(array, values.flat[:1])
 
 
-def _is_all_fill(array: Array, chunk: Values) -> bool:
+def _is_all_fill(array: ShardedArray, chunk: Values) -> bool:
     if array.dtype in VARIABLE_LENGTH:
         return False
     first = chunk.item(0)  # nearly always settles it
@@ -217,7 +217,7 @@ def _is_all_fill(array: Array, chunk: Values) -> bool:
     return bool(first == array.fill and (chunk == first).all())
 
 
-def _pad(array: Array, chunk: Values) -> NDArray[Any]:
+def _pad(array: ShardedArray, chunk: Values) -> NDArray[Any]:
     chunk = np.asarray(chunk, array.numpy_dtype)
     if chunk.shape == array.chunks:
         return np.ascontiguousarray(chunk)
@@ -226,7 +226,7 @@ def _pad(array: Array, chunk: Values) -> NDArray[Any]:
     return padded
 
 
-def _pack_text(array: Array, chunk: Values) -> Any:
+def _pack_text(array: ShardedArray, chunk: Values) -> Any:
     if isinstance(chunk, np.ndarray | list | tuple):
         return _text_codec(array).encode(_pad(array, chunk))
     import pyarrow as pa
@@ -242,7 +242,7 @@ def _pack_text(array: Array, chunk: Values) -> Any:
     return prefix_lengths(offsets, data, array.chunks[0])
 
 
-def _text_codec(array: Array) -> Any:
+def _text_codec(array: ShardedArray) -> Any:
     return VLenUTF8() if array.dtype == "string" else VLenBytes()
 
 

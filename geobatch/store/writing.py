@@ -14,7 +14,7 @@ from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.io.location import Bytes
 from geobatch.store.claim import replace_root, swap_in
 from geobatch.store.documents import write_array, write_json
-from geobatch.store.layout import Array, Layout, Region
+from geobatch.store.layout import Layout, Region, ShardedArray
 from geobatch.store.metadata import (
     MISSING,
     RECEIPTS,
@@ -39,11 +39,11 @@ def receipt_for(shard: Bytes) -> Receipt:
 
 
 def write_block(
-    run: Run, plan: Plan, arrays: Iterable[Array], region: Region, read: ReadInput
+    run: Run, plan: Plan, arrays: Iterable[ShardedArray], region: Region, read: ReadInput
 ) -> dict[str, tuple[int, int, int]]:
     """Compute and store one shard of each array. Return its receipt, and its missing vectors."""
 
-    def write(encoded: tuple[Array, Values, memoryview]) -> tuple[str, tuple[int, int, int]]:
+    def write(encoded: tuple[ShardedArray, Values, memoryview]) -> tuple[str, tuple[int, int, int]]:
         array, values, _ = encoded
         missing = _count_missing(array, values, region) if array.feature else 0
         return array.name, (*_write_shard(run, plan, region, *encoded), missing)
@@ -53,7 +53,7 @@ def write_block(
     return dict(map_ahead(write, shards, run.store.requests_at_once, writes=True))
 
 
-def _count_missing(array: Array, values: NDArray[Any], region: Region) -> int:
+def _count_missing(array: ShardedArray, values: NDArray[Any], region: Region) -> int:
     """Count the rows or cells that have no value at all."""
     if values.dtype.kind != "f" and array.fill_value is None:
         return 0
@@ -68,7 +68,7 @@ def _count_missing(array: Array, values: NDArray[Any], region: Region) -> int:
 
 
 def _write_shard(
-    run: Run, plan: Plan, region: Region, array: Array, values: Values, shard: memoryview
+    run: Run, plan: Plan, region: Region, array: ShardedArray, values: Values, shard: memoryview
 ) -> Receipt:
     assert shape_of(values) == array.shape_of(region), array.name
     file = run.store / array.key(array.shard_of(region))
@@ -85,15 +85,15 @@ def _write_shard(
     return receipt_for(shard)
 
 
-def holds(plan: Plan, array: Array, region: Region, shard: bytes, values: Values) -> bool:
+def holds(plan: Plan, array: ShardedArray, region: Region, shard: bytes, values: Values) -> bool:
     try:
         return plan.agrees(array, decode_shard(array, shard, array.shape_of(region)), values)
     except DamagedStoreError:
         return False
 
 
-def write_array_documents(store: Location, arrays: Iterable[Array]) -> None:
-    def write(array: Array) -> None:
+def write_array_documents(store: Location, arrays: Iterable[ShardedArray]) -> None:
+    def write(array: ShardedArray) -> None:
         write_json(store / array.name / ZARR_JSON, array_document(array))
 
     list(map_ahead(write, arrays, SMALL_FILES, writes=True))

@@ -19,7 +19,7 @@ from geobatch.io.local import LocalLocation
 from geobatch.settings import Settings
 from geobatch.store.reading import Store
 from geobatch.training.items import Batch, Items, Rows
-from geobatch.training.order import Box, Lattice, Share, regroup
+from geobatch.training.order import ItemOrder, Share, Slices, regroup
 from geobatch.training.splits import PARTS, Part, Split
 
 _WINDOWS_AHEAD = 2
@@ -71,7 +71,7 @@ class Batches:
         """The split with its `block_km` settled, or None without a `part`."""
         select = partial(_select, items, self.split, chosen.part)
         at_once = self.store.location.requests_at_once
-        self._lattice = Lattice(items.shape, items.group_items, select, at_once)
+        self._lattice = ItemOrder(items.shape, items.group_items, select, at_once)
         self.count = int(self._lattice.counts.sum())
         """The items of an epoch, over all ranks."""
         if self.split and chosen.part and not self.count:
@@ -201,7 +201,7 @@ def _sized_split(items: Items, options: BatchOptions) -> Split | None:
     return options.split.sized_for(lon=lon, lat=lat, smallest_km=4 * items.size_km)
 
 
-def _select(items: Items, split: Split | None, part: Part | None, box: Box) -> NDArray[np.bool_]:
+def _select(items: Items, split: Split | None, part: Part | None, box: Slices) -> NDArray[np.bool_]:
     chosen = items.valid(box)
     if split and chosen.any():
         chosen = chosen & (items.parts(box, split) == PARTS.index(part))

@@ -12,8 +12,9 @@ from pydantic import Field
 from geobatch.coordinates import Floats
 from geobatch.errors import InputError
 from geobatch.io import StorageOptions
-from geobatch.sources.tables import arrays, facts, names, read_points
-from geobatch.sources.tables.options import ColumnName, TableOptions
+from geobatch.readers.columns import arrays, facts, names
+from geobatch.readers.options import ColumnName, TableOptions
+from geobatch.readers.table.source import read_points
 
 MAX_CLASSES = 1000
 _FEWEST_ROWS = 20

@@ -13,12 +13,12 @@ from geobatch.coordinates import Floats
 from geobatch.errors import SettingsError, suggest
 from geobatch.query.stored import StoredArray
 from geobatch.store.reading import Store
-from geobatch.training.order import GROUP_ITEMS, Box, Indices
+from geobatch.training.order import GROUP_ITEMS, Indices, Slices
 from geobatch.training.splits import Split, sample_of
-from geobatch.training.windows import Held, hold
+from geobatch.training.windows import LoadedWindow, hold
 
 Batch = dict[str, NDArray[Any]]
-Window = dict[str, Held]
+Window = dict[str, LoadedWindow]
 
 
 def pick(window: Window, items: Indices) -> Batch:
@@ -45,10 +45,10 @@ class Items(ABC):
         """Return the longitudes and latitudes of some items, spread over the store."""
 
     @abstractmethod
-    def valid(self, box: Box) -> NDArray[np.bool_]: ...
+    def valid(self, box: Slices) -> NDArray[np.bool_]: ...
 
     @abstractmethod
-    def parts(self, box: Box, split: Split) -> NDArray[np.int8]: ...
+    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]: ...
 
     @abstractmethod
     def read(self, indices: Indices) -> Window: ...
@@ -102,16 +102,16 @@ class Rows(Items):
     def sample(self) -> tuple[Floats, Floats]:
         return self._places(sample_of(self.shape[0]))
 
-    def valid(self, box: Box) -> NDArray[np.bool_]:
+    def valid(self, box: Slices) -> NDArray[np.bool_]:
         return self.store.window("valid", {"row": box[0]})
 
-    def parts(self, box: Box, split: Split) -> NDArray[np.int8]:
+    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
         lon, lat = self._places(box[0])
         return split.codes(lon=lon, lat=lat)
 
     def read(self, indices: Indices) -> Window:
         window = {name: hold(self.store, name, {"row": indices}) for name in self.names}
-        return window | {"row": Held(indices)}
+        return window | {"row": LoadedWindow(indices)}
 
     def _places(self, rows: slice) -> tuple[Floats, Floats]:
         if "lon" not in self.store.layout.arrays:

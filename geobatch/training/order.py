@@ -18,7 +18,7 @@ from geobatch.io.ahead import map_ahead
 from geobatch.store.layout import fit_extents
 
 Indices = NDArray[np.intp]
-Box = tuple[slice, ...]
+Slices = tuple[slice, ...]
 Extents = tuple[int, ...]
 
 GROUP_ITEMS = 2**14
@@ -26,10 +26,10 @@ GROUPS_A_ROUND = 128
 
 
 @dataclass(frozen=True, eq=False)
-class Lattice:
+class ItemOrder:
     shape: tuple[int, ...]
     group_items: int
-    select: Callable[[Box], NDArray[np.bool_]]
+    select: Callable[[Slices], NDArray[np.bool_]]
     """Flags the items of a box that belong in the epoch."""
     selections_at_once: int = 1
 
@@ -80,7 +80,7 @@ class Lattice:
     def _selected(self, groups: Iterable[int]) -> Iterator[NDArray[np.bool_]]:
         return map_ahead(self.select, map(self._box, groups), self.selections_at_once)
 
-    def _box(self, group: int) -> Box:
+    def _box(self, group: int) -> Slices:
         steps = map(int, np.unravel_index(group, self.groups))
         return tuple(
             slice(step * extent, min((step + 1) * extent, size))

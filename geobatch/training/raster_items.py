@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats, to_lonlat, wrap_longitudes
 from geobatch.errors import SettingsError
+from geobatch.geometry.grid import Grid
+from geobatch.places.mask import touched_cells
 from geobatch.query.stored import StoredArray
-from geobatch.sources.grid import Grid
-from geobatch.sources.mask import touched_cells
 from geobatch.store.documents import with_state
 from geobatch.store.layout import fit_extents
 from geobatch.store.reading import Store
 from geobatch.training.items import Items, Window
-from geobatch.training.order import GROUP_ITEMS, Box, Indices
+from geobatch.training.order import GROUP_ITEMS, Indices, Slices
 from geobatch.training.splits import SAMPLE, Split, sample_of
-from geobatch.training.windows import Held, hold
+from geobatch.training.windows import LoadedWindow, hold
 
 OUTLINE = np.array([[0, 0.5, 1, 1, 1, 0.5, 0, 0], [0, 0, 0, 0.5, 1, 1, 1, 0.5]])
 """The corners of a unit square, and the middles of its sides."""
@@ -46,7 +46,7 @@ class Cells(Items):
         sides = (self.grid.height, self.grid.width)
         return self.grid.lonlat(*(sample_of(side, math.isqrt(SAMPLE)) for side in sides))
 
-    def valid(self, box: Box) -> NDArray[np.bool_]:
+    def valid(self, box: Slices) -> NDArray[np.bool_]:
         rows, columns = box
         valid = np.ones((rows.stop - rows.start, columns.stop - columns.start), bool)
         if self.rings is not None:
@@ -56,7 +56,7 @@ class Cells(Items):
             valid &= ~np.isnan(self.grid.lonlat(rows, columns)[0]).reshape(valid.shape)
         return valid
 
-    def parts(self, box: Box, split: Split) -> NDArray[np.int8]:
+    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
         rows, columns = np.ogrid[box]
         lon, lat = self._places(rows + 0.5, columns + 0.5)
         return split.codes(lon=lon, lat=lat)
@@ -69,10 +69,10 @@ class Cells(Items):
         return values | self._position(*cells, middle=0.5)
 
     def _position(self, rows: Indices, columns: Indices, *, middle: float) -> Window:
-        position = {"cell": Held(np.column_stack([rows, columns]))}
+        position = {"cell": LoadedWindow(np.column_stack([rows, columns]))}
         if len(self.names) > len(self.features):
             place = zip(_PLACE, self._places(rows + middle, columns + middle), strict=True)
-            position |= {name: Held(values) for name, values in place if name in self.names}
+            position |= {name: LoadedWindow(values) for name, values in place if name in self.names}
         return position
 
     def _places(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
@@ -112,14 +112,14 @@ class Patches(Cells):
         self.group_items = min(max(_GROUP_CELLS // stride**2, 1), GROUP_ITEMS)
         self.size_km = side * self.grid.cell_km
 
-    def valid(self, box: Box) -> NDArray[np.bool_]:
+    def valid(self, box: Slices) -> NDArray[np.bool_]:
         counts: NDArray[Any] = super().valid(self._cells(box))
         for _ in box:  # a running sum along each axis in turn
             sums = np.pad(counts.cumsum(axis=0, dtype=np.int32), [(1, 0), (0, 0)])
             counts = (sums[self.side :] - sums[: -self.side])[:: self.stride].T
         return counts >= self.min_valid * self.side**2
 
-    def parts(self, box: Box, split: Split) -> NDArray[np.int8]:
+    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
         corners = (axis[..., None] * self.stride for axis in np.ogrid[box])
         outline = (corner + self.side * to for corner, to in zip(corners, OUTLINE, strict=True))
         lon, lat = np.broadcast_arrays(*self._places(*outline))
@@ -131,7 +131,9 @@ class Patches(Cells):
         units = rows // tall * self.shape[1] + columns // wide
         order = units.argsort()
         neighbours = np.split(order, np.flatnonzero(np.diff(units[order])) + 1)
-        values = {name: Held(self._cut(name, rows, columns, neighbours)) for name in self.features}
+        values = {
+            name: LoadedWindow(self._cut(name, rows, columns, neighbours)) for name in self.features
+        }
         corners = rows * self.stride, columns * self.stride
         return values | self._position(*corners, middle=self.side / 2)
 
@@ -152,6 +154,6 @@ class Patches(Cells):
                     out[patch] = window[:, top : top + self.side, left : left + self.side]
         return out
 
-    def _cells(self, box: Box) -> Box:
+    def _cells(self, box: Slices) -> Slices:
         step = self.stride
         return tuple(slice(axis.start * step, (axis.stop - 1) * step + self.side) for axis in box)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Floats, to_lonlat
 from geobatch.store.reading import Store
 from geobatch.training.items import Batch, Items, Window, pick
-from geobatch.training.order import Box, Indices
+from geobatch.training.order import Indices, Slices
 from geobatch.training.raster_items import OUTLINE
 from geobatch.training.splits import Split, sample_of
-from geobatch.training.windows import Held, take
+from geobatch.training.windows import LoadedWindow, take
 
 _PADDING = {"label": -1, "source_id": "", "geometry": b""}
 
@@ -41,10 +41,10 @@ class Tiles(Items):
         tiles = {"tile": sample_of(self.shape[0])}
         return self.store.window("tile_lon", tiles), self.store.window("tile_lat", tiles)
 
-    def valid(self, box: Box) -> NDArray[np.bool_]:
+    def valid(self, box: Slices) -> NDArray[np.bool_]:
         return np.ones(box[0].stop - box[0].start, bool)
 
-    def parts(self, box: Box, split: Split) -> NDArray[np.int8]:
+    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
         names = ("tile_crs", "tile_x0", "tile_y0")
         systems, x0, y0 = (self.store.window(name, {"tile": box[0]}) for name in names)
         x, y = np.array([x0, y0])[:, :, None] + 1000 * self.size_km * OUTLINE[:, None]
@@ -57,7 +57,7 @@ class Tiles(Items):
     def read(self, indices: Indices) -> Window:
         """Read what each tile has one of."""
         values = {name: take(self.store, name, {"tile": indices}) for name in self.per_tile}
-        return {name: Held(one) for name, one in (values | {"tile": indices}).items()}
+        return {name: LoadedWindow(one) for name, one in (values | {"tile": indices}).items()}
 
     def batches(
         self, indices: Indices, edges: Indices, random: np.random.Generator, *, shuffle: bool

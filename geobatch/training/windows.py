@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from geobatch.kernels.packing import set_columns
 from geobatch.query.stored import StoredArray
 from geobatch.store.chunks import visit_chunks
-from geobatch.store.layout import Array
+from geobatch.store.layout import ShardedArray
 from geobatch.store.quantise import dequantise
 from geobatch.store.reading import Store
 from geobatch.store.shards import chunk_counts
@@ -21,7 +21,7 @@ _WORTH_WHOLE_CHUNKS = 0.6
 """The share of its chunks that a window must use, for them to be kept whole."""
 
 
-class Held(NamedTuple):
+class LoadedWindow(NamedTuple):
     values: NDArray[Any]
     positions: Indices | None = None
     """Where in `values` each item is, unless they are in the items' order."""
@@ -46,18 +46,18 @@ def take(store: Store, name: str, points: dict[str, Indices]) -> NDArray[Any]:
     return values
 
 
-def hold(store: Store, name: str, points: dict[str, Indices]) -> Held:
+def hold(store: Store, name: str, points: dict[str, Indices]) -> LoadedWindow:
     """Read a feature at points that come in runs of one chunk, without sorting or moving them."""
     array = store.layout.arrays[name]
     if not array.feature:
-        return Held(take(store, name, points))
+        return LoadedWindow(take(store, name, points))
     axes = [array.dims.index(dim) for dim in points]
     chunk, cell, grid = _locate(array, points)
     starts = np.append(0, np.flatnonzero(chunk[1:] != chunk[:-1]) + 1)
     chunks, slots = np.unique(chunk[starts], return_inverse=True)
     cells = math.prod(array.chunks[axis] for axis in axes)
     if len(chunk) < _WORTH_WHOLE_CHUNKS * len(chunks) * cells or len(axes) == len(array.dims):
-        return Held(take(store, name, points))
+        return LoadedWindow(take(store, name, points))
 
     store.check_unreplaced()
     values = np.empty((len(chunks), cells, math.prod(array.chunks) // cells), array.numpy_dtype)
@@ -81,10 +81,12 @@ def hold(store: Store, name: str, points: dict[str, Indices]) -> Held:
     cell += np.repeat(slots * cells, np.diff(starts, append=len(chunk)))
     scales = StoredArray(store, name).scales
     levels = values.reshape(-1, values.shape[-1])
-    return Held(levels, cell, take(store, scales, points) if scales else None)
+    return LoadedWindow(levels, cell, take(store, scales, points) if scales else None)
 
 
-def _locate(array: Array, points: Mapping[str, Indices]) -> tuple[Indices, Indices, list[int]]:
+def _locate(
+    array: ShardedArray, points: Mapping[str, Indices]
+) -> tuple[Indices, Indices, list[int]]:
     """Return each point's chunk, as a flat index into the grid of chunks, and its cell there."""
     grid = [-(-size // extent) for size, extent in zip(array.shape, array.chunks, strict=True)]
     chunk: Any = None

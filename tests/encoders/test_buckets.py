@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from geobatch.encoders.buckets import BucketCross, Buckets
+from geobatch.encoders.discrete.buckets import BucketCross, Buckets
 from geobatch.errors import InputError, SettingsError
 
 REFERENCE = Path(__file__).parents[1] / "reference"

@@ -14,7 +14,7 @@ from rasterio import Affine
 
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
-from geobatch.sources import patches
+from geobatch.readers.rasters import patches
 
 LAMBERT = Affine(100, 0, 140_000, 0, -100, 180_000)
 nan = np.nan
@@ -220,7 +220,9 @@ def test_a_map_that_is_held_whole_gives_the_same(tmp_path, monkeypatch, options)
     encode = partial(gb.encoder, "raster_sample", path=land_use(tmp_path), **options)
     by_tiles = encode().encode(**places())
     monkeypatch.setattr(patches, "_CACHE_VALUES", 2**20)
-    monkeypatch.setattr("geobatch.encoders.raster._POINTS_IN_CACHE", 3)  # some all off the map
+    monkeypatch.setattr(
+        "geobatch.encoders.context.raster._POINTS_IN_CACHE", 3
+    )  # some all off the map
     encoder = encode().loaded()
-    monkeypatch.delattr(patches.Tiles, "patches")
+    monkeypatch.delattr(patches.WindowCache, "patches")
     np.testing.assert_array_equal(encoder.encode(**places()), by_tiles)

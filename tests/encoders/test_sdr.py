@@ -9,7 +9,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from geobatch.encoders.sdr import MAX_CELLS, CoordinateSDR, GeospatialSDR, max_radius, overlap
+from geobatch.encoders.discrete.sdr import (
+    MAX_CELLS,
+    CoordinateSDR,
+    GeospatialSDR,
+    max_radius,
+    overlap,
+)
 from geobatch.errors import InputError, SettingsError
 
 REFERENCE = Path(__file__).parents[1] / "reference"

@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics.pairwise import haversine_distances
 
 from geobatch.coordinates import EARTH_RADIUS_KM
-from geobatch.encoders.rbf import RadialBasis
-from geobatch.encoders.waves import NeRF, RandomFourier, Sinusoidal
+from geobatch.encoders.position.rbf import RadialBasis
+from geobatch.encoders.position.waves import NeRF, RandomFourier, Sinusoidal
 from geobatch.errors import InputError, SettingsError
 
 RECORDED = dict(np.load(Path(__file__).parents[1] / "reference" / "torchspatial_others.npz"))

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from geobatch.errors import InputError, StoreError
 from geobatch.io import absolute, find_files, locate, paths_relative_to, streams
 from geobatch.io.ahead import map_ahead
-from geobatch.sources.tables import read_points
+from geobatch.readers.table.source import read_points
 
 DATA = random.Random(0).randbytes(300_000)
 AWKWARD = "zürich 100% #1+[a]?.bin"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import geobatch as gb
 from geobatch.errors import SettingsError
-from geobatch.sources.grid import GridSource
+from geobatch.geometry.grid import GridSource
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=4)
 

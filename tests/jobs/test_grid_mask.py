@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import geobatch as gb
 from geobatch.errors import InputError, StoreError
-from geobatch.sources.mask import touched_cells
+from geobatch.places.mask import touched_cells
 from geobatch.store.shards import index_bytes
 
 

@@ -9,7 +9,7 @@ from distributed.client import ClosedClientError
 
 import geobatch as gb
 from geobatch.errors import InputError, ResourceError
-from geobatch.runtime import crew
+from geobatch.runtime import workers as pool
 from geobatch.runtime.watching import RunError
 from geobatch.store import status
 from tests.processes import geobatch, shard_times, wait_until
@@ -146,7 +146,7 @@ def test_a_scheduler_that_dies_while_a_run_is_queued_stalls_it(cluster, gate, ou
 
 
 def test_workers_that_are_all_paused_end_the_run(cluster, gate, out, monkeypatch):
-    monkeypatch.setattr(crew, "PAUSED_SECONDS", 0.5)
+    monkeypatch.setattr(pool, "PAUSED_SECONDS", 0.5)
     cluster.add_worker("--memory-limit", 0)  # or Dask would see that it can go on
 
     def pause(dask_worker):
@@ -179,5 +179,5 @@ def test_a_client_that_closes_in_mid_call_is_a_lost_cluster(client, gate, out, m
 
     monkeypatch.setattr(client, "gather", cancelled)
     monkeypatch.setattr(client, "cancel", closed)
-    with pytest.raises(crew.ClusterLostError):
+    with pytest.raises(pool.ClusterLostError):
         gate.job.run(out, client=client, progress=False)

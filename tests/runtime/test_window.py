@@ -8,7 +8,7 @@ import pytest
 from geobatch.errors import InputError
 from geobatch.runtime import bundles, window
 from geobatch.runtime.cluster import connect
-from geobatch.runtime.crew import Crew
+from geobatch.runtime.workers import Workers
 
 tries = Counter()
 
@@ -21,7 +21,7 @@ def client():
 
 def run(client, task, count):
     tries.clear()
-    return window.run_tasks(Crew(client), "Some stage", task, zip(range(count)), count)
+    return window.run_tasks(Workers(client), "Some stage", task, zip(range(count)), count)
 
 
 def counted(number):
@@ -38,7 +38,7 @@ def test_quick_calls_run_once_each_in_few_dask_tasks(client):
 
 def test_the_calls_of_a_huge_job_are_never_listed(client):
     calls = iter(range(10**12))
-    results = window.run_tasks(Crew(client), "huge", abs, zip(calls), 10**12)
+    results = window.run_tasks(Workers(client), "huge", abs, zip(calls), 10**12)
     for _ in range(2000):
         next(results)
     results.close()

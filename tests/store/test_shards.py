@@ -13,7 +13,7 @@ from zarr.core.buffer import cpu
 from geobatch.errors import DamagedStoreError
 from geobatch.io import locate
 from geobatch.io.local import aligned_buffer
-from geobatch.store.layout import Array, Layout, Sweep, Variable
+from geobatch.store.layout import BlockGroup, Layout, ShardedArray, Variable
 from geobatch.store.metadata import array_document
 from geobatch.store.quantise import NO_DATA, quantise
 from geobatch.store.shards import decode_shard, encode_shard, index_bytes
@@ -21,7 +21,7 @@ from geobatch.store.shards import decode_shard, encode_shard, index_bytes
 
 def one_shard(dtype, shape, chunks, shards):
     dims = tuple("abc"[: len(shape)])
-    return Array(name="x", dims=dims, dtype=dtype, shape=shape, chunks=chunks, shards=shards)
+    return ShardedArray(name="x", dims=dims, dtype=dtype, shape=shape, chunks=chunks, shards=shards)
 
 
 def read_with_zarr(array, shard):
@@ -111,7 +111,7 @@ def test_tasks_cover_every_cell_once_and_own_their_shards(rows, columns, width):
         Variable(name="wide", dims=("feature", "y", "x"), dtype="float32"),
         Variable(name="narrow", dims=("y", "x"), dtype="int8"),
     ]
-    sweep = Sweep.cut(variables, {"y": rows, "x": columns, "feature": width}, along=("y", "x"))
+    sweep = BlockGroup.cut(variables, {"y": rows, "x": columns, "feature": width}, along=("y", "x"))
     layout, covered, keys = Layout(sweeps=(sweep,)), np.zeros((rows, columns), "i1"), set()
     for task in map(layout.task, range(layout.tasks)):
         covered[task.region["y"], task.region["x"]] += 1

@@ -12,7 +12,7 @@ from geobatch.encoders.base import Encoder
 from geobatch.encoders.learned.first_layer import FoldedLayer, InterpolatedLayer
 from geobatch.encoders.learned.layers import Dense, Layer, output_width, widest
 from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, prepare, run
-from geobatch.encoders.separable import SeparableEncoder
+from geobatch.encoders.position.separable import SeparableEncoder
 from geobatch.kernels import layers as kernels
 from geobatch.kernels.lanes import scratch, storable
 from geobatch.kernels.separable import RUN

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
-from geobatch.encoders.harmonics import SphericalHarmonics
 from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, aligned, pack
-from geobatch.encoders.separable import SeparableEncoder
+from geobatch.encoders.position.harmonics import SphericalHarmonics
+from geobatch.encoders.position.separable import SeparableEncoder
 from geobatch.kernels import layers as kernels
 
 _FOLDED_BYTES = 2**19  # the weights of the rows in hand stay in the second-level cache

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.harmonics import SphericalHarmonics
 from geobatch.encoders.learned.layers import Dense, Fourier, Layer, widest
 from geobatch.encoders.learned.precision import full_precision
+from geobatch.encoders.position.harmonics import SphericalHarmonics
 from geobatch.errors import ResourceError, import_extra
 
 _BATCH_VALUES = 2**25

@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import Field
 
-from geobatch.encoders import multiscale, simple
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.harmonics import SphericalHarmonics
 from geobatch.encoders.learned.checkpoints import open_checkpoint
 from geobatch.encoders.learned.layers import Dense, Layer, residual
 from geobatch.encoders.learned.network import Network, NetworkEncoder
 from geobatch.encoders.learned.satclip_rounding import with_rounded_constants
 from geobatch.encoders.learned.state_dict import StateDict
 from geobatch.encoders.learned.weights import WeightsPath, open_weights
+from geobatch.encoders.position import multiscale, simple
+from geobatch.encoders.position.harmonics import SphericalHarmonics
 from geobatch.io import StorageOptions
 
 _SINGLE_SCALE: dict[str, Callable[..., Encoder]] = {

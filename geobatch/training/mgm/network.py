@@ -5,7 +5,7 @@ from geobatch.training.pytorch import nn, torch
 WIDTH, HEADS, LAYERS, HIDDEN = 128, 4, 4, 512
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.before_attention, self.before_hidden = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
@@ -36,7 +36,7 @@ class Transformer(nn.Module):
         self.embed = nn.Linear(classes + points, WIDTH)
         # An entity has only a few large inputs, where PyTorch's default expects all to be.
         nn.init.normal_(self.embed.weight, std=0.2)
-        self.blocks = nn.ModuleList(Block() for _ in range(LAYERS))
+        self.blocks = nn.ModuleList(TransformerBlock() for _ in range(LAYERS))
         self.norm, self.head = nn.LayerNorm(WIDTH), nn.Linear(WIDTH, classes)
 
     def forward(

@@ -1,0 +1,1 @@
+"""Encoders that look a place up in other data."""

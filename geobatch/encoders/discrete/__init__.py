@@ -1,0 +1,1 @@
+"""Encoders that give ids or sets of bits."""

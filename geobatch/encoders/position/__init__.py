@@ -1,0 +1,1 @@
+"""Encoders that compute features from the position alone."""

@@ -1,0 +1,1 @@
+"""Grids and shapes on the globe. Nothing here reads a file."""

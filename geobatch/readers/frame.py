@@ -1,0 +1,155 @@
+"""pandas, GeoPandas and Dask data frames. They are spilled as GeoParquet, and read like files."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from geobatch.io import Location
+from geobatch.readers import base
+from geobatch.readers.columns.names import distinct
+from geobatch.readers.options import TableOptions
+from geobatch.readers.parquet import ParquetReader
+
+
+@dataclass(kw_only=True)
+class FrameReader(ParquetReader):
+    whose: str = ""
+    first_row: int = 0
+
+    @classmethod
+    def open(cls, file: Location, options: TableOptions) -> Self:
+        reader = super().open(file, options)
+        kind, number = file.name.removesuffix(".frame").split("-")
+        if kind == "partition":
+            reader.whose = f"Partition {number} of the data frame"
+        else:
+            reader.whose, reader.first_row = "The data frame", int(number)
+        return reader
+
+    def label(self, file: Location) -> str:
+        return self.whose
+
+    def place(self, file: Location, position: int) -> str:
+        return f"iloc[{self.first_row + position}]"
+
+
+def frame_digest(frame: Any) -> str:
+    """Identify a frame by its content. Dask's own token stays the same when its files change."""
+    if not _is_dask(frame):
+        return _digest(_to_arrow(frame))
+    digests = _each_partition(frame, lambda table, _: _digest(table.combine_chunks()))
+    return xxhash.xxh3_128_hexdigest("".join(digests).encode())
+
+
+def _digest(table: pa.Table) -> str:
+    digest = xxhash.xxh3_128()
+    for start in range(0, len(table) or 1, base.BATCH_ROWS):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table.slice(start, base.BATCH_ROWS))
+        digest.update(sink.getvalue())
+    return digest.hexdigest()
+
+
+def _is_dask(frame: Any) -> bool:
+    return hasattr(frame, "to_delayed")
+
+
+def _each_partition(frame: Any, task: Callable[[pa.Table, int], Any]) -> list[Any]:
+    """Run a task on each partition where Dask computes it, so that only the results travel."""
+    from dask.base import compute
+    from dask.delayed import delayed
+
+    def run(rows: Any, number: int) -> Any:
+        # One of several partitions cannot tell whether the whole index only counts the rows.
+        return task(_to_arrow(rows, is_whole=is_whole), number)
+
+    partitions = frame.to_delayed()
+    is_whole = len(partitions) == 1
+    return list(compute(*(delayed(run)(rows, number) for number, rows in enumerate(partitions))))
+
+
+def spill_frame(frame: Any, folder: Location) -> None:
+    if _is_dask(frame):
+        _each_partition(
+            frame, lambda table, n: _write_table(table, folder / f"partition-{n}.frame")
+        )
+        return
+    size = int(frame.iloc[:1000].memory_usage(deep=True).sum()) // min(len(frame) or 1, 1000)
+    step = max(min(base.BATCH_ROWS, 4 * base.BATCH_BYTES // (size + 1)), 1)
+    # Converted whole, since a column of Python objects takes its type from all of them.
+    table = _to_arrow(frame)
+    for start in range(0, len(frame) or 1, step):
+        _write_table(table.slice(start, step), folder / f"rows-{start}.frame")
+
+
+def _write_table(table: pa.Table, file: Location) -> None:
+    if not file.stat():  # an earlier attempt's copy may have been read in part
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="none", use_dictionary=False)
+        file.write(memoryview(sink.getvalue()))
+
+
+def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
+    columns, levels = _columns(frame, is_whole=is_whole)
+    shapes = {
+        name: {"encoding": "WKB", "crs": values.array.crs and values.array.crs.to_json_dict()}
+        for name, values in columns.items()
+        if values.dtype.name == "geometry"
+    }
+    geo = {"primary_column": getattr(frame, "active_geometry_name", None), "columns": shapes}
+    notes: dict[str, Any] = {"geo": geo}
+    if levels:  # noted as pandas does in Parquet
+        fields = [{"field_name": column, "name": name} for column, name in levels.items()]
+        notes["pandas"] = {"index_columns": list(levels), "columns": fields}
+    metadata = {key: json.dumps(note, default=str) for key, note in notes.items()}
+    arrays = [_to_array(values) for values in columns.values()]
+    return pa.Table.from_arrays(arrays, list(columns), metadata=metadata)
+
+
+def _columns(frame: Any, *, is_whole: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the columns with the index among them, and the name of each level by its column."""
+    import pandas as pd
+
+    index, names = frame.index, list(map(str, frame.columns))
+    is_row_numbers = index.names == [None] and index.dtype.kind in "iu"
+    is_plain = is_row_numbers and is_whole and index.equals(pd.RangeIndex(len(index)))
+    levels = [] if is_plain else list(index.names)
+    is_taken = [level is not None and str(level) in names for level in levels]
+    wanted = [
+        "index" if level is None or taken else str(level)
+        for level, taken in zip(levels, is_taken, strict=True)
+    ]
+    names = distinct([*names, *wanted])
+    own = names[len(frame.columns) :]
+    columns = dict(zip(names, (values for _, values in frame.items()), strict=False))
+    for level in reversed(range(len(levels))):
+        column = {own[level]: index.get_level_values(level)}
+        # Filtering a frame must not shift the columns that are given by position.
+        columns = columns | column if is_row_numbers or is_taken[level] else column | columns
+    return columns, dict(zip(own, levels, strict=True))
+
+
+def _to_array(values: Any) -> pa.Array:
+    if values.dtype.name == "geometry":
+        import shapely
+
+        return pa.array(shapely.to_wkb(values.to_numpy()), pa.large_binary())
+    try:
+        array = pa.array(values, from_pandas=True)
+        # Periods and intervals would otherwise be bare ordinals.
+        kind = array.type.value_type if pa.types.is_dictionary(array.type) else array.type
+        # Arrow gives all datetimes the first one's zone, or its lack of one. Text keeps each.
+        objects = values.dropna() if values.dtype == object and pa.types.is_temporal(kind) else ()
+        mixed = len({getattr(cell, "tzinfo", None) is None for cell in objects}) > 1
+        if not (mixed or isinstance(kind, pa.BaseExtensionType)):
+            return array
+    except (pa.ArrowException, OverflowError):
+        pass  # Python objects of several types, shapely's among them
+    cells = zip(values, values.isna(), strict=True)
+    return pa.array([None if missing else str(cell) for cell, missing in cells], pa.large_string())

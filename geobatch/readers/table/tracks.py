@@ -1,0 +1,81 @@
+"""Speed along tracks: great-circle distance over time since the previous fix."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats
+from geobatch.io import Location
+from geobatch.readers.base import whole
+from geobatch.readers.columns import arrays
+from geobatch.readers.table.parts import read_part, write_part
+from geobatch.readers.table.staged import DERIVED_SPEED
+
+_FIX = ("lon", "lat", "time")
+
+
+def derive_speeds(folder: Location, parts: Mapping[str, int]) -> int:
+    """Write the speeds beside each part, and return how many rows have none.
+
+    A track may span parts and mix with others, so this is one task, which holds one fix for each
+    track. It looks twice, since a track's first fix takes the speed of its second.
+    """
+    opening = np.empty(0)
+    for _, tracks, ranks, speeds in _steps(folder, parts):
+        opening = _grown(opening, tracks, np.nan)
+        opening[tracks[ranks == 1]] = speeds[ranks == 1]
+    missing = 0
+    for name, tracks, ranks, speeds in _steps(folder, parts):
+        speeds[ranks == 0] = opening[tracks[ranks == 0]]
+        write_part(folder / f"{name}.{DERIVED_SPEED}", {DERIVED_SPEED: arrays.from_numpy(speeds)})
+        missing += int(np.isnan(speeds).sum())
+    return missing
+
+
+def _steps(
+    folder: Location, parts: Mapping[str, int]
+) -> Iterator[tuple[str, NDArray[np.int64], NDArray[np.int64], Floats]]:
+    """Yield each row's track, its rank there (-1 if it is no fix) and its speed, part by part."""
+    numbers: dict[str, int] = {}
+    latest, counts = np.empty((0, len(_FIX))), np.empty(0, np.int64)
+    for name, rows in parts.items():
+        table = read_part(folder / name, (*_FIX, "track"), 0, rows)
+        fixes = np.column_stack([arrays.to_numpy(whole(table[key])) for key in _FIX])
+        tracks = np.zeros(rows, np.int64)
+        if "track" in table:
+            ids = whole(table["track"]).dictionary_encode()
+            own = [numbers.setdefault(key, len(numbers)) for key in ids.dictionary.to_pylist()]
+            tracks = np.array(own)[arrays.to_numpy(ids.indices)]
+        latest, counts = _grown(latest, tracks, np.nan), _grown(counts, tracks, 0)
+
+        order = np.flatnonzero(~np.isnan(fixes).any(axis=1))
+        order = order[np.argsort(tracks[order], kind="stable")]
+        current = fixes[order]
+        present, firsts, sizes = np.unique(tracks[order], return_index=True, return_counts=True)
+        previous = np.roll(current, 1, axis=0)
+        previous[firsts] = latest[present]
+
+        ranks, speeds = np.full(rows, -1), np.full(rows, np.nan)
+        ranks[order] = np.arange(len(order)) + np.repeat(counts[present] - firsts, sizes)
+        speeds[order] = _speeds(previous, current)
+        latest[present] = current[firsts + sizes - 1]
+        counts[present] += sizes
+        yield name, tracks, ranks, speeds
+
+
+def _grown(values: NDArray[Any], tracks: NDArray[np.int64], fill: float) -> NDArray[Any]:
+    if (lacking := int(tracks.max()) + 1 - len(values)) <= 0:
+        return values
+    more = np.full((max(lacking, len(values)), *values.shape[1:]), fill, values.dtype)
+    return np.concatenate([values, more])
+
+
+def _speeds(previous: Floats, current: Floats) -> Floats:
+    (lon0, lat0), (lon1, lat1) = np.radians(previous[:, :2].T), np.radians(current[:, :2].T)
+    across = np.cos(lat0) * np.cos(lat1) * np.sin((lon1 - lon0) / 2) ** 2
+    haversine = np.minimum(np.sin((lat1 - lat0) / 2) ** 2 + across, 1)
+    metres = 2000 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(haversine))
+    seconds = current[:, 2] - previous[:, 2]
+    return np.asarray(metres / np.where(seconds > 0, seconds, np.nan))

@@ -1,0 +1,116 @@
+"""What a job needs on a worker but must never store: credentials, and the user's own classes."""
+
+import pickle
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import cloudpickle
+from distributed import Client
+
+from geobatch.encoders import Encoder
+from geobatch.encoders.base import registry
+from geobatch.errors import SettingsError
+from geobatch.io import Credentials, FileInfo, StorageOptions
+from geobatch.runtime.cluster import in_this_process
+from geobatch.store.metadata import PLAN
+from geobatch.store.plan import Plan
+from geobatch.store.run import Run
+
+Built = TypeVar("Built")
+
+_loading = threading.RLock()
+
+
+@dataclass(frozen=True)
+class WorkerPayload:
+    credentials: Credentials
+    classes: bytes = field(default=b"", repr=False)
+    """The pickled classes of the encoders that are not built in."""
+
+    @classmethod
+    def pack(
+        cls, recipe: Mapping[str, Any], storage_options: StorageOptions, client: Client
+    ) -> "WorkerPayload":
+        credentials = Credentials(storage_options).covering(recipe["inputs"])
+        own = [
+            registry[name]
+            for name in {found["encoder"] for found in encoder_recipes(recipe)} & set(registry)
+            if not registry[name].__module__.startswith("geobatch.")
+        ]
+        return cls(
+            credentials, _pickle_classes(own) if own and not in_this_process(client) else b""
+        )
+
+    def build(self, make: Callable[..., Built], *arguments: Any, **settings: Any) -> Built:
+        """Make a value from its recipe, whose encoder names stand for this job's classes."""
+        with _loading:  # another job on this worker may have other classes of the same names
+            if self.classes:
+                registry.update({kind.name: kind for kind in _unpickle(self.classes)})
+            return make(*arguments, **settings)
+
+
+def encoder_recipes(document: Any) -> Iterator[dict[str, Any]]:
+    """Yield the recipe of each encoder in a document, and of those inside other encoders."""
+    if isinstance(document, dict):
+        if "revision" in document and isinstance(document.get("encoder"), str):
+            yield document
+        document = list(document.values())
+    for item in document if isinstance(document, list) else ():
+        yield from encoder_recipes(item)
+
+
+def _pickle_classes(classes: list[type[Encoder]]) -> bytes:
+    for kind in classes:
+        # pydantic keeps the local variables of the function that defined a class.
+        for base in kind.__mro__:
+            if issubclass(base, Encoder) and base.__pydantic_parent_namespace__:
+                base.model_rebuild()
+                base.__pydantic_parent_namespace__ = None
+        # Like a notebook, a lone file beside the user's script is not installed on the workers.
+        module = sys.modules.get(kind.__module__)
+        if module and not module.__package__ and kind.__module__ != "__main__":
+            cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(classes))
+    except (pickle.PicklingError, TypeError) as error:
+        raise SettingsError(
+            f"{', '.join(kind.__name__ for kind in classes)} cannot be sent to the workers "
+            f"({error}). Define it in a package that is installed on them."
+        ) from error
+
+
+@lru_cache(maxsize=16)
+def _unpickle(classes: bytes) -> list[type[Encoder]]:
+    return list(pickle.loads(classes))
+
+
+@dataclass(frozen=True)
+class StoredPlan:
+    """Stands for a plan in tasks, so that each worker reads it only once, weights and all."""
+
+    run: Run
+    plan_type: type[Plan]
+    payload: WorkerPayload
+    file: FileInfo | None
+    """Tells it from the plan of an earlier store at the same path."""
+
+    @classmethod
+    def of(cls, run: Run, plan_type: type[Plan], payload: WorkerPayload) -> "StoredPlan":
+        return cls(run, plan_type, payload, (run.folder / PLAN).stat())
+
+    def load(self) -> Plan:
+        with _loading:
+            return _load(self)
+
+
+@lru_cache(maxsize=4)
+def _load(stored: StoredPlan) -> Plan:
+    plan = stored.payload.build(stored.plan_type, **stored.run.load(PLAN))
+    if not (credentials := stored.payload.credentials):
+        return plan
+    features = {name: encoder.loaded(credentials) for name, encoder in plan.features.items()}
+    return plan.model_copy(update={"features": features})

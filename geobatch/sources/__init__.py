@@ -1,1 +1,0 @@
-"""Grids, tables and shapes: input that is read and validated a block at a time."""

@@ -1,1 +1,0 @@
-"""Shapes from OpenStreetMap and vector layers: read, classed, and cut into tiles."""
