@@ -58,19 +58,19 @@ def _exported_name(array: ShardedArray, taken: Collection[str]) -> str:
     return original if original and original not in taken else array.name
 
 
-def _column(array: ShardedArray, block: Columns) -> pa.ShardedArray:
+def _column(array: ShardedArray, block: Columns) -> pa.Array:
     values = block[array.name]
     kind = "binary" if values.dtype == object else str(pa.from_numpy_dtype(values.dtype))
     missing = block.get(array.attributes.get("missing_flags", ""))
     return stored.from_stored(values, {"arrow_type": kind} | array.attributes, missing=missing)
 
 
-def _feature(array: ShardedArray, block: Columns) -> list[pa.ShardedArray]:
+def _feature(array: ShardedArray, block: Columns) -> list[pa.Array]:
     scales = block.get(array.attributes.get(SCALE_ATTRIBUTE, ""))
     return arrow_columns(dequantise(block[array.name], scales))
 
 
-def arrow_columns(values: NDArray[Any]) -> list[pa.ShardedArray]:
+def arrow_columns(values: NDArray[Any]) -> list[pa.Array]:
     """Split `(rows, features)` numbers into a column for each feature."""
     dtype = np.float32 if values.dtype == np.float16 else None  # few readers of Parquet know it
     return [arrays.from_numpy(column) for column in np.ascontiguousarray(values.T, dtype)]
