@@ -29,13 +29,13 @@ def _drain(batches):
 
 def _sequential(store):
     """The fastest plain read that geobatch has: a shard at a time, on every core."""
-    sweep = store.layout.sweeps[-1]
+    group = store.layout.groups[-1]
 
     def read(number):
-        store.window("harmonics", sweep.region(number))
+        store.window("harmonics", group.region(number))
 
     with ThreadPoolExecutor(CPU_COUNT) as pool:
-        _drain(pool.map(read, range(sweep.tasks)))
+        _drain(pool.map(read, range(group.tasks)))
 
 
 def _seconds_an_item(batches, items_each):

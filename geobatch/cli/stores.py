@@ -13,7 +13,8 @@ def info(store: StorePath, /, *, as_json: AsJson = False) -> None:
     opened = Store.open(locate(store))
     report = opened.report()
     encoders = [
-        f"{name}: {_spell_encoder(**recipe)}" for name, recipe in opened.plan["features"].items()
+        f"{name}: {_spell_encoder(**recipe)}"
+        for name, recipe in opened.manifest["features"].items()
     ]
     text = "\n".join([str(report), "", *encoders])
     show(text, report.to_dict() | {"recipe": opened.recipe}, as_json=as_json)

@@ -50,14 +50,17 @@ def from_recipe(value: Any) -> Encoder:
     return kind(**parameters)
 
 
-def _to_recipe(value: Encoder, info: SerializationInfo) -> Any:
-    if info.mode == "python":
-        return value
+def to_recipe(value: Encoder, state: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Return an encoder as JSON. The arrays that it names are put into `state`."""
     if "name" not in vars(type(value)):
         raise SettingsError(f"{type(value).__name__} needs a `name` of its own to be stored.")
-    parameters = value.model_dump(mode="json", context=info.context)
+    parameters = value.model_dump(mode="json", context=state)
     return {"encoder": value.name, "revision": value.revision, **parameters}
 
 
+def _serialise(value: Encoder, info: SerializationInfo) -> Any:
+    return value if info.mode == "python" else to_recipe(value, info.context)
+
+
 # A field that takes an encoder, its name, or a table of `encoder = name` and parameters.
-AnyEncoder = Annotated[Encoder, PlainValidator(from_recipe), PlainSerializer(_to_recipe)]
+AnyEncoder = Annotated[Encoder, PlainValidator(from_recipe), PlainSerializer(_serialise)]

@@ -1,69 +1,175 @@
-"""Regular north-up grids, in degrees or in a projected CRS."""
+"""The one grid type: that of jobs, of Datasets in hand and of the maps that are sampled."""
 
 import math
-from fractions import Fraction
-from typing import Annotated, Any, Self
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-import pyproj
-from pydantic import BeforeValidator, Field, model_validator
+from numpy.typing import NDArray
 
 from geobatch.coordinates import (
     EARTH_RADIUS_KM,
     WGS84,
     Box,
-    Crs,
     Floats,
-    checked_box,
     from_lonlat,
     to_lonlat,
-    transformer,
     whole_turn,
+    wrap_longitudes,
 )
-from geobatch.settings import Settings, Value
 
-MAX_CELLS_PER_SIDE = 2**24
-"""Enough for the globe at 2.4 m. Readers hold each axis in memory."""
+Indices = NDArray[np.intp]
+Transform = tuple[float, float, float, float, float, float]
+"""x = a × column + b × row + c and y = d × column + e × row + f, from the first cell's corner."""
+
+OUTLINE = np.array([[0, 0.5, 1, 1, 1, 0.5, 0, 0], [0, 0, 0, 0.5, 1, 1, 1, 0.5]])
+"""The corners of a unit square, and the middles of its sides."""
+
+_SNAP = 1e-7
+"""In cells. A point this near to an edge is on it, whichever way its arithmetic rounded."""
 
 
-class Grid(Value):
-    """Square cells, counted from the north-west corner."""
+@dataclass(frozen=True)
+class Axis:
+    """Evenly spaced cells. A position is counted in cells from the outer edge of the first."""
 
+    dim: str
+    start: float
+    step: float
+    size: int
+    turn: float | None = None
+    """For longitudes, the cells in a whole turn."""
+    flipped: bool = False
+    """Whether it runs north or west, unlike a store's."""
+
+    @property
+    def edges(self) -> Floats:
+        return self.start + np.arange(self.size + 1) * self.step
+
+    def centres(self, cells: NDArray[Any] | slice = slice(None)) -> Floats:
+        """They come from global indices, so no block shifts them."""
+        index = np.arange(*cells.indices(self.size)) if isinstance(cells, slice) else cells
+        return self.start + (index + 0.5) * self.step
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        end = self.start + self.size * self.step
+        return min(self.start, end), max(self.start, end)
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the last cell is the neighbour of the first."""
+        return self.turn is not None and -1 < self.turn - self.size < 0.5 + _SNAP
+
+    def positions(self, values: Floats) -> Floats:
+        """Return NaN for what lies outside. The outer edges are inside."""
+        positions = (values - self.start) / self.step
+        outside = ~self._holds(positions)
+        if outside.any():
+            with np.errstate(invalid="ignore"):
+                turned = (positions[outside] + _SNAP / 2) % (self.turn or math.nan) - _SNAP / 2
+            positions[outside] = np.where(self._holds(turned), turned, np.nan)
+        return positions
+
+    def cells(self, positions: Floats) -> Indices:
+        """An edge belongs to the cell east or south of it, as in GDAL, if there is one."""
+        nudged = positions - _SNAP if self.flipped else positions + _SNAP
+        return np.minimum(nudged.astype(np.intp), self.size - 1)
+
+    def neighbours(self, positions: Floats) -> tuple[Indices, Floats]:
+        """Return the two cells whose centres flank each position, and their weights: `(2, n)`."""
+        before = np.floor(positions - 0.5 + _SNAP)
+        share = positions - 0.5 - before
+        cells = (before + np.arange(2)[:, None]).astype(np.intp)
+        if self.turn and self.wraps:
+            seam = self.turn - self.size + 1  # 1, unless the cells do not divide the circle
+            share = np.where(before < 0, (share - 1 + seam) / seam, share)
+            share = np.where(before == self.size - 1, share / seam, share)
+        share[share < _SNAP] = 0
+        weights = np.clip([1 - share, share], 0, 1)
+        if not self.wraps:
+            weights[(cells < 0) | (cells >= self.size)] = 0
+        return cells % self.size, weights
+
+    def overlapped(self, low: float, high: float) -> Indices:
+        """Return the cells that overlap a range. Round a globe, they start where it starts."""
+        first, last = sorted((value - self.start) / self.step for value in (low, high))
+        turns = (-2, -1, 0, 1, 2) if self.turn else (0,)
+        runs = [
+            np.arange(
+                max(math.floor(first + shift + _SNAP), 0),
+                min(math.ceil(last + shift - _SNAP), self.size),
+            )
+            for shift in (-turn * (self.turn or 0) for turn in turns)
+        ]
+        cells, firsts = np.unique(np.concatenate(runs), return_index=True)
+        return cells[np.argsort(firsts)] if self.wraps else cells
+
+    def _holds(self, positions: Floats) -> NDArray[np.bool_]:
+        return (positions >= -_SNAP) & (positions <= self.size + _SNAP)
+
+
+@dataclass(frozen=True)
+class Grid:
     crs: str
-    west: float
-    north: float
-    resolution: float
-    height: int
-    width: int
+    transform: Transform
+    shape: tuple[int, int]
+    names: tuple[str, str] | None = None
+    """The dimensions of a Dataset. By default they are those that a store has."""
 
     @property
     def dims(self) -> tuple[str, str]:
-        return ("lat", "lon") if self.crs == WGS84 else ("y", "x")
+        return self.names or (("lat", "lon") if self.crs == WGS84 else ("y", "x"))
+
+    @cached_property
+    def x(self) -> Axis:
+        step, _, start = self.transform[:3]
+        turn = whole_turn(self.crs) / abs(step) or None
+        return Axis(self.dims[1], start, step, self.shape[1], turn, flipped=step < 0)
+
+    @cached_property
+    def y(self) -> Axis:
+        _, step, start = self.transform[3:]
+        return Axis(self.dims[0], start, step, self.shape[0], flipped=step > 0)
+
+    @property
+    def in_degrees(self) -> bool:
+        return self.x.turn is not None
 
     @property
     def bounds(self) -> Box:
-        east = self.west + self.width * self.resolution
-        return self.west, self.north - self.height * self.resolution, east, self.north
+        (west, east), (south, north) = self.x.extent, self.y.extent
+        return west, south, east, north
+
+    @property
+    def resolution(self) -> float:
+        """A cell's shorter side, in the unit of the CRS."""
+        return min(abs(self.x.step), abs(self.y.step))
 
     @property
     def cell_km(self) -> float:
         """A cell's side: at the equator for degrees, as the CRS measures it otherwise."""
+        import pyproj
+
         crs = pyproj.CRS(self.crs)
         size = self.resolution * crs.axis_info[0].unit_conversion_factor  # radians or metres
         return size * EARTH_RADIUS_KM if crs.is_geographic else size / 1000
 
-    def xs(self, columns: slice = slice(None)) -> Floats:
-        """Return cell centres. They come from global indices, so no block shifts them."""
-        return self.west + (np.arange(*columns.indices(self.width)) + 0.5) * self.resolution
+    def lonlat(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Return the centres of cells in degrees. The indices broadcast, and may be fractions."""
+        x, y = self.x.centres(columns), self.y.centres(rows)
+        if self.crs == WGS84:
+            return wrap_longitudes(x), y
+        turn = whole_turn(self.crs)
+        x, y = map(np.array, np.broadcast_arrays(x - turn * (x > turn / 2), y))
+        return to_lonlat(self.crs, x=x, y=y)
 
-    def ys(self, rows: slice = slice(None)) -> Floats:
-        return self.north - (np.arange(*rows.indices(self.height)) + 0.5) * self.resolution
-
-    def lonlat(self, rows: slice, columns: slice) -> tuple[Floats, Floats]:
+    def window_lonlat(self, rows: slice, columns: slice) -> tuple[Floats, Floats]:
         """Return a window's cell centres in degrees, row by row, with NaN off the map."""
-        x, y = (axis.ravel() for axis in np.meshgrid(self.xs(columns), self.ys(rows)))
+        x, y = (axis.ravel() for axis in np.meshgrid(self.x.centres(columns), self.y.centres(rows)))
         lon, lat = to_lonlat(self.crs, x=x, y=y)
-        if pyproj.CRS(self.crs).is_projected:
+        if not self.in_degrees:
             # Past the edge of a world map, PROJ wraps around instead of failing. Such a point
             # comes back far from where it started; datum shifts account for metres at most.
             back_x, back_y = from_lonlat(self.crs, lon=lon, lat=lat)
@@ -71,69 +177,3 @@ class Grid(Value):
                 off_map = ~(np.hypot(back_x - x, back_y - y) < 1000)
             lon[off_map] = lat[off_map] = np.nan
         return lon, lat
-
-
-def _fraction(value: Any) -> Any:
-    try:
-        return float(Fraction(value)) if isinstance(value, str) else value
-    except (ValueError, ZeroDivisionError):
-        return value
-
-
-class GridSource(Settings):
-    resolution: Annotated[float, BeforeValidator(_fraction)] = Field(
-        gt=0, description="Side of a cell, in the CRS's units. A fraction such as 1/120 is exact."
-    )
-    bounds: Box | None = Field(
-        None,
-        description="West, south, east and north, in the CRS's units; by default all that the CRS "
-        "covers. In degrees, an east less than west crosses the antimeridian.",
-    )
-    crs: Crs = Field(WGS84, description="The grid's coordinate reference system.")
-
-    @model_validator(mode="after")
-    def _check_grid(self) -> Self:
-        self.grid()
-        return self
-
-    def grid(self) -> Grid:
-        """Cover the bounds with whole cells, starting from their north-west corner."""
-        crs, turn = pyproj.CRS(self.crs), whole_turn(self.crs)
-        bounds = self.bounds or self._area_of_use(crs)
-        west, south, east, north = checked_box(bounds, turn=turn)
-        most_rows = most_columns = math.inf
-        if turn:
-            if east + self.resolution > turn and west > 0:
-                west, east = west - turn, east - turn
-            # A last cell may overhang, but its centre stays short of the pole and of a full turn.
-            most_rows = (north + turn / 4) / self.resolution + 0.5
-            most_columns = turn / self.resolution + 0.5
-        elif max(map(abs, (west, south, east, north))) <= 360 and north - south < self.resolution:
-            raise ValueError(
-                f"bounds {self.bounds} look like degrees, but must be in the unit of the CRS, the "
-                f"{crs.axis_info[0].unit_name}. Convert them, as with pyproj's transform_bounds."
-            )
-        rows = min((north - south) / self.resolution + 1 - 1e-6, most_rows)
-        columns = min((east - west) / self.resolution + 1 - 1e-6, most_columns)
-        if not 1 <= min(rows, columns) <= max(rows, columns) < MAX_CELLS_PER_SIDE + 1:
-            raise ValueError(
-                f"resolution {self.resolution:g} gives {rows // 1:,.0f} × {columns // 1:,.0f} "
-                f"cells, and a side must have 1 to {MAX_CELLS_PER_SIDE:,}. "
-                f"The unit of this CRS is the {crs.axis_info[0].unit_name}."
-            )
-        return Grid(
-            crs=self.crs,
-            west=west,
-            north=north,
-            resolution=self.resolution,
-            height=int(rows),
-            width=int(columns),
-        )
-
-    def _area_of_use(self, crs: pyproj.CRS) -> Box:
-        if crs.area_of_use is None:
-            raise ValueError("This CRS does not say what area it covers. Give bounds.")
-        if whole_turn(self.crs) == 360:
-            return crs.area_of_use.bounds
-        bounds = crs.area_of_use.bounds
-        return transformer(WGS84, self.crs).transform_bounds(*bounds, densify_pts=999)

@@ -1,15 +1,21 @@
-"""Jobs join a source, encoders and a layout into a plan."""
+"""A job is places × encoders. Its class declares the settings, and makes the places."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from geobatch.errors import SettingsError
 
 if TYPE_CHECKING:
     from geobatch.jobs.base import Job
 
 # By name, so that running one kind never imports the libraries of another.
-KINDS = {"grid": "GridJob", "table": "TableJob", "tiles": "TileJob"}
+KINDS = ("grid", "table", "tiles")
+registry: dict[str, type["Job"]] = {}
 
 
 def job_type(kind: str) -> type["Job"]:
-    found: type[Job] = getattr(import_module(f"{__name__}.{kind}"), KINDS[kind])
-    return found
+    if kind in KINDS:
+        import_module(f"{__name__}.{kind}")
+    if kind not in registry:
+        raise SettingsError(f"There is no job of the kind {kind!r}. Import its class.")
+    return registry[kind]

@@ -4,23 +4,28 @@ import atexit
 import tempfile
 import warnings
 from abc import abstractmethod
-from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from distributed import Client
-from pydantic import Field
+from pydantic import ByteSize, Field
 
+from geobatch.encoders import Encoder
 from geobatch.errors import SettingsError
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
-from geobatch.jobs.identity import Rerun, own_code
+from geobatch.jobs import registry
+from geobatch.jobs.code import own_code
+from geobatch.jobs.fitting import fit_features
+from geobatch.jobs.identity import Rerun
+from geobatch.places import Places
+from geobatch.places.plan import Plan
 from geobatch.runtime.budget import estimate
 from geobatch.runtime.cluster import ClientLike, connect, lasting
 from geobatch.runtime.driver import Driver
 from geobatch.runtime.payload import WorkerPayload
 from geobatch.runtime.workers import Workers
 from geobatch.settings import Settings
+from geobatch.store import layout
 from geobatch.store.claim import abandon, claim
-from geobatch.store.plan import Plan
 from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
 from geobatch.store.report import Report
@@ -38,22 +43,50 @@ _EXPORT_SUFFIXES = (".tif", ".tiff", ".parquet", ".csv", ".nc", ".npy", ".gpkg")
 
 
 class Job(Settings):
-    """A frozen description of a store. A subclass declares its settings and `prepare`.
+    """A frozen description of a store. A subclass declares its settings and `places`.
 
     The settings are stored, and the driver rebuilds the job from them, perhaps on another machine.
     """
 
     kind: ClassVar[str]
     """Its command, and its table in a pipeline file."""
-    plan_type: ClassVar[type[Plan]]
+    places_type: ClassVar[type[Places]]
 
     output: PathLike | None = Field(
         None, exclude=True, description="Where the store goes, if `run` is given no other place."
     )
 
+    block_size: ByteSize = Field(
+        default_factory=lambda: ByteSize(layout.BLOCK_BYTES),
+        gt=0,
+        le=2**30,
+        description="The most bytes that one task writes, as a number or as in '32MiB'.",
+    )
+    chunk_size: ByteSize = Field(
+        default_factory=lambda: ByteSize(layout.CHUNK_BYTES),
+        gt=0,
+        description="The most bytes in a chunk, which is what one point costs to read.",
+    )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        if "kind" in vars(cls):
+            registry[cls.kind] = cls
+
     @abstractmethod
+    def places(self, workspace: Workspace) -> Places:
+        """Look at the input, in stages that run through `workspace`."""
+
+    @abstractmethod
+    def encoders(self) -> dict[str, Encoder]:
+        """Return each encoder under the name of its variable."""
+
     def prepare(self, workspace: Workspace) -> Plan:
-        """Look at the input, in stages that run through `workspace`, and lay out the store."""
+        """Find the places, fit the encoders to them, and lay out the store."""
+        places = self.places(workspace)
+        features = fit_features(self.encoders(), places, workspace)
+        return Plan.join(places, features, block_size=self.block_size, chunk_size=self.chunk_size)
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
         """List every file that the result depends on."""
@@ -71,8 +104,8 @@ class Job(Settings):
 
     def recipe(self, storage_options: StorageOptions = None) -> Recipe:
         job = self.loaded(storage_options)
-        recipe = Recipe.of(self.kind, job, job.input_files(storage_options))
-        return replace(recipe, document=recipe.document | {"code": own_code(recipe.document)})
+        code = own_code(job.encoders().values())
+        return Recipe.of(self.kind, job, job.input_files(storage_options), code)
 
     def plan(self, *, measure: bool = False, storage_options: StorageOptions = None) -> Report:
         """Describe the store without writing it. Any input is read once, on this machine.

@@ -5,17 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from geobatch.encoders.base import registry
 from geobatch.encoders.recipes import encoder_class
 from geobatch.errors import SettingsError
 from geobatch.io import StorageOptions, locate
-from geobatch.io.location import NO_VERSION
 from geobatch.jobs import job_type, revisions
-from geobatch.runtime.code import code_digest, is_installed
+from geobatch.jobs.code import code_digest, is_installed
 from geobatch.runtime.payload import encoder_recipes
 from geobatch.store.claim import Difference
-from geobatch.store.documents import read_json, with_state
-from geobatch.store.metadata import RECIPE
+from geobatch.store.documents import with_state
 from geobatch.store.reading import Store
 from geobatch.store.recipe import REVISION, Recipe, changed_input, describe_inputs, differing
 from geobatch.store.run import Run
@@ -25,54 +22,29 @@ if TYPE_CHECKING:
     from geobatch.jobs.base import Job
 
 
-def own_code(settings: Mapping[str, Any]) -> dict[str, str]:
-    """Digest the class of each encoder that is the user's own."""
-    names = {recipe["encoder"] for recipe in encoder_recipes(settings)} & set(registry)
-    return {
-        name: code_digest(registry[name])
-        for name in sorted(names)
-        if not is_installed(registry[name])
-    }
-
-
-def changed_encoder(stored: Mapping[str, Any]) -> str | None:
-    """Name an encoder whose values may have changed since a recipe was stored."""
+def changed_encoder(run: Run, stored: Mapping[str, Any]) -> str | None:
+    """Say which encoder gives other values than when the run's recipe was stored, if one does."""
+    is_own = False
     for recipe in encoder_recipes(stored["settings"]):
-        name, before = recipe["encoder"], recipe["revision"]
-        if before != (now := encoder_class(name).revision):
-            return f"it has the values of {name} revision {before}, and this is revision {now}"
-    code = own_code(stored["settings"])
-    for name, digest in stored.get("code", {}).items():
-        if code.get(name, digest) != digest:
+        name, kind = recipe["encoder"], encoder_class(recipe["encoder"])
+        if (before := recipe["revision"]) != kind.revision:
+            return f"it has the values of {name} revision {before}, and this is {kind.revision}"
+        if name in stored["code"] and stored["code"][name] != code_digest(kind):
             return f"the code of the encoder {name}, or a value that it uses, has changed"
-    return None
-
-
-def revision_of(stored: Mapping[str, Any]) -> int:
-    return int(stored.get("revision", 1))
+        is_own |= not is_installed(kind)
+    stale = is_own and run.planned and revisions.stale_feature(run)
+    return f"the encoder of {stale} gives other values now" if stale else None
 
 
 def job_from_files(store: Store, storage_options: StorageOptions) -> "Job | None":
     """Make a store's job afresh, unless its input was in memory or has changed."""
-    stored = store.recipe
-    settings = without(
-        stored["settings"], lambda table, key: key == "content" and _is_derived(table, key)
-    )
-    if without(settings.get("path"), _is_derived) != settings.get("path"):
+    settings = _without(store.recipe["settings"], _is_content)
+    if _without(settings, _is_digest) != settings:
         return None
-    job = job_type(stored["job"])(**with_state(settings, store.run.folder)).loaded(storage_options)
-    unchanged = describe_inputs(job.input_files(storage_options)) == stored["inputs"]
+    job = job_type(store.recipe["job"])(**with_state(settings, store.run.folder))
+    job = job.loaded(storage_options)
+    unchanged = describe_inputs(job.input_files(storage_options)) == store.recipe["inputs"]
     return job if unchanged else None
-
-
-def without(document: Any, unwanted: Callable[[Mapping[str, Any], str], bool]) -> Any:
-    """Copy a document, and leave out each key that is `unwanted` in the table that holds it."""
-    if isinstance(document, list):
-        return [without(item, unwanted) for item in document]
-    if not isinstance(document, dict):
-        return document
-    kept = (key for key in document if not unwanted(document, key))
-    return {key: without(document[key], unwanted) for key in kept}
 
 
 @dataclass(frozen=True)
@@ -85,60 +57,70 @@ class Rerun:
 
     def difference(self, run: Run) -> Difference | None:
         """Return None if the run's work is this job's, so that it can be kept."""
-        if self.recipe.has_built(run.fingerprint):
-            return None
+        is_same = self.recipe.has_built(run.fingerprint)
         if not run.has_recipe:
-            return Difference("it has only just begun")
-        stored = read_json(run.folder / RECIPE)
-        if reason := next(self._other_requests(stored, run), None):
+            return None if is_same else Difference("it has only just begun")
+        stored = run.recipe()
+        if not is_same and (reason := next(self._other_requests(stored, run), None)):
             return Difference(reason)
-        reason = changed_encoder(stored)
-        if not reason and revision_of(stored) != REVISION:
+        reason = changed_encoder(run, stored)
+        if not reason and stored["revision"] != REVISION:
             reason = self.changed_values(run)
         return Difference(reason, outdated=True) if reason else None
+
+    def changed_values(self, run: Run) -> str | None:
+        """Compare another revision's work with today's. If it agrees, an unfinished run goes on."""
+        if not run.planned:
+            return "another version of geobatch began it"
+        with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
+            scratch = locate(folder) if run.committed else run.scratch
+            plan = self.job.prepare_here(Workspace(scratch, self.storage_options))
+            if name := revisions.changed_array(run, plan, scratch):
+                return f"this version of geobatch gives other values for {name}"
+        if not run.committed:
+            revisions.adopt(run, plan, self.recipe)
+        return None
 
     def _other_requests(self, stored: Mapping[str, Any], run: Run) -> Iterator[str]:
         today = self.recipe.document
         if stored["job"] != today["job"]:
             yield f"it is a {stored['job']} job"
         # Today's classes fill in the options that did not exist when it was stored.
-        given = without(stored["settings"], _is_revision)
+        given = _without(stored["settings"], _is_revision)
         try:
             given = type(self.job)(**with_state(given, run.folder)).model_dump(mode="json")
         except SettingsError as error:
             yield f"its settings are not valid here ({str(error).rstrip('.')})"
-        settings, inputs = [given, today["settings"]], stored["inputs"]
-        if revision_of(stored) != REVISION:  # then the values decide
-            settings = without(settings, _is_derived)
-            inputs = {
-                url: today["inputs"].get(url, file) if file["version"] == NO_VERSION else file
-                for url, file in inputs.items()
-            }
+        settings = [given, today["settings"]]
+        if stored["revision"] != REVISION:  # it made other things of its input, so values decide
+            settings = _without(_without(settings, _is_content), _is_digest)
         if names := differing(*settings):
             yield f"it has another value for {', '.join(names)}"
+        inputs = {
+            url: file if file["version"] else today["inputs"].get(url, file)
+            for url, file in stored["inputs"].items()
+        }
         if change := changed_input(inputs, today["inputs"]):
             yield change
 
-    def changed_values(self, run: Run) -> str | None:
-        """Compare another revision's work with today's. If it agrees, an unfinished run goes on."""
-        own = self.recipe.document["code"]
-        if run.committed:
-            with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
-                workspace = Workspace(locate(folder), self.storage_options)
-                plan = self.job.prepare_here(workspace)
-                return revisions.changed_values(run, plan, workspace.folder, recompute=bool(own))
-        if not run.planned or own:  # nothing would be saved, or nothing shows that it is the same
-            return "another version of geobatch began it"
-        plan = self.job.prepare_here(Workspace(run.scratch, self.storage_options))
-        if not (reason := revisions.changed_values(run, plan, run.scratch)):
-            revisions.adopt(run, plan, self.recipe)
-        return reason
+
+def _without(document: Any, unwanted: Callable[[Mapping[str, Any], str], bool]) -> Any:
+    """Copy a document, and leave out each key that is `unwanted` in the table that holds it."""
+    if isinstance(document, list):
+        return [_without(item, unwanted) for item in document]
+    if not isinstance(document, dict):
+        return document
+    kept = (key for key in document if not unwanted(document, key))
+    return {key: _without(document[key], unwanted) for key in kept}
 
 
-def _is_derived(table: Mapping[str, Any], key: str) -> bool:
-    """Tell what geobatch makes of an input, which another revision may make differently."""
-    if key == "content":
-        return "encoder" in table and bool(table.get("path"))
+def _is_content(table: Mapping[str, Any], key: str) -> bool:
+    """Tell what an encoder has read from its path."""
+    return key == "content" and "encoder" in table and bool(table.get("path"))
+
+
+def _is_digest(table: Mapping[str, Any], key: str) -> bool:
+    """Tell what stands for data in memory."""
     return key in ("data_frame", "digest") and len(table) == 1 and isinstance(table[key], str)
 
 

@@ -1,110 +1,127 @@
-"""Comparing the work of another revision of geobatch with what the same job gives today.
+"""Comparing the work in a store with what the same job gives today.
 
-Most stores are untouched by most fixes, so the values decide, and not the revision's number.
+Most stores are untouched by most fixes, so the values decide, and not a revision's number.
 """
 
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from geobatch.encoders.recipes import from_recipe
-from geobatch.errors import DamagedStoreError
 from geobatch.io import Location
 from geobatch.io.ahead import map_ahead
+from geobatch.jobs.code import own_code
+from geobatch.places import Places
+from geobatch.places.plan import Plan
+from geobatch.runtime import blocks
 from geobatch.store import checking
-from geobatch.store.documents import publish, read_json, with_state
+from geobatch.store.documents import with_state
 from geobatch.store.layout import Layout, Task
-from geobatch.store.metadata import PLAN, RECIPE
-from geobatch.store.plan import Plan
 from geobatch.store.reading import Store
-from geobatch.store.recipe import Recipe
+from geobatch.store.recipe import Recipe, differing
 from geobatch.store.run import WRITE_STAGE, Run
 from geobatch.store.shards import encode_shard
-from geobatch.store.writing import holds, receipt_for
+from geobatch.store.writing import receipt_for
 
-_BLOCKS_RECOMPUTED = 8
+_BLOCKS_RECOMPUTED = 4
+
+Receipts = Mapping[int, Sequence[Sequence[int]]]
+"""For each task that is done, the size and checksum of each of its shards."""
 
 
-def changed_values(
-    run: Run, plan: Plan, scratch: Location, *, recompute: bool = False
-) -> str | None:
-    """Say why a run's shards are not those of a plan that was just prepared in `scratch`.
+def stale_feature(run: Run) -> str | None:
+    """Name a feature of the user's own encoder, if a sample of its blocks has other values now."""
+    store = Store(run.store, run.fingerprint)
+    plan, receipts = Plan.load(run, type(Places.of(store))), _receipts(store, run)
+    own = {name for name, encoder in plan.features.items() if own_code([encoder])}
+    tasks = {index: store.layout.task(index) for index in receipts}
 
-    Features follow from the encoders and the stored input, so only those are compared. With
-    `recompute`, a sample of the features is too, for encoders that might have been edited.
+    def size(index: int) -> int:
+        shards = zip(tasks[index].arrays, receipts[index], strict=True)
+        return sum(receipt[0] for array, receipt in shards if array.feature in own)
+
+    # Under a mask most blocks are empty, and would show nothing.
+    filled = sorted(filter(size, tasks), key=size, reverse=True)
+    filled = [index for index in filled if 2 * size(index) >= size(filled[0])]
+    for index in random.sample(filled, min(_BLOCKS_RECOMPUTED, len(filled))):
+        task = tasks[index]
+        if not checking.check_shards(store, task, receipts[index]):
+            arrays = tuple(array for array in task.arrays if array.feature in own)
+            with suppress(Exception):  # it may need a device or a file that only the workers have
+                for name in blocks.check_values(store, plan, task._replace(arrays=arrays)):
+                    return name
+    return None
+
+
+def changed_array(run: Run, plan: Plan, scratch: Location) -> str | None:
+    """Name what differs between a run's work and a plan that was just prepared in `scratch`.
+
+    Features follow from the encoders and the places' own arrays, so only those are compared.
     """
-    name = next(_changed(run, plan, scratch, recompute), None)
-    return name and f"this version of geobatch gives other values for {name}"
+    return next(_changes(Store(run.store, run.fingerprint), run, plan, scratch), None)
 
 
 def adopt(run: Run, plan: Plan, recipe: Recipe) -> None:
     """Make an unfinished run today's, and keep its shards. The recipe marks that, so it is last."""
-    stored = Layout(**read_json(run.folder / PLAN)["layout"])
-    sweeps = tuple(
-        sweep.model_copy(
-            update={
-                "arrays": tuple(
-                    array.model_copy(
-                        update={"attributes": plan.layout.arrays[array.name].attributes}
-                    )
-                    for array in sweep.arrays
-                )
-            }
-        )
-        for sweep in stored.sweeps
-    )
-    layout = Layout(attributes=plan.layout.attributes, sweeps=sweeps)
-    run.save_plan(plan.model_copy(update={"layout": layout}), replace=True)
-    publish(run.folder, RECIPE, recipe.document, recipe.state, replace=True)
+    earlier, layout = run.manifest_file, run.manifest()["layout"]
+    for array in (array for group in layout["groups"] for array in group["arrays"]):
+        array["attributes"] = plan.layout.arrays[array["name"]].attributes
+    layout = Layout(attributes=plan.layout.attributes, groups=layout["groups"])
+    replace(plan, layout=layout).save(run, replace=True)
+    if earlier != run.manifest_file:
+        earlier.delete()
+    run.save_recipe(recipe, replace=True)
 
 
-def _changed(run: Run, plan: Plan, scratch: Location, recompute: bool) -> Iterator[str]:
-    store = Store(run.store, run.fingerprint)
-    yield from _changed_arrays(store.layout, plan.layout)
+def _receipts(store: Store, run: Run) -> Receipts:
+    layout = store.layout
+    if run.committed:
+        table = checking.read_receipts(store)
+        return {index: table[layout.task(index).rows].tolist() for index in range(layout.tasks)}
+    done = [index for index, flag in enumerate(run.done(WRITE_STAGE, layout.tasks)) if flag]
+    return {
+        index: [receipt[array.name][:2] for array in layout.task(index).arrays]
+        for index, receipt in zip(done, run.load_receipts(WRITE_STAGE, done), strict=True)
+    }
+
+
+def _changes(store: Store, run: Run, plan: Plan, scratch: Location) -> Iterator[str]:
+    yield from _changed_declarations(store.layout, plan.layout)
     for name, encoder in plan.features.items():
-        if from_recipe(with_state(store.plan["features"][name], run.folder)) != encoder:
+        if from_recipe(with_state(store.manifest["features"][name], run.folder)) != encoder:
             yield name
-    if store.plan.get("mask") != plan.model_dump(mode="json", include={"mask"}).get("mask"):
-        yield "the mask"
+    yield from differing(*(one.model_dump(mode="json") for one in (Places.of(store), plan.places)))
+    receipts = _receipts(store, run)
 
-    layout, finished = store.layout, run.committed
-    receipts = checking.read_receipts(store) if finished else np.zeros((layout.shards, 2))
-    done = [True] * layout.tasks if finished else run.done(WRITE_STAGE, layout.tasks)
-
-    def changed_copies(task: Task) -> list[str]:
-        expected = dict(
-            zip((a.name for a in task.arrays), receipts[task.rows].tolist(), strict=True)
-        )
-        copies = [array for array in task.arrays if array.origin != "encoder"]
+    def changed_copies(index: int) -> list[str]:
+        task: Task = store.layout.task(index)
+        expected = dict(zip((array.name for array in task.arrays), receipts[index], strict=True))
+        copies = [array for array in task.arrays if not array.feature]
         changed = []
-        for array, values in plan.block(copies, task.region, partial(plan.read, scratch)):
+        for array, values in plan.block(copies, task.region, partial(plan.places.read, scratch)):
             # The receipt speaks for a shard even if that is lost.
-            if list(receipt_for(encode_shard(array, values))) != expected[array.name]:
+            if receipt_for(encode_shard(array, values)) != tuple(expected[array.name]):
                 file = store.location / task.key(array)
-                if file.stat() is None and not finished:
-                    continue
-                if not (file.stat() and holds(plan, array, task.region, file.read(), values)):
+                if not (
+                    file.stat() and blocks.holds(plan, array, task.region, file.read(), values)
+                ):
                     changed.append(array.name)
         return changed
 
-    tasks = (layout.task(index) for index in range(layout.tasks) if done[index])
-    with_copies = (t for t in tasks if any(array.origin != "encoder" for array in t.arrays))
-    for names in map_ahead(changed_copies, with_copies, store.location.requests_at_once):
+    for names in map_ahead(changed_copies, receipts, store.location.requests_at_once):
         yield from names
-    for index in checking.pick_tasks(layout, _BLOCKS_RECOMPUTED * recompute):
-        with suppress(DamagedStoreError):
-            yield from checking.check_values(store, plan, layout.task(index))
 
 
-def _changed_arrays(stored: Layout, today: Layout) -> Iterator[str]:
+def _changed_declarations(stored: Layout, today: Layout) -> Iterator[str]:
     yield from sorted(set(stored.arrays) ^ set(today.arrays))
     for name, before in stored.arrays.items():
         now = today.arrays[name]
         # The attributes of a copied column hold its unit and its type.
-        reread = before.origin == "input" and before.attributes | now.attributes != (
-            now.attributes | before.attributes
-        )
-        if reread or (before.dims, before.shape, before.dtype) != (now.dims, now.shape, now.dtype):
+        shared = before.attributes.keys() & now.attributes.keys()
+        retyped = before.origin == "input" and shared & {
+            *differing(before.attributes, now.attributes)
+        }
+        if retyped or (before.dims, before.shape, before.dtype) != (now.dims, now.shape, now.dtype):
             yield name

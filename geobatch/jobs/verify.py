@@ -1,5 +1,6 @@
 """Checking a finished store against its receipts and its encoders, and repairing it."""
 
+import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.jobs import job_type
-from geobatch.jobs.identity import Rerun, changed_encoder, job_from_files, revision_of
+from geobatch.jobs.identity import Rerun, changed_encoder, job_from_files
+from geobatch.places.base import Places, Read
+from geobatch.runtime import blocks
 from geobatch.runtime.cluster import ClientLike, connect
 from geobatch.runtime.driver import ClusterWorkspace, prepare
 from geobatch.runtime.payload import StoredPlan, WorkerPayload
@@ -20,8 +23,8 @@ from geobatch.runtime.window import run_tasks
 from geobatch.runtime.workers import Workers
 from geobatch.store import checking
 from geobatch.store.documents import write_array
+from geobatch.store.layout import Layout
 from geobatch.store.metadata import RECEIPTS
-from geobatch.store.plan import ReadInput
 from geobatch.store.reading import Store
 from geobatch.store.recipe import REVISION, changed_input, describe_inputs
 from geobatch.store.status import Status
@@ -49,6 +52,8 @@ class Verdict:
     """Why the encoders could not be run, if they could not."""
     outdated: str | None = None
     """Why the store's job gives other values today, if it does. That is not damage."""
+    maybe_outdated: bool = False
+    """Whether another version wrote it, and its input is not at hand to compare."""
 
     def __bool__(self) -> bool:
         return self.repaired or not self.damaged
@@ -59,10 +64,15 @@ class Verdict:
             lines.append(f"Values were not recomputed. {self.not_recomputed}")
         if self.outdated:
             lines.append(f"The store is outdated: {self.outdated}. {_REBUILD}")
+        if self.maybe_outdated:
+            lines.append(
+                "Another version of geobatch wrote this store, and its input is not at hand. "
+                "To see whether it is outdated, run its job again."
+            )
         found = "The store is whole."
         if self.damaged:
             outcome = "All are repaired" if self.repaired else "Mend them with --repair"
-            found = f"Damaged files: {len(self.damaged):,}. {outcome}."
+            found = f"Damaged files: {len(self.damaged):,}." + f" {outcome}." * (not self.outdated)
         checked = f"Checked {self.shards:,} shards and recomputed {self.recomputed:,} blocks."
         return "\n".join([*lines, f"{checked} {found}"])
 
@@ -96,8 +106,8 @@ def verify(
         pool.enlist(store.run, payload, inputs={}, read_only=True)
         audit = _Audit(store, pool, payload, bar)
         faults = audit.check_shards(receipts)
-        intact = [index for index in checking.pick_tasks(layout, sample) if index not in faults]
-        excuse, outdated = None, _outdated(store, storage_options)
+        intact = [index for index in _pick_tasks(layout, sample) if index not in faults]
+        excuse, (outdated, unchecked) = None, _outdated(store, storage_options)
         try:
             intact = [] if outdated else intact
             faults |= audit.check_values(intact)
@@ -116,22 +126,37 @@ def verify(
         for task in [layout.task(index)]
         for name, fault in faults[index].items()
     } | checking.check_documents(store, repair=repair)
-    return Verdict(layout.shards, len(intact), damaged, repair and bool(damaged), excuse, outdated)
+    return Verdict(
+        layout.shards, len(intact), damaged, repair and bool(damaged), excuse, outdated, unchecked
+    )
 
 
-def _outdated(store: Store, storage_options: StorageOptions) -> str | None:
-    """Say why the store's job gives other values today, as far as that can be told here."""
+def _pick_tasks(layout: Layout, count: int) -> list[int]:
+    """Choose random tasks among those that run encoders."""
+    computed = [
+        index
+        for group, span in layout.spans()
+        if any(array.origin == "encoder" for array in group.arrays)
+        for index in random.sample(span, min(count, len(span)))
+    ]
+    return computed[:count]
+
+
+def _outdated(store: Store, storage_options: StorageOptions) -> tuple[str | None, bool]:
+    """Say why the store's job gives other values today, and whether that was left unchecked."""
+    is_current = store.recipe["revision"] == REVISION
     try:
-        if (reason := changed_encoder(store.recipe)) or revision_of(store.recipe) == REVISION:
-            return reason
+        if (reason := changed_encoder(store.run, store.recipe)) or is_current:
+            return reason, False
         if not (job := job_from_files(store, storage_options)):
-            return None
+            return None, True
     except _UNAVAILABLE:
-        return None
+        return None, not is_current
     try:
-        return Rerun(job, job.recipe(storage_options), storage_options).changed_values(store.run)
+        rerun = Rerun(job, job.recipe(storage_options), storage_options)
+        return rerun.changed_values(store.run), False
     except InputError as error:
-        return f"this version of geobatch refuses its input ({str(error).rstrip('.')})"
+        return f"this version of geobatch refuses its input ({str(error).rstrip('.')})", False
 
 
 @dataclass(frozen=True)
@@ -178,7 +203,7 @@ class _Audit:
     @cached_property
     def _plan(self) -> StoredPlan:
         return StoredPlan.of(
-            self.store.run, job_type(self.store.recipe["job"]).plan_type, self.payload
+            self.store.run, Places.named(self.store.manifest["places"]["kind"]), self.payload
         )
 
     def _check_auxiliary_files(self) -> None:
@@ -188,13 +213,13 @@ class _Audit:
         if change := changed_input(before, now):
             raise InputError(f"Since the store was written, {change}.")
 
-    def _stage_input(self) -> ReadInput:
+    def _stage_input(self) -> Read:
         run, payload = self.store.run, self.payload
         workspace = ClusterWorkspace(
             run.scratch, payload.credentials, run=run, pool=self.pool, shows=(self.bar,)
         )
         plan = prepare(workspace, job_type(self.store.recipe["job"]), payload)
-        return partial(plan.read, run.scratch)
+        return partial(plan.places.read, run.scratch)
 
     def _map(
         self, stage: str, task: Callable[..., Any], calls: Iterable[tuple[Any, ...]], total: int
@@ -209,12 +234,14 @@ def _check_shards(store: Store, index: int, receipts: NDArray[np.uint64]) -> tup
 
 
 def _check_values(store: Store, index: int, plan: StoredPlan) -> tuple[int, dict[str, str]]:
-    return index, checking.check_values(store, plan.load(), store.layout.task(index))
+    return index, blocks.check_values(store, plan.load(), store.layout.task(index))
 
 
 def _rewrite(
-    store: Store, index: int, plan: StoredPlan, names: tuple[str, ...], read: ReadInput | None
+    store: Store, index: int, plan: StoredPlan, names: tuple[str, ...], read: Read | None
 ) -> tuple[int, dict[str, Receipt]]:
     task = store.layout.task(index)
-    arrays = [array for array in task.arrays if array.name in names]
-    return index, checking.rewrite_shards(store, plan.load(), task, arrays, read or store.read)
+    arrays, loaded = [array for array in task.arrays if array.name in names], plan.load()
+    # Constants are cut along nothing, and need no staged input.
+    from_store = store.read if task.region else partial(loaded.places.read, store.run.scratch)
+    return index, blocks.rewrite_shards(store, loaded, task, arrays, read or from_store)

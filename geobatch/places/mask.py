@@ -77,7 +77,9 @@ class MaskSource(Settings):
                 "The mask lies wholly outside the grid. Check its CRS, and the bounds."
             )
         rings = shapely.get_rings(shapely.orient_polygons(polygons))
-        cells: Floats = (shapely.get_coordinates(rings) - (grid.west, grid.north)) / grid.resolution
+        cells: Floats = (
+            shapely.get_coordinates(rings) - (grid.x.start, grid.y.start)
+        ) / grid.resolution
         ends = np.cumsum(shapely.get_num_coordinates(rings))
         return np.insert(cells * (1, -1), ends, np.nan, axis=0)
 

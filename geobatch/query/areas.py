@@ -18,11 +18,10 @@ from geobatch.coordinates import (
 )
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import unwrapped
-from geobatch.geometry.grid import Grid
+from geobatch.geometry.grid import Grid, Indices
 from geobatch.geometry.polygons import Polygons, check_polygons, project_polygons, valid_polygons
 from geobatch.kernels.queries import add_coverage
 from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
-from geobatch.query.raster import Indices, Raster
 
 Shapes = NDArray[np.object_]
 
@@ -50,10 +49,10 @@ class Areas:
         box = _box(areas, whole_turn(crs))
         return cls(np.array([shapely.box(*box)]), crs, box=box)
 
-    def in_cells(self, raster: Raster) -> Polygons:
+    def in_cells(self, raster: Grid) -> Polygons:
         """Return single polygons as (column, row), one for each turn that meets the raster."""
         polygons, owners = valid_polygons(self.shapes)
-        polygons, index = project_polygons(polygons, self.crs, _grid_around(raster), 0)
+        polygons, index = project_polygons(polygons, self.crs, raster, 0)
         owners = owners[index]
         x, y = raster.x, raster.y
         whole = shapely.box(0, 0, x.size, y.size)
@@ -146,10 +145,3 @@ def _box(values: Any, turn: float) -> Box:
     if numbers.shape != (4,) or not np.isfinite(numbers).all():
         raise InputError("Give a box as (west, south, east, north), or give polygons.")
     return checked_box(tuple(numbers.tolist()), turn=turn)
-
-
-def _grid_around(raster: Raster) -> Grid:
-    west, south, east, north = raster.bounds
-    side = min(abs(raster.x.step), abs(raster.y.step))
-    height, width = round((north - south) / side), round((east - west) / side)
-    return Grid(crs=raster.crs, west=west, north=north, resolution=side, height=height, width=width)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import whole_turn
 from geobatch.errors import InputError
+from geobatch.geometry.grid import Axis, Grid, Indices
 from geobatch.query.areas import Areas, Shapes, coverage, cut
 from geobatch.query.fields import as_indexer
-from geobatch.query.raster import Axis, Indices, Raster, georeferenced
+from geobatch.query.raster import georeferenced
 from geobatch.query.view import View
 
 
@@ -78,5 +79,5 @@ def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
     return georeferenced(selection, raster)
 
 
-def _describe(raster: Raster) -> str:
+def _describe(raster: Grid) -> str:
     return f"whose bounds are {', '.join(f'{edge:.10g}' for edge in raster.bounds)}"

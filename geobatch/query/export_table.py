@@ -23,11 +23,11 @@ def table_rows(store: Store, variables: Collection[str] | None = None) -> Iterat
 
     `variables` chooses among the features and the kept columns, by their names in the store.
     """
-    sweep = store.layout.sweeps[-1]
-    helpers = {name for array in sweep.arrays for name in _helpers(array)}
+    group = store.layout.groups[-1]
+    helpers = {name for array in group.arrays for name in _helpers(array)}
     wanted = [
         array
-        for array in sweep.arrays
+        for array in group.arrays
         if array.name not in helpers
         and (variables is None or array.name in (*variables, "lon", "lat", "valid"))
     ]
@@ -39,8 +39,8 @@ def table_rows(store: Store, variables: Collection[str] | None = None) -> Iterat
     names, metadata = distinct([*own, *made]), _geoparquet(columns, own)
 
     needed = [name for array in wanted for name in (array.name, *_helpers(array))]
-    for number in range(sweep.tasks):
-        block = store.read(needed, sweep.region(number))
+    for number in range(group.tasks):
+        block = store.read(needed, group.region(number))
         values = [_column(array, block) for array in columns]
         values += [column for array in features for column in _feature(array, block)]
         yield pa.Table.from_arrays(values, names, metadata=metadata)

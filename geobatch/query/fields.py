@@ -13,8 +13,8 @@ from dask.delayed import delayed
 from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
+from geobatch.geometry.grid import Indices
 from geobatch.query.opening import Origin, same_history
-from geobatch.query.raster import Indices
 from geobatch.query.stored import StoredArray
 from geobatch.readers.rasters.conventions import nodata_values, unpacked
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents

@@ -11,9 +11,9 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from geobatch.io import Location
+from geobatch.places.plan import Plan
 from geobatch.query.opening import decode, with_positions
 from geobatch.store.layout import BlockGroup, ShardedArray
-from geobatch.store.plan import Plan
 from geobatch.store.quantise import dequantise
 
 
@@ -21,13 +21,13 @@ from geobatch.store.quantise import dequantise
 class _Blocks:
     plan: Plan
     scratch: Location
-    sweep: BlockGroup
+    group: BlockGroup
     array: ShardedArray
 
     def __call__(self, block_id: tuple[int, ...]) -> NDArray[Any]:
         steps = dict(zip(self.array.dims, block_id, strict=True))
-        region = self.sweep.region_at([steps[dim] for dim in self.sweep.block])
-        read = partial(self.plan.read, self.scratch)
+        region = self.group.region_at([steps[dim] for dim in self.group.block])
+        read = partial(self.plan.places.read, self.scratch)
         [(_, values)] = self.plan.block([self.array], region, read)
         return np.asarray(values, self.array.numpy_dtype)
 
@@ -35,7 +35,7 @@ class _Blocks:
         array = self.array
         if not all(array.shape):
             return np.empty(array.shape, array.numpy_dtype)
-        if not self.sweep.block:
+        if not self.group.block:
             return self((0,) * len(array.dims))
         return da.map_blocks(
             self,
@@ -50,10 +50,10 @@ def lazy_dataset(plan: Plan, scratch: Location) -> xr.Dataset:
     variables = {
         array.name: (
             array.dims,
-            dequantise(_Blocks(plan, scratch, sweep, array).values()),
+            dequantise(_Blocks(plan, scratch, group, array).values()),
             array.attributes,
         )
-        for sweep in plan.layout.sweeps
-        for array in sweep.arrays
+        for group in plan.layout.groups
+        for array in group.arrays
     }
     return with_positions(xr.decode_cf(decode(xr.Dataset(variables, attrs=plan.layout.attributes))))

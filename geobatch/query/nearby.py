@@ -9,8 +9,8 @@ import xarray as xr
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
 from geobatch.errors import InputError, SettingsError
+from geobatch.geometry.grid import Indices
 from geobatch.query.fields import as_indexer
-from geobatch.query.raster import Indices
 from geobatch.query.view import View
 
 Place = tuple[float, float]

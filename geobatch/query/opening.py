@@ -11,11 +11,11 @@ from xarray.core.indexing import LazilyIndexedArray
 
 from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.places.georeference import GRID_MAPPING
 from geobatch.query.additions import added_variables
 from geobatch.query.stored import StoredArray
 from geobatch.readers.columns import frame_index
 from geobatch.store.documents import read_json
-from geobatch.store.georeference import GRID_MAPPING
 from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.quantise import (
     SCALE_ATTRIBUTE,
@@ -85,11 +85,11 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
         variables[GRID_MAPPING] = variables[GRID_MAPPING].copy(data=np.zeros((), np.int32))
     attributes = store.layout.attributes | root.get("attributes", {})
     opened = xr.decode_cf(xr.Dataset(variables, attrs=attributes))
-    chunks = {dim: extent for sweep in store.layout.sweeps for dim, extent in sweep.block.items()}
+    chunks = {dim: extent for group in store.layout.groups for dim, extent in group.block.items()}
     token = f"{store.location}:{store.fingerprint}"
     opened = opened.chunk({dim: chunks.get(str(dim), -1) for dim in opened.dims}, token=token)
     dataset = opened.copy(deep=True)  # an assignment changes a Dask array in place
-    for name in store.plan["features"]:
+    for name in store.manifest["features"]:
         dataset.variables[name].encoding[_ORIGIN] = store.fingerprint
     if added is not None:
         dataset.update(added)

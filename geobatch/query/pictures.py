@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.errors import InputError, SettingsError
+from geobatch.geometry.grid import Indices
 from geobatch.io.local import LocalLocation
+from geobatch.places.georeference import GRID_MAPPING
 from geobatch.query.fields import Field, StoredField
-from geobatch.query.raster import Indices, georeferenced
+from geobatch.query.raster import georeferenced
 from geobatch.query.view import View
-from geobatch.store.georeference import GRID_MAPPING
 
 _LOCAL_READS, _REMOTE_READS = 32_768, 4096
 _MAX_SIDE = 1200

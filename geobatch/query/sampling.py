@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats
 from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.geometry.grid import Grid, Indices
 from geobatch.io.ahead import map_ahead
 from geobatch.query.fields import Field, StoredField, group_by
 from geobatch.query.points import Points, labelled
-from geobatch.query.raster import Indices, Raster
 from geobatch.query.view import Names, View
 from geobatch.store.quantise import dequantise
 
@@ -34,7 +34,7 @@ def sample(view: View, points: Points, method: Method, variables: Names) -> xr.D
     if method == "exact":
         stored = [_recomputable(view, field) for field in fields]
         kept = inside
-        if stored[0].origin.store.plan.get("mask"):
+        if stored[0].origin.store.manifest["places"].get("mask"):
             blanks = (
                 field.blank(_nearest(field, raster, rows, columns, inside)) for field in fields
             )
@@ -68,7 +68,7 @@ def statuses(masked: Flags, outside: Flags, missing: Flags) -> NDArray[np.str_]:
 
 
 def _nearest(
-    field: Field, raster: Raster, rows: Floats, columns: Floats, inside: Flags
+    field: Field, raster: Grid, rows: Floats, columns: Floats, inside: Flags
 ) -> NDArray[Any]:
     if inside.all():
         return field.take(raster.y.cells(rows), raster.x.cells(columns))
@@ -82,7 +82,7 @@ def _nearest(
 
 
 def _bilinear(
-    field: Field, raster: Raster, rows: Floats, columns: Floats, inside: Flags
+    field: Field, raster: Grid, rows: Floats, columns: Floats, inside: Flags
 ) -> NDArray[Any]:
     """Blend the four nearest centres, less those that are masked or beyond the raster."""
     from geobatch.kernels.queries import add_weighted

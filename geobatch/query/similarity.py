@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats, as_floats
 from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.geometry.grid import Grid, Indices
 from geobatch.kernels.queries import compare
 from geobatch.query import tiles
 from geobatch.query.fields import Field, StoredField
 from geobatch.query.nearby import Best, Place, distances_km, lowest, nearest_rows, select_rows
 from geobatch.query.points import Points, one_point
-from geobatch.query.raster import Indices, Raster
 from geobatch.query.sampling import sample
 from geobatch.query.view import View
 from geobatch.store.layout import Region
@@ -129,7 +129,7 @@ def _search(
     query: Query,
     k: int,
     beyond_km: float,
-    raster: Raster | None,
+    raster: Grid | None,
     shape: tuple[int, ...],
     region: Region,
     vectors: NDArray[Any],

@@ -10,24 +10,20 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.places import Places
 from geobatch.query.export_table import arrow_columns, table_rows
 from geobatch.query.opening import Origin
 from geobatch.query.points import INDEX_NAMES
+from geobatch.query.raster import raster_dims
 from geobatch.query.view import Names
 from geobatch.readers.columns import frame_index, stored
 from geobatch.readers.columns.names import distinct
 from geobatch.store.layout import BLOCK_BYTES
 
-_DIMS = ("point", "polygon", "row", "tile")
-
 
 def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
     """Yield all rows in order, in one table or more."""
-    dim = next((dim for dim in _DIMS if dim in dataset.dims), None)
-    if dim is None:
-        raise InputError(
-            "This Dataset has no rows. Export a raster as .tif, or take a geobatch.sample of it."
-        )
+    dim = _row_dim(dataset)
     names = _columns(dataset, dim, variables)
     origin = Origin.of(dataset)
     if origin and dim == "row" and all(origin.shows(dataset, name) for name in names):
@@ -45,12 +41,23 @@ def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
         frame = pa.concat_tables(tables(rest, variables)).to_pandas()
         return frame.set_axis(pd.MultiIndex.from_arrays(labels) if labels[1:] else labels[0])
     frame = pa.concat_tables(tables(dataset, variables)).to_pandas()
-    dim = next(dim for dim in _DIMS if dim in dataset.dims)
+    dim = _row_dim(dataset)
     if dim in dataset.indexes:  # as it is, so that the frame joins the one that was sampled
         index, names = dataset.indexes[dim], dataset[dim].attrs.get(INDEX_NAMES, [dim])
         index = pd.MultiIndex.from_tuples(index, names=names) if names[1:] else index
         frame = frame.drop(columns=dim).set_axis(index.set_names(names))
     return frame
+
+
+def _row_dim(dataset: xr.Dataset) -> str:
+    """Return the dimension of zones, of the places in a list, or else of the first variable."""
+    names = ["polygon", *(kind.lonlat[0] for kind in Places.kinds.values()), *dataset.data_vars]
+    variables = (dataset[name] for name in names if name in {*dataset.variables, *dataset.dims})
+    if raster_dims(dataset) or not (dims := next((v.dims for v in variables if v.dims), ())):
+        raise InputError(
+            "This Dataset has no rows. Export a raster as .tif, or take a geobatch.sample of it."
+        )
+    return str(dims[0])
 
 
 def _level(dataset: xr.Dataset, name: str) -> pd.Index:

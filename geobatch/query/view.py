@@ -7,14 +7,13 @@ from typing import Any
 import xarray as xr
 
 from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.geometry.grid import Grid
+from geobatch.places import Places
 from geobatch.query.fields import Field, field_of, with_gaps
 from geobatch.query.opening import decode
-from geobatch.query.raster import Raster, raster_dims
+from geobatch.query.raster import grid_of, raster_dims
 
 Names = str | Sequence[str] | None
-
-# The dimension of each kind of list, and the variables that place its items.
-_LISTS = {"tile": ("tile_lon", "tile_lat"), "row": ("lon", "lat"), "point": ("lon", "lat")}
 
 
 class View:
@@ -36,29 +35,32 @@ class View:
         )
 
     @cached_property
-    def raster(self) -> Raster:
-        return Raster.of(self.dataset)
+    def raster(self) -> Grid:
+        return grid_of(self.dataset)
 
     @cached_property
     def places(self) -> tuple[str, ...]:
         """The two dimensions of a raster, or the one of rows, tiles or samples."""
         if dims := raster_dims(self.dataset):
             return dims
-        for dim, names in _LISTS.items():
-            if dim in self.dataset.dims and all(name in self.dataset.variables for name in names):
-                return (dim,)
-        raise InputError(
-            "This Dataset has no places. A raster needs its lat and lon (or y and x) dimensions, "
-            "a table its lon and lat variables, and tiles their tile_lon and tile_lat."
-        )
+        return (str(self.dataset.variables[self.lonlat_names[0]].dims[0]),)
 
     @property
     def is_raster(self) -> bool:
         return len(self.places) == 2
 
-    @property
+    @cached_property
     def lonlat_names(self) -> tuple[str, str]:
-        return _LISTS[self.places[0]]
+        """The variables that place the items of a list, as one of the kinds of places names them."""
+        variables = self.dataset.variables
+        for kind in Places.kinds.values():
+            lon, lat = map(variables.get, kind.lonlat)
+            if lon is not None and lat is not None and lon.ndim == 1 and lon.dims == lat.dims:
+                return kind.lonlat
+        raise InputError(
+            "This Dataset has no places. A raster needs its lat and lon (or y and x) dimensions, "
+            "a table its lon and lat variables, and tiles their tile_lon and tile_lat."
+        )
 
     @cached_property
     def numeric_names(self) -> list[str]:

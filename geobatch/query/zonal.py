@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, whole_turn
 from geobatch.errors import InputError
+from geobatch.geometry.grid import Grid, Indices
 from geobatch.kernels.queries import weighted_sums
 from geobatch.query.areas import Areas, Shapes, cell_window, coverage, cut
 from geobatch.query.fields import Field, group_by
 from geobatch.query.points import labelled
-from geobatch.query.raster import Indices, Raster
 from geobatch.query.sampling import statuses
 from geobatch.query.view import Names, View
 
@@ -44,7 +44,7 @@ def zonal_mean(view: View, areas: Areas, variables: Names) -> xr.Dataset:
 
 
 def _sums(
-    field: Field, raster: Raster, shapes: Shapes, owners: Indices, count: int
+    field: Field, raster: Grid, shapes: Shapes, owners: Indices, count: int
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Read each block once, as far as polygons reach into it. Also flag those that met one."""
     blocks = [tuple(region.values()) for region in field.blocks()]
@@ -69,7 +69,7 @@ def _sums(
 
 @dataclass(frozen=True)
 class _Sum:
-    raster: Raster
+    raster: Grid
     pieces: Shapes
     rows: slice
     columns: slice
@@ -88,7 +88,7 @@ class _Sum:
         return out
 
 
-def _cell_areas(raster: Raster, rows: slice, columns: slice) -> Floats:
+def _cell_areas(raster: Grid, rows: slice, columns: slice) -> Floats:
     """In km²: on the sphere for degrees, and with the projection's own distortion undone."""
     shape = (rows.stop - rows.start, columns.stop - columns.start)
     if raster.in_degrees:

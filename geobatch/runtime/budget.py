@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from geobatch.errors import ResourceError
 from geobatch.io import Location
-from geobatch.store.plan import Plan
+from geobatch.places.plan import Plan
 from geobatch.store.report import Estimate
 from geobatch.store.shards import encode_shard, index_bytes
 
@@ -23,10 +23,10 @@ _USABLE_MEMORY = 0.8  # beyond it, Dask pauses a worker
 
 
 def estimate(plan: Plan, scratch: Location) -> Estimate:
-    """Compute and compress random blocks of each sweep, and scale up. Writes nothing."""
+    """Compute and compress random blocks of each group, and scale up. Writes nothing."""
     total = np.zeros(2)
-    for sweep, span in plan.layout.spans():
-        if sweep.block and span:
+    for group, span in plan.layout.spans():
+        if group.block and span:
             total += len(span) * _mean_cost(plan, scratch, span)
     return Estimate(int(total[0]), float(total[1]))
 
@@ -36,7 +36,7 @@ def _mean_cost(plan: Plan, scratch: Location, span: range) -> NDArray[np.float64
 
     def measure(index: int) -> tuple[int, float]:
         start, task = time.perf_counter(), plan.layout.task(index)
-        blocks = plan.block(task.arrays, task.region, partial(plan.read, scratch))
+        blocks = plan.block(task.arrays, task.region, partial(plan.places.read, scratch))
         return sum(len(encode_shard(*block)) for block in blocks), time.perf_counter() - start
 
     # Under a mask most blocks may be empty, and a few of those say nothing about the rest.

@@ -12,7 +12,7 @@ from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import GeobatchError, ResourceError
 from geobatch.io import FileInfo, Location, locate
 from geobatch.runtime.payload import WorkerPayload
-from geobatch.store.metadata import RECIPE
+from geobatch.store.documents import with_state
 from geobatch.store.run import Run
 
 _INPUTS_CHECKED = 16
@@ -78,7 +78,8 @@ def _check_input(file: FileInfo, payload: WorkerPayload) -> None:
 
 def _rehearse(needs: Requirements) -> None:
     """Encode one point, which calls for each package and device that the job will need."""
-    for recipe in needs.run.load(RECIPE)["settings"].get("features", {}).values():
+    recipes = needs.run.recipe()["settings"].get("features", {})
+    for recipe in with_state(recipes, needs.run.folder).values():
         encoder = needs.payload.build(from_recipe, recipe).loaded(needs.payload.credentials)
         try:
             encoder.encode(**dict.fromkeys(encoder.inputs, (0.0,)))

@@ -8,6 +8,9 @@ from typing import Any, ClassVar, Protocol
 
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
+from geobatch.places import Places
+from geobatch.places.plan import Plan
+from geobatch.runtime import blocks
 from geobatch.runtime.budget import check_disk
 from geobatch.runtime.heartbeat import Heartbeat, RelievedError
 from geobatch.runtime.payload import StoredPlan, WorkerPayload
@@ -16,8 +19,7 @@ from geobatch.runtime.window import run_tasks
 from geobatch.runtime.workers import ClusterLostError, Workers
 from geobatch.store import writing
 from geobatch.store.claim import abandon, begin_writing, withdraw
-from geobatch.store.metadata import PLAN, RECIPE
-from geobatch.store.plan import Plan
+from geobatch.store.documents import with_state
 from geobatch.store.receipts import ReceiptTable
 from geobatch.store.recipe import changed_input, describe_inputs
 from geobatch.store.run import WRITE_STAGE, Run
@@ -28,7 +30,7 @@ from geobatch.workspace import Item, Workspace
 class Planner(Protocol):
     """All that the driver knows of a job."""
 
-    plan_type: ClassVar[type[Plan]]
+    places_type: ClassVar[type[Places]]
 
     def prepare(self, workspace: Workspace) -> Plan: ...
 
@@ -68,7 +70,7 @@ class ClusterWorkspace(Workspace):
 
 def prepare(workspace: ClusterWorkspace, job_type: type[Planner], payload: WorkerPayload) -> Plan:
     """Run the stored job's stages, on the very input files that its recipe describes."""
-    recipe = workspace.run.load(RECIPE)
+    recipe = with_state(workspace.run.recipe(), workspace.run.folder)
     job = payload.build(job_type, **recipe["settings"])
 
     def check_inputs() -> None:
@@ -134,7 +136,7 @@ class Driver:
         planned = run.planned
         try:
             plan = (
-                payload.build(job_type.plan_type, **run.load(PLAN))
+                payload.build(Plan.load, run, job_type.places_type)
                 if planned
                 else prepare(workspace, job_type, payload)
             )
@@ -149,14 +151,15 @@ class Driver:
             self._refused = True
             raise
         if not run.planned:
-            begin_writing(run, plan)
+            begin_writing(run)
+            plan.save(run)
         return plan, done
 
     def _write(self, workspace: ClusterWorkspace, plan: Plan, done: bytearray) -> None:
         run, layout = self._run, plan.layout
         self._arrays = list(layout.arrays)
         task = partial(
-            _write_block, run, StoredPlan.of(run, self._job_type.plan_type, self._payload)
+            _write_block, run, StoredPlan.of(run, self._job_type.places_type, self._payload)
         )
         receipts, indices = ReceiptTable(run, layout), range(layout.tasks)
         for _ in range(2):
@@ -198,4 +201,6 @@ def _with_receipt(
 def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, tuple[int, int, int]]:
     plan = stored.load()
     task = plan.layout.task(index)
-    return writing.write_block(run, plan, task.arrays, task.region, partial(plan.read, run.scratch))
+    return blocks.write_block(
+        run, plan, task.arrays, task.region, partial(plan.places.read, run.scratch)
+    )

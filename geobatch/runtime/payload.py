@@ -4,7 +4,7 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -15,9 +15,9 @@ from geobatch.encoders import Encoder
 from geobatch.encoders.base import registry
 from geobatch.errors import SettingsError
 from geobatch.io import Credentials, FileInfo, StorageOptions
+from geobatch.places import Places
+from geobatch.places.plan import Plan
 from geobatch.runtime.cluster import in_this_process
-from geobatch.store.metadata import PLAN
-from geobatch.store.plan import Plan
 from geobatch.store.run import Run
 
 Built = TypeVar("Built")
@@ -93,14 +93,14 @@ class StoredPlan:
     """Stands for a plan in tasks, so that each worker reads it only once, weights and all."""
 
     run: Run
-    plan_type: type[Plan]
+    places_type: type[Places]
     payload: WorkerPayload
     file: FileInfo | None
     """Tells it from the plan of an earlier store at the same path."""
 
     @classmethod
-    def of(cls, run: Run, plan_type: type[Plan], payload: WorkerPayload) -> "StoredPlan":
-        return cls(run, plan_type, payload, (run.folder / PLAN).stat())
+    def of(cls, run: Run, places_type: type[Places], payload: WorkerPayload) -> "StoredPlan":
+        return cls(run, places_type, payload, run.manifest_file.stat())
 
     def load(self) -> Plan:
         with _loading:
@@ -109,8 +109,8 @@ class StoredPlan:
 
 @lru_cache(maxsize=4)
 def _load(stored: StoredPlan) -> Plan:
-    plan = stored.payload.build(stored.plan_type, **stored.run.load(PLAN))
+    plan = stored.payload.build(Plan.load, stored.run, stored.places_type)
     if not (credentials := stored.payload.credentials):
         return plan
     features = {name: encoder.loaded(credentials) for name, encoder in plan.features.items()}
-    return plan.model_copy(update={"features": features})
+    return replace(plan, features=features)

@@ -1,22 +1,19 @@
 """Finding and mending the damage in a finished store, a task's shards at a time."""
 
 import json
-import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from geobatch.errors import DamagedStoreError
 from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.store.documents import read_array, write_json
-from geobatch.store.layout import Layout, ShardedArray, Task
+from geobatch.store.layout import ShardedArray, Task
 from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root
-from geobatch.store.plan import Plan, ReadInput
 from geobatch.store.reading import Store
-from geobatch.store.shards import encode_shard
-from geobatch.store.writing import Receipt, receipt_for
+from geobatch.store.writing import receipt_for
 
 
 def read_receipts(store: Store) -> NDArray[np.uint64]:
@@ -26,7 +23,7 @@ def read_receipts(store: Store) -> NDArray[np.uint64]:
     return receipts.copy()
 
 
-def check_shards(store: Store, task: Task, receipts: NDArray[np.uint64]) -> dict[str, str]:
+def check_shards(store: Store, task: Task, receipts: ArrayLike) -> dict[str, str]:
     """Compare a task's shards with its receipts, and give the fault of each array that differs."""
 
     def check(shard: tuple[ShardedArray, list[int]]) -> tuple[str, str | None]:
@@ -38,45 +35,13 @@ def check_shards(store: Store, task: Task, receipts: NDArray[np.uint64]) -> dict
         fault = "cut short" if found[0] < size else "altered"
         return array.name, None if found == (size, checksum) else fault
 
-    shards = zip(task.arrays, receipts.tolist(), strict=True)
+    shards = zip(task.arrays, np.asarray(receipts, np.uint64).tolist(), strict=True)
     checked = map_ahead(check, shards, store.location.requests_at_once)
     return {name: fault for name, fault in checked if fault}
 
 
-def pick_tasks(layout: Layout, count: int) -> list[int]:
-    """Choose random tasks among those that run encoders."""
-    computed = [
-        index
-        for sweep, span in layout.spans()
-        if any(array.origin == "encoder" for array in sweep.arrays)
-        for index in random.sample(span, min(count, len(span)))
-    ]
-    return computed[:count]
-
-
-def check_values(store: Store, plan: Plan, task: Task) -> dict[str, str]:
-    """Compute a task's arrays again, from the stored input, and name those that differ."""
-    computable = [array for array in task.arrays if array.origin != "input"]
-    return {
-        array.name: "not what its encoder gives"
-        for array, values in plan.block(computable, task.region, store.read)
-        if not plan.agrees(array, store.read([array.name], task.region)[array.name], values)
-    }
-
-
-def rewrite_shards(
-    store: Store, plan: Plan, task: Task, arrays: Iterable[ShardedArray], read: ReadInput
-) -> dict[str, Receipt]:
-    receipts = {}
-    for array, values in plan.block(arrays, task.region, read):
-        shard = encode_shard(array, values)
-        (store.location / task.key(array)).write(shard)
-        receipts[array.name] = receipt_for(shard)
-    return receipts
-
-
 def check_documents(store: Store, *, repair: bool) -> dict[str, str]:
-    """Check each `zarr.json` against the plan. What a user has added to one is no damage."""
+    """Check each `zarr.json` against the manifest. What a user has added to one is no damage."""
 
     def check(key: str, expected: dict[str, Any]) -> str | None:
         try:
@@ -103,6 +68,7 @@ def _documents(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
         yield f"{array.name}/{ZARR_JSON}", array_document(array)
     root = finished_root(store.layout, store.fingerprint)
     del root["attributes"]["geobatch:version"]  # that of the writer, not of this reader
+    root["attributes"]["geobatch:format_version"] = store.manifest["format_version"]
     yield ZARR_JSON, root
 
 

@@ -25,7 +25,7 @@ BLOCK_ITEMS = 2**20
 VARIABLE_LENGTH = ("string", "variable_length_bytes")
 
 Region = dict[str, slice]
-"""A range along each dimension that a sweep cuts."""
+"""A range along each dimension that a group cuts."""
 
 
 def fit_extents(sizes: Sequence[int], items: int) -> tuple[int, ...]:
@@ -51,7 +51,7 @@ class Variable(Value):
     """A Zarr v3 data type."""
     attributes: dict[str, Any] = {}  # noqa: RUF012  # pydantic copies defaults
     origin: Literal["constant", "input", "encoder"] = "input"
-    """What its values come from: the plan alone, the staged input, or `feature`'s encoder."""
+    """What its values come from: the manifest alone, the staged input, or `feature`'s encoder."""
     feature: str | None = None
     value_bytes: int | None = None
     """The mean size of a value, for variable-length types."""
@@ -117,16 +117,22 @@ class BlockGroup(Value):
 
     @classmethod
     def cut(
-        cls, variables: Sequence[Variable], sizes: Mapping[str, int], *, along: Sequence[str] = ()
+        cls,
+        variables: Sequence[Variable],
+        sizes: Mapping[str, int],
+        along: Sequence[str] = (),
+        *,
+        block_size: int = BLOCK_BYTES,
+        chunk_size: int = CHUNK_BYTES,
     ) -> "BlockGroup":
         """Size blocks and chunks in bytes. With no dimension to cut `along`, there is one block."""
         lengths = [sizes[dim] for dim in along]
         item_bytes = [max(variable.item_bytes(sizes, along), 1) for variable in variables]
-        items = min(BLOCK_BYTES // max(sum(item_bytes), 1), BLOCK_ITEMS)
+        items = min(block_size // max(sum(item_bytes), 1), BLOCK_ITEMS)
         block = dict(zip(along, fit_extents(lengths, items), strict=True))
         arrays = []
         for variable, size in zip(variables, item_bytes, strict=True):
-            extents = fit_extents(lengths, min(CHUNK_BYTES // size, items))
+            extents = fit_extents(lengths, min(chunk_size // size, items))
             chunk = dict(zip(along, extents, strict=True))
             whole = {dim: max(sizes[dim], 1) for dim in variable.dims}
             arrays.append(
@@ -177,37 +183,37 @@ class Task(NamedTuple):
 
 class Layout(Value):
     attributes: dict[str, Any] = {}  # noqa: RUF012
-    sweeps: tuple[BlockGroup, ...]
+    groups: tuple[BlockGroup, ...]
 
     @cached_property
     def arrays(self) -> dict[str, ShardedArray]:
-        return {array.name: array for sweep in self.sweeps for array in sweep.arrays}
+        return {array.name: array for group in self.groups for array in group.arrays}
 
     @property
     def tasks(self) -> int:
-        return sum(sweep.tasks for sweep in self.sweeps)
+        return sum(group.tasks for group in self.groups)
 
     @property
     def shards(self) -> int:
-        return sum(sweep.tasks * len(sweep.arrays) for sweep in self.sweeps)
+        return sum(group.tasks * len(group.arrays) for group in self.groups)
 
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays.values())
 
     def spans(self) -> Iterator[tuple[BlockGroup, range]]:
-        """Yield each sweep with the indices of its tasks."""
+        """Yield each group with the indices of its tasks."""
         first = 0
-        for sweep in self.sweeps:
-            yield sweep, range(first, first + sweep.tasks)
-            first += sweep.tasks
+        for group in self.groups:
+            yield group, range(first, first + group.tasks)
+            first += group.tasks
 
     def task(self, index: int) -> Task:
         row = 0
-        for sweep, span in self.spans():
-            width = len(sweep.arrays)
+        for group, span in self.spans():
+            width = len(group.arrays)
             if index in span:
                 row += (index - span.start) * width
-                return Task(sweep.arrays, sweep.region(index - span.start), slice(row, row + width))
+                return Task(group.arrays, group.region(index - span.start), slice(row, row + width))
             row += len(span) * width
         raise IndexError(index)

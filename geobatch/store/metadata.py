@@ -10,10 +10,10 @@ from geobatch.io import Location
 from geobatch.store.layout import VARIABLE_LENGTH, Layout, ShardedArray
 from geobatch.store.shards import codecs
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ZARR_JSON = "zarr.json"
 RECIPE = "recipe.json"
-PLAN = "plan.json"
+MANIFEST = "manifest.json"
 RECEIPTS = "receipts.npy"
 MISSING = "missing.json"
 OWN_FOLDER = "_geobatch"
@@ -43,14 +43,14 @@ class Root:
             root = Root(identity["geobatch:fingerprint"], _UNFINISHED not in document)
         except (FileNotFoundError, NotADirectoryError, *_NOT_OUR_DOCUMENT):
             return None
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise StoreError(
                 f"{store} has format version {version}, and this geobatch ({__version__}) knows "
-                f"version {FORMAT_VERSION}. Upgrade geobatch."
+                f"versions up to {FORMAT_VERSION}. Upgrade geobatch."
             )
         # xarray copies attributes into whatever a user derives from a store, but not the folder.
         folder = job_folder(store, root.fingerprint)
-        if root.finished and not ((folder / PLAN).stat() or (folder / RECIPE).stat()):
+        if root.finished and not ((folder / RECIPE).stat() or (folder / RECEIPTS).stat()):
             return None
         return root
 

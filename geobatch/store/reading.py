@@ -16,10 +16,10 @@ from geobatch.io.ahead import map_ahead
 from geobatch.io.local import LocalLocation
 from geobatch.store import picking, shards
 from geobatch.store.chunks import shard_file
-from geobatch.store.claim import beside
 from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Layout, Region, ShardedArray
-from geobatch.store.metadata import MISSING, PLAN, RECEIPTS, RECIPE, Root
+from geobatch.store.metadata import MISSING, RECEIPTS, RECIPE, Root
+from geobatch.store.replacing import beside
 from geobatch.store.report import Report
 from geobatch.store.run import Run
 
@@ -34,7 +34,7 @@ class Store:
         root = Root.read(location)
         if root and root.finished:
             bare = cls(location, root.fingerprint)
-            guarded = location.guarded(bare._require_plan, latest=bare.run.folder / RECEIPTS)
+            guarded = location.guarded(bare._require_build, latest=bare.run.folder / RECEIPTS)
             return cls(guarded, root.fingerprint)
         if root or (location.can_rename and Root.read(beside(location))):
             raise StoreError(
@@ -52,20 +52,20 @@ class Store:
     @cached_property
     def recipe(self) -> dict[str, Any]:
         """The job as it was given: its kind, settings and input files."""
-        return dict(read_json(self.run.folder / RECIPE))
+        return self.run.recipe()
 
     @cached_property
-    def plan(self) -> dict[str, Any]:
-        """The stored plan, without its state arrays."""
-        return dict(read_json(self._plan_file))
+    def manifest(self) -> dict[str, Any]:
+        """The layout, the places and the encoders, without their state arrays."""
+        return self.run.manifest()
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(**self.plan["layout"])
+        return Layout(**self.manifest["layout"])
 
     def report(self) -> Report:
         stored_bytes = int(read_array(self.run.folder / RECEIPTS)[:, 0].sum())
-        summary = self.plan["summary"] | {
+        summary = self.manifest["summary"] | {
             f"missing in {feature}": f"{count:,} of {total:,} ({count / max(total, 1):.1%})"
             for feature, (count, total) in self.missing().items()
         }
@@ -78,20 +78,16 @@ class Store:
     def check_unreplaced(self) -> None:
         """Raise if another job has overwritten the store. A remote one is `guarded` instead."""
         if isinstance(self.location, LocalLocation):
-            self._require_plan()
+            self._require_build()
 
-    def _require_plan(self) -> None:
-        if not self._plan_file.stat():
+    def _require_build(self) -> None:
+        if not (self.run.folder / RECIPE).stat() and not self.run.planned:
             raise StoreError(
                 f"{self.location} was replaced or removed after it was opened. Open it again."
             )
 
-    @cached_property
-    def _plan_file(self) -> Location:
-        return self.run.folder / PLAN
-
     def encoder(self, feature: str) -> Encoder:
-        features = self.plan["features"]
+        features = self.manifest["features"]
         if feature not in features:
             raise SettingsError(
                 f"The store has no feature {feature!r}. {suggest(feature, features)}"

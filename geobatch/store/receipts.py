@@ -56,9 +56,9 @@ class ReceiptTable:
     def missing(self) -> dict[str, tuple[int, int]]:
         """Return how many of each feature's rows or cells have no value, and how many it has."""
         return {
-            array.name: (int(counts.sum()), math.prod(sweep.sizes.values()))
-            for sweep, _, table in self._column(2)
-            for array, counts in zip(sweep.arrays, table.T, strict=True)
+            array.name: (int(counts.sum()), math.prod(group.sizes.values()))
+            for group, _, table in self._column(2)
+            for array, counts in zip(group.arrays, table.T, strict=True)
             if array.name == array.feature and (counts != _UNCOUNTED).all()
         }
 
@@ -73,16 +73,16 @@ class ReceiptTable:
         return bool(lost)
 
     def _lost(self) -> Iterator[int]:
-        for sweep, span, sizes in self._column(0):
+        for group, span, sizes in self._column(0):
             at_once = self._run.store.requests_at_once
-            found = map_ahead(partial(self._listed, sweep), sweep.arrays, at_once)
+            found = map_ahead(partial(self._listed, group), group.arrays, at_once)
             for listed, expected in zip(found, sizes.T, strict=True):
                 yield from (span.start + np.flatnonzero(listed != expected)).tolist()
 
-    def _listed(self, sweep: BlockGroup, array: ShardedArray) -> NDArray[np.uint64]:
+    def _listed(self, group: BlockGroup, array: ShardedArray) -> NDArray[np.uint64]:
         """Return the size that each task's shard of an array has in the store."""
-        found = np.zeros(sweep.counts, np.uint64)
-        axes = [array.dims.index(dim) for dim in sweep.block]
+        found = np.zeros(group.counts, np.uint64)
+        axes = [array.dims.index(dim) for dim in group.block]
         folder = self._run.store / array.name
         shard_key = re.compile("c" + "/([0-9]+)" * len(array.dims))
         for file in folder.walk():
@@ -92,9 +92,9 @@ class ReceiptTable:
         return found.ravel()
 
     def _column(self, column: int) -> Iterator[tuple[BlockGroup, range, NDArray[np.uint64]]]:
-        """Yield each sweep, its tasks, and one column of its receipts by task and array."""
-        for sweep, span in self._layout.spans():
+        """Yield each group, its tasks, and one column of its receipts by task and array."""
+        for group, span in self._layout.spans():
             if span:
                 rows = slice(self._layout.task(span[0]).rows.start, None)
-                values = self.rows[rows, column][: len(span) * len(sweep.arrays)]
-                yield sweep, span, values.reshape(len(span), -1)
+                values = self.rows[rows, column][: len(span) * len(group.arrays)]
+                yield group, span, values.reshape(len(span), -1)

@@ -24,7 +24,7 @@ class Recipe:
     """The weights and fitted arrays that the document names by their digests."""
 
     @classmethod
-    def of(cls, kind: str, job: Settings, inputs: Iterable[FileInfo]) -> Self:
+    def of(cls, kind: str, job: Settings, inputs: Iterable[FileInfo], code: dict[str, str]) -> Self:
         state: dict[str, NDArray[Any]] = {}
         document = {
             "format_version": FORMAT_VERSION,
@@ -32,6 +32,7 @@ class Recipe:
             "job": kind,
             "settings": job.model_dump(mode="json", context=state),
             "inputs": describe_inputs(inputs),
+            "code": code,
         }
         return cls(document, state)
 

@@ -1,4 +1,4 @@
-"""One job's work inside a store: its recipe, plan and receipts."""
+"""One job's work inside a store: its recipe, manifest and receipts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,10 +9,10 @@ from urllib.parse import quote
 from geobatch.errors import StoreError
 from geobatch.io import Location
 from geobatch.io.ahead import SMALL_FILES, map_ahead
-from geobatch.store.documents import publish, read_json, with_state
-from geobatch.store.metadata import PLAN, RECIPE, Root, job_folder
-from geobatch.store.plan import Plan
+from geobatch.store.documents import publish, read_json
+from geobatch.store.metadata import MANIFEST, RECIPE, Root, job_folder
 from geobatch.store.recipe import Recipe
+from geobatch.store.upgrade import FORMAT_1_MANIFEST, upgrade
 
 WRITE_STAGE = "encode"
 
@@ -54,7 +54,12 @@ class Run:
 
     @property
     def planned(self) -> bool:
-        return (self.folder / PLAN).stat() is not None
+        return self.manifest_file.stat() is not None
+
+    @property
+    def manifest_file(self) -> Location:
+        file, earlier = self.folder / MANIFEST, self.folder / FORMAT_1_MANIFEST
+        return earlier if not file.stat() and earlier.stat() else file
 
     @property
     def holds_store(self) -> bool:
@@ -70,17 +75,15 @@ class Run:
             f"{self.store} was removed or taken over by another job while this one ran."
         )
 
-    def load(self, name: str) -> Any:
-        """Return the recipe or the plan, with its state arrays in place."""
-        return with_state(read_json(self.folder / name), self.folder)
+    def recipe(self) -> dict[str, Any]:
+        """Return the job as it was given, without the state arrays that it names."""
+        return upgrade(read_json(self.folder / RECIPE))
 
-    def save_recipe(self, recipe: Recipe) -> None:
-        publish(self.folder, RECIPE, recipe.document, recipe.state)
+    def manifest(self) -> dict[str, Any]:
+        return upgrade(read_json(self.manifest_file))
 
-    def save_plan(self, plan: Plan, *, replace: bool = False) -> None:
-        state: dict[str, Any] = {}
-        document = plan.model_dump(mode="json", context=state)
-        publish(self.folder, PLAN, document, state, replace=replace)
+    def save_recipe(self, recipe: Recipe, *, replace: bool = False) -> None:
+        publish(self.folder, RECIPE, recipe.document, recipe.state, replace=replace)
 
     def receipt(self, stage: str, index: int) -> Location:
         page = index // _RECEIPTS_PER_FOLDER

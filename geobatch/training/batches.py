@@ -16,18 +16,21 @@ from geobatch.interop import one_hot
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.io.ahead import map_ahead
 from geobatch.io.local import LocalLocation
+from geobatch.places import Places
 from geobatch.settings import Settings
 from geobatch.store.reading import Store
-from geobatch.training.items import Batch, Items, Rows
+from geobatch.training.items import Batch, Items
 from geobatch.training.order import ItemOrder, Share, Slices, regroup
+from geobatch.training.patch_items import Patches
 from geobatch.training.splits import PARTS, Part, Split
+from geobatch.training.tile_items import Tiles
 
 _WINDOWS_AHEAD = 2
 _INDEX_BYTES = 64  # what it takes to sort one item into its chunk
 _CHUNKS_A_REQUEST = 16
 _FEWEST_UNITS_A_WINDOW = 128
 _FEWEST_UNITS_A_RANK = 1024
-_ONLY_FOR = {"patch": "grid", "stride": "grid", "min_valid": "grid", "max_entities": "tiles"}
+_FOR_PATCHES = ("patch", "stride", "min_valid")
 
 _Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
@@ -147,7 +150,7 @@ class Batches:
             yield partial(items.batches, indices, edges - edges[0], random, shuffle=options.shuffle)
 
     def _index_encoders(self) -> dict[str, Encoder]:
-        features = self.store.plan["features"]
+        features = self.store.manifest["features"]
         names = [name for name in self.options.variables or features if name in features]
         encoders = {name: self.store.encoder(name) for name in names}
         return {name: one for name, one in encoders.items() if isinstance(one, IndexEncoder)}
@@ -161,28 +164,22 @@ class Batches:
 
 
 def _items_of(store: Store, options: BatchOptions) -> Items:
-    kind = store.recipe["job"]
-    given = options.model_dump(include=set(_ONLY_FOR), exclude_defaults=True)
+    places = Places.of(store)
+    given = options.model_dump(include={*_FOR_PATCHES, "max_entities"}, exclude_defaults=True)
     for name in given:
-        if _ONLY_FOR[name] != kind:
+        if not (places.grid if name in _FOR_PATCHES else places.members):
             raise SettingsError(
-                f"{name} is for the store of a {_ONLY_FOR[name]} job, but {store.location} is "
-                f"that of a {kind} job. Leave it out."
+                f"{name} is for the store of a {'grid' if name in _FOR_PATCHES else 'tiles'} job, "
+                f"but {store.location} is that of a {places.kind} job. Leave it out."
             )
-    if kind == "table":
-        return Rows(store, options.variables)
-    if kind == "tiles":
-        from geobatch.training.tile_items import Tiles
-
-        return Tiles(store, options.variables, max_entities=options.max_entities)
-    from geobatch.training.raster_items import Cells, Patches
-
+    if places.members:
+        return Tiles(store, places, options.variables, max_entities=options.max_entities)
     if side := options.patch:
         stride, share = options.stride or side, options.min_valid
-        return Patches(store, options.variables, side=side, stride=stride, min_valid=share)
+        return Patches(store, places, options.variables, side=side, stride=stride, min_valid=share)
     if given:
         raise SettingsError(f"{min(given)} is for patches. Give patch too.")
-    return Cells(store, options.variables)
+    return Items(store, places, options.variables)
 
 
 def _sized_split(items: Items, options: BatchOptions) -> Split | None:

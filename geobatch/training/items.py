@@ -1,20 +1,21 @@
-"""What batches need of a store, and the simplest kind of item: a table's row."""
+"""A store's places as the items of batches."""
 
 import itertools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.errors import SettingsError, suggest
+from geobatch.places import Places
 from geobatch.query.stored import StoredArray
+from geobatch.store.layout import Region
 from geobatch.store.reading import Store
 from geobatch.training.order import GROUP_ITEMS, Indices, Slices
-from geobatch.training.splits import Split, sample_of
+from geobatch.training.splits import SAMPLE, Split, sample_of
 from geobatch.training.windows import LoadedWindow, hold
 
 Batch = dict[str, NDArray[Any]]
@@ -25,33 +26,48 @@ def pick(window: Window, items: Indices) -> Batch:
     return {name: held.pick(items) for name, held in window.items()}
 
 
-class Items(ABC):
-    """The things that a store is cut into, on a lattice of one or two dimensions."""
+class Items:
+    """The items of a store's places, such as rows or cells, along one or two dimensions."""
 
-    noun: ClassVar[str]
-    shape: tuple[int, ...]
-    item_bytes: int
-    unit_items: int
-    """How many neighbouring items cost no more to read than one."""
     group_items: int = GROUP_ITEMS
-    size_km: float = 0
-    """An item's side, if it has an area that must not reach into another part."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, places: Places, variables: Sequence[str] | None) -> None:
+        self.store, self.places = store, places
+        self.noun, self.shape, self.size_km = places.noun, places.shape, places.size_km
+        stored = self._along(places.dims) + self._along(places.item_dims)
+        wanted = self._choose(variables, [*stored, *places.lonlat])
+        self.names = [name for name in wanted if name in stored]
+        self.computed = [name for name in wanted if name not in stored]
+        """The coordinates of a grid's cells, which are not stored for each."""
+        self.item_bytes, self.unit_items = self._measure(self.names, places.dims)
+        """An item's size, and how many neighbouring items cost no more to read than one."""
 
-    @abstractmethod
     def sample(self) -> tuple[Floats, Floats]:
         """Return the longitudes and latitudes of some items, spread over the store."""
+        count = round(SAMPLE ** (1 / len(self.shape)))
+        region = self._region(tuple(sample_of(size, count) for size in self.places.shape))
+        if grid := self.places.grid:
+            return grid.window_lonlat(*region.values())
+        return self.places.centres(self._windows, region)
 
-    @abstractmethod
-    def valid(self, box: Slices) -> NDArray[np.bool_]: ...
+    def valid(self, box: Slices) -> NDArray[np.bool_]:
+        return self.places.valid(self._windows, self._region(box))
 
-    @abstractmethod
-    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]: ...
+    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
+        if outlines := self.places.outlines(self._windows, self._region(box)):
+            return split.area_codes(lon=outlines[0], lat=outlines[1])
+        lon, lat = self.places.centres(self._windows, self._region(box))
+        return split.codes(lon=lon, lat=lat)
 
-    @abstractmethod
-    def read(self, indices: Indices) -> Window: ...
+    def read(self, indices: Indices) -> Window:
+        if not self.places.grid:
+            points = {self.places.item_dims[0]: indices}
+            position = {dim: LoadedWindow(index) for dim, index in points.items()}
+        else:
+            rows = indices // self.shape[1]  # several times faster than divmod
+            cells = rows, indices - rows * self.shape[1]
+            points, position = dict(zip(self.places.dims, cells, strict=True)), self._cell(*cells)
+        return {name: hold(self.store, name, points) for name in self.names} | position
 
     def batches(
         self, indices: Indices, edges: Indices, random: np.random.Generator, *, shuffle: bool
@@ -64,7 +80,7 @@ class Items(ABC):
     def _choose(self, variables: Sequence[str] | None, known: Iterable[str]) -> list[str]:
         """Check the names that the user gave. The default is every feature."""
         choices = list(known)
-        names = list(dict.fromkeys(variables or self.store.plan["features"]))
+        names = list(dict.fromkeys(variables or self.store.manifest["features"]))
         for name in names:
             if name not in choices:
                 raise SettingsError(
@@ -73,13 +89,32 @@ class Items(ABC):
                 )
         return names
 
-    def _along(self, dim: str) -> list[str]:
-        return [name for name, array in self.store.layout.arrays.items() if dim in array.dims]
+    def _along(self, dims: Sequence[str]) -> list[str]:
+        arrays = self.store.layout.arrays
+        return [name for name, array in arrays.items() if set(dims) <= set(array.dims)]
+
+    def _region(self, box: Slices) -> Region:
+        return dict(zip(self.places.item_dims, box, strict=True))
+
+    def _windows(self, names: Sequence[str], region: Region) -> dict[str, NDArray[Any]]:
+        return {name: self.store.window(name, region) for name in names}
+
+    def _cell(self, rows: Indices, columns: Indices, *, offset: float = 0) -> Window:
+        """Return the position of cells, and the place that lies `offset` cells further in."""
+        position: Batch = {"cell": np.column_stack([rows, columns])}
+        if self.computed and (grid := self.places.grid):
+            place = zip(
+                self.places.lonlat, grid.lonlat(rows + offset, columns + offset), strict=True
+            )
+            position |= {name: values for name, values in place if name in self.computed}
+        return {name: LoadedWindow(values) for name, values in position.items()}
 
     def _measure(self, names: Iterable[str], dims: Sequence[str]) -> tuple[int, int]:
         """Return the decoded bytes at one position along `dims`, and the positions in a chunk."""
         size, chunk = 0, GROUP_ITEMS
-        for array in map(self.store.layout.arrays.__getitem__, names):
+        for array in (self.store.layout.arrays[name] for name in names):
+            if not set(dims) <= set(array.dims):  # a tile's own variables, which weigh little
+                continue
             stored = array.item_bytes(dict(zip(array.dims, array.shape, strict=True)), dims)
             size += (
                 stored
@@ -88,32 +123,3 @@ class Items(ABC):
             )
             chunk = min(chunk, math.prod(array.chunks[array.dims.index(dim)] for dim in dims))
         return size, chunk
-
-
-class Rows(Items):
-    noun = "rows"
-
-    def __init__(self, store: Store, variables: Sequence[str] | None) -> None:
-        super().__init__(store)
-        self.names = self._choose(variables, self._along("row"))
-        self.shape = store.layout.arrays["valid"].shape
-        self.item_bytes, self.unit_items = self._measure(self.names, ["row"])
-
-    def sample(self) -> tuple[Floats, Floats]:
-        return self._places(sample_of(self.shape[0]))
-
-    def valid(self, box: Slices) -> NDArray[np.bool_]:
-        return self.store.window("valid", {"row": box[0]})
-
-    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
-        lon, lat = self._places(box[0])
-        return split.codes(lon=lon, lat=lat)
-
-    def read(self, indices: Indices) -> Window:
-        window = {name: hold(self.store, name, {"row": indices}) for name in self.names}
-        return window | {"row": LoadedWindow(indices)}
-
-    def _places(self, rows: slice) -> tuple[Floats, Floats]:
-        if "lon" not in self.store.layout.arrays:
-            raise SettingsError(f"{self.store.location} has no places to split by. Leave out part.")
-        return self.store.window("lon", {"row": rows}), self.store.window("lat", {"row": rows})

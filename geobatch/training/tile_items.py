@@ -7,52 +7,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.coordinates import Floats, to_lonlat
+from geobatch.places import Places
 from geobatch.store.reading import Store
 from geobatch.training.items import Batch, Items, Window, pick
-from geobatch.training.order import Indices, Slices
-from geobatch.training.raster_items import OUTLINE
-from geobatch.training.splits import Split, sample_of
+from geobatch.training.order import Indices
 from geobatch.training.windows import LoadedWindow, take
 
 _PADDING = {"label": -1, "source_id": "", "geometry": b""}
 
 
 class Tiles(Items):
-    noun = "tiles"
+    """Items that each have a run of feature rows, as tiles have their entities."""
 
     def __init__(
-        self, store: Store, variables: Sequence[str] | None, *, max_entities: int | None
+        self,
+        store: Store,
+        places: Places,
+        variables: Sequence[str] | None = None,
+        *,
+        max_entities: int | None = None,
     ) -> None:
-        super().__init__(store)
-        per_entity = self._along("entity")
-        names = self._choose(variables or ["mpp", "label"], per_entity + self._along("tile"))
-        self.per_entity = [name for name in names if name in per_entity]
-        self.per_tile = [name for name in names if name not in per_entity]
+        super().__init__(store, places, variables or ["mpp", "label"])
+        self.per_entity = [name for name in self.names if name in self._along(places.dims)]
+        self.per_tile = [name for name in self.names if name not in self.per_entity]
         self.max_entities = max_entities
-        self.shape = store.layout.arrays["tile_count"].shape
-        self.size_km = store.layout.attributes["geobatch:tile_size"] / 1000
-        entities = -(-store.layout.arrays["label"].shape[0] // max(self.shape[0], 1))
-        entity_bytes, chunk = self._measure(self.per_entity, ["entity"])
-        self.item_bytes = entity_bytes * min(entities, max_entities or entities)
-        self.unit_items = max(chunk // max(entities, 1), 1)
-
-    def sample(self) -> tuple[Floats, Floats]:
-        tiles = {"tile": sample_of(self.shape[0])}
-        return self.store.window("tile_lon", tiles), self.store.window("tile_lat", tiles)
-
-    def valid(self, box: Slices) -> NDArray[np.bool_]:
-        return np.ones(box[0].stop - box[0].start, bool)
-
-    def parts(self, box: Slices, split: Split) -> NDArray[np.int8]:
-        names = ("tile_crs", "tile_x0", "tile_y0")
-        systems, x0, y0 = (self.store.window(name, {"tile": box[0]}) for name in names)
-        x, y = np.array([x0, y0])[:, :, None] + 1000 * self.size_km * OUTLINE[:, None]
-        lon, lat = np.empty_like(x), np.empty_like(y)
-        for crs in set(systems):
-            own = systems == crs
-            lon[own], lat[own] = to_lonlat(crs, x=x[own], y=y[own])
-        return split.area_codes(lon=lon, lat=lat)
+        entities = -(-places.sizes[places.dims[0]] // max(self.shape[0], 1))
+        self.item_bytes *= min(entities, max_entities or entities)
+        self.unit_items = max(self.unit_items // max(entities, 1), 1)
 
     def read(self, indices: Indices) -> Window:
         """Read what each tile has one of."""
@@ -85,9 +66,7 @@ class Tiles(Items):
 
     def spans(self, tiles: Indices) -> tuple[Indices, Indices]:
         """Return each tile's first entity, and its number of entities."""
-        starts, counts = (
-            take(self.store, n, {"tile": tiles}) for n in ("tile_start", "tile_count")
-        )
+        starts, counts = (take(self.store, n, {"tile": tiles}) for n in self.places.members or ())
         return starts, counts.astype(np.intp)
 
     def entities(self, indices: Indices) -> Batch:

@@ -63,7 +63,7 @@ def test_a_mask_wraps_at_the_antimeridian():
         [shapely.box(178.5, 0.2, 179.5, 0.8), shapely.box(-177.8, 0.2, -177.2, 0.8)]
     )
     job = gb.GridJob(resolution=1, bounds=(175, 0, -175, 1), features="wrap", mask=mask)
-    assert job.grid().xs()[kept_cells(job)[0]].tolist() == [178.5, 179.5, 182.5]
+    assert job.grid().x.centres()[kept_cells(job)[0]].tolist() == [178.5, 179.5, 182.5]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 import geobatch as gb
 from geobatch.encoders.base import registry
 from geobatch.errors import DamagedStoreError, StoreError
-from geobatch.runtime.code import code_digest
+from geobatch.jobs.code import code_digest
 from geobatch.store import writing
 from tests import servers
 from tests.processes import shard_times
@@ -79,7 +79,7 @@ def test_each_edit_of_a_class_or_of_what_it_uses_shows(notebook, edit):
 def test_the_digest_is_the_same_in_another_process_and_after_use(notebook):
     kind = notebook("class Helper", "# a comment\n\nclass Helper")
     kind().encode(lon=[1], lat=[2])
-    script = f"{CELL}\nfrom geobatch.runtime.code import code_digest\nprint(code_digest(Mine))"
+    script = f"{CELL}\nfrom geobatch.jobs.code import code_digest\nprint(code_digest(Mine))"
     other = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert other.stdout.strip() == code_digest(kind), other.stderr
 
@@ -187,3 +187,46 @@ def test_the_summary_gives_each_features_missing_share(tmp_path, cli, small_bloc
     job = gb.GridJob(resolution=1, features="wrap", mask=shapely.box(0.2, 0.2, 9.8, 9.8))
     job.run(store := tmp_path / "grid.zarr")
     assert "missing in wrap: 64,700 of 64,800 (99.8%)" in cli("info", store)[1]
+
+
+MODEL_CELL = """
+import torch, geobatch as gb
+from scipy.spatial import KDTree
+MODEL, TREE = torch.nn.Linear(1, 1, bias=False), KDTree([[0, 0]])
+torch.nn.init.constant_(MODEL.weight, WEIGHT)
+
+class Mine(gb.Encoder):
+    name = "mine"
+    scale: float = 1
+
+    @property
+    def feature_names(self):
+        return ["f"]
+
+    def _fill(self, out, /, *, lon, lat):
+        out[:] = MODEL(torch.ones(len(lat), 1)).detach().numpy() * self.scale * TREE.n
+"""
+
+
+def with_model(weight, **others):
+    exec(MODEL_CELL, names := {"__name__": "__main__", "WEIGHT": weight, **others})
+    return grid(names["Mine"])
+
+
+def test_a_model_that_the_class_uses_is_known_by_its_values(notebook, tmp_path, monkeypatch):
+    with_model(1).run(store := tmp_path / "out.zarr")
+    before = shard_times(store)
+    with_model(1, scale=5).run(store)
+    assert shard_times(store) == before
+    with pytest.raises(StoreError, match=r"outdated.*encoder of e gives other values"):
+        with_model(2).run(store)
+
+    interrupted(with_model(1), store := tmp_path / "begun.zarr", monkeypatch)
+    assert (with_model(2).run(store).e == 2).all()
+
+
+def test_an_encoder_from_before_its_class_was_edited_is_refused(notebook, tmp_path):
+    job = grid(notebook())
+    notebook(*EDITS[0])
+    with pytest.raises(gb.GeobatchError, match="Another class has taken the name 'mine'"):
+        job.run(tmp_path / "out.zarr")

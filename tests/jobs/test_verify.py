@@ -104,11 +104,24 @@ def drifting():
     registry.pop("drifting", None)
 
 
-def test_the_sample_catches_values_that_were_wrong_when_written(tmp_path, drifting, monkeypatch):
+def test_the_sample_catches_values_that_were_wrong_when_written(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(gb.encoders.Wrap, "_fill_grid", lambda _, out, **__: out.fill(0))
+        gb.GridJob(resolution=30, features="wrap").run(store := tmp_path / "out.zarr")
+    assert gb.verify(store, sample=0)
+    assert gb.verify(store).damaged == {"wrap/c/0/0/0": "not what its encoder gives"}
+
+
+def test_a_users_encoder_that_gives_other_values_outdates_its_store(
+    tmp_path, drifting, monkeypatch
+):
     gb.GridJob(resolution=30, features=drifting()).run(store := tmp_path / "out.zarr")
     monkeypatch.setenv("DRIFT", "0.01")
-    assert gb.verify(store, sample=0)
-    assert gb.verify(store).damaged == {"drifting/c/0/0/0": "not what its encoder gives"}
+    verdict = gb.verify(store)
+    assert (verdict.damaged, verdict.outdated) == (
+        {},
+        "the encoder of drifting gives other values now",
+    )
 
 
 def test_checksums_need_no_encoder(tmp_path, drifting):

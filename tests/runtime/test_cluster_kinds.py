@@ -60,15 +60,15 @@ def test_an_adaptive_cluster_grows_from_nothing_even_for_quick_tasks(out, tmp_pa
     slowed = """
 def dask_setup(worker):
     import time
-    from geobatch.store import layout, writing
-    layout.BLOCK_ITEMS, write = 1, writing.write_block
-    writing.write_block = lambda *arguments: (time.sleep(0.05), write(*arguments))[1]
+    from geobatch.runtime import blocks
+    write = blocks.write_block
+    blocks.write_block = lambda *arguments: (time.sleep(0.05), write(*arguments))[1]
 """
     options = {"threads_per_worker": 1, "preload": [slowed], "local_directory": tmp_path}
     addresses = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), f"{HOST}:0")
     with LocalCluster(n_workers=0, host=HOST, **addresses, **options) as cluster:
         cluster.adapt(minimum=0, maximum=2, interval="100ms")
-        run = gb.GridJob(resolution=3, features="wrap").submit(out, client=cluster)
+        run = gb.GridJob(resolution=3, features="wrap", block_size=1).submit(out, client=cluster)
         wait_until(lambda: run.status().workers == 2, seconds=60)
         assert run.cancel().state == "cancelled"
         with Client(cluster, set_as_default=False) as client:

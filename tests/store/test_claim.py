@@ -154,6 +154,6 @@ def test_a_moved_store_is_whole(store):
 
 def test_a_later_format_is_refused(store):
     root = store / "zarr.json"
-    root.write_text(root.read_text().replace('format_version": 1', 'format_version": 2'))
-    with pytest.raises(StoreError, match=r"format version 2.*Upgrade"):
+    root.write_text(root.read_text().replace('format_version": 2', 'format_version": 3'))
+    with pytest.raises(StoreError, match=r"format version 3.*Upgrade"):
         gb.open(store)

@@ -111,14 +111,14 @@ def test_tasks_cover_every_cell_once_and_own_their_shards(rows, columns, width):
         Variable(name="wide", dims=("feature", "y", "x"), dtype="float32"),
         Variable(name="narrow", dims=("y", "x"), dtype="int8"),
     ]
-    sweep = BlockGroup.cut(variables, {"y": rows, "x": columns, "feature": width}, along=("y", "x"))
-    layout, covered, keys = Layout(sweeps=(sweep,)), np.zeros((rows, columns), "i1"), set()
+    group = BlockGroup.cut(variables, {"y": rows, "x": columns, "feature": width}, along=("y", "x"))
+    layout, covered, keys = Layout(groups=(group,)), np.zeros((rows, columns), "i1"), set()
     for task in map(layout.task, range(layout.tasks)):
         covered[task.region["y"], task.region["x"]] += 1
         keys.update(map(task.key, task.arrays))
     assert (covered == 1).all()
     assert len(keys) == layout.shards
-    assert all(np.mod(array.shards, array.chunks).sum() == 0 for array in sweep.arrays)
+    assert all(np.mod(array.shards, array.chunks).sum() == 0 for array in group.arrays)
 
 
 @pytest.mark.parametrize("axis", [0, -1])

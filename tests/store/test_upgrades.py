@@ -81,6 +81,12 @@ def test_verify_calls_it_outdated_and_never_repairs_across_the_change(tmp_path):
         gb.verify(store, repair=True)
 
 
+def test_verify_says_when_it_cannot_tell():
+    verdict = gb.verify(RUNS / "centroids-finished")
+    assert (bool(verdict), verdict.outdated, verdict.maybe_outdated) == (True, None, True)
+    assert "To see whether it is outdated, run its job again" in str(verdict)
+
+
 def test_an_interrupted_replacement_is_finished(tmp_path):
     gb.GridJob(resolution=60, features="direct").run(store := tmp_path / "out.zarr")
     kept = shard_times(shutil.copytree(RUNS / "grid-interrupted", tmp_path / "out.zarr.partial"))
@@ -97,9 +103,7 @@ def test_another_job_is_still_refused(tmp_path):
 
 def as_revision_1(store):
     [file] = store.glob("_geobatch/*/recipe.json")
-    recipe = json.loads(file.read_text())
-    del recipe["revision"], recipe["code"]
-    file.write_text(json.dumps(recipe))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"revision": 1}))
 
 
 def test_a_lost_column_of_an_earlier_store_is_repaired_from_its_file(tmp_path):

@@ -15,6 +15,7 @@ from geobatch.encoders.learned.precision import full_precision
 from geobatch.encoders.learned.weights import open_weights
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, InputPath, PathLike, StorageOptions, absolute, locate
+from geobatch.places import Places
 from geobatch.settings import Settings
 from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.reading import Store
@@ -133,7 +134,8 @@ class TileEmbedding(Encoder):
     def _fill(self, out: NDArray[Any], /, *, tile: Floats) -> None:
         from geobatch.training.tile_items import Tiles
 
-        items = Tiles(open_tiles(self.tiles, self._storage_options), None, max_entities=None)
+        store = open_tiles(self.tiles, self._storage_options)
+        items = Tiles(store, Places.of(store))
         if not ((tile >= 0) & (tile < items.shape[0]) & (tile % 1 == 0)).all():
             raise InputError(f"tile must be a whole number from 0 to {items.shape[0] - 1}.")
         starts, counts = items.spans(tile.astype(np.intp))
@@ -182,7 +184,7 @@ def open_tiles(path: PathLike, storage_options: StorageOptions) -> Store:
 
 def describe_tiles(store: Store) -> dict[str, Any]:
     """Return what a model must have in common with the tiles that it reads."""
-    recipe = store.plan["features"]["mpp"]
+    recipe = store.manifest["features"]["mpp"]
     mpp = {name: recipe[name] for name in ("region", "resolution", "floor")}
     mpp["scale"] = recipe["scale"] or recipe["resolution"]
     return {"class_names": tuple(store.window("class_name", {})), "mpp": mpp}

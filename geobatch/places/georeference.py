@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pyproj
-
 from geobatch.geometry.grid import Grid
 from geobatch.store.layout import Variable
 from geobatch.store.metadata import OWN_FOLDER
@@ -23,15 +21,24 @@ _CONVENTIONS = [
 _GEOEMB = {"uuid": "61c12cc5-0e28-4056-999a-480cf3fb7e4c", "name": "geoemb:"}
 
 
+def placing_attributes(grid: Grid) -> dict[str, Any]:
+    """Return the attributes that change when a raster is cut."""
+    a, b, c, d, e, f = grid.transform
+    return {
+        "spatial:transform": list(grid.transform),
+        "spatial:shape": list(grid.shape),
+        "spatial:bbox": list(grid.bounds),
+        "GeoTransform": " ".join(map(repr, (c, a, b, f, d, e))),
+    }
+
+
 def geozarr_attributes(grid: Grid) -> dict[str, Any]:
     """For the root, and for each raster too: rioxarray sees only the object in hand."""
     return {
         "zarr_conventions": _CONVENTIONS,
         "proj:wkt2" if "[" in grid.crs else "proj:code": grid.crs,
         "spatial:dimensions": list(grid.dims),
-        "spatial:transform": [grid.resolution, 0.0, grid.west, 0.0, -grid.resolution, grid.north],
-        "spatial:shape": [grid.height, grid.width],
-        "spatial:bbox": list(grid.bounds),
+        **{key: value for key, value in placing_attributes(grid).items() if "spatial:" in key},
         "spatial:registration": "pixel",
     }
 
@@ -70,10 +77,11 @@ def root_attributes(
 
 def coordinate_variables(grid: Grid) -> list[Variable]:
     """Declare the two axes and the grid mapping."""
+    import pyproj
+
     crs = pyproj.CRS(grid.crs)
     axes = {axis["axis"]: axis for axis in crs.cs_to_cf()}
-    transform = (grid.west, grid.resolution, 0.0, grid.north, 0.0, -grid.resolution)
-    mapping = crs.to_cf() | {"GeoTransform": " ".join(map(repr, transform))}
+    mapping = crs.to_cf() | {"GeoTransform": placing_attributes(grid)["GeoTransform"]}
     return [
         *(
             Variable(

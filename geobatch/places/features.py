@@ -1,0 +1,53 @@
+"""The variables that hold an encoder's output."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from geobatch.encoders import Encoder
+from geobatch.places.base import Places
+from geobatch.store import quantise
+from geobatch.store.layout import Variable
+
+
+def feature_variables(places: Places, name: str, encoder: Encoder) -> list[Variable]:
+    """Declare a feature, after its scales if it is stored as int8."""
+    shared, dim = places.feature_attributes(), places.feature_dim(name)
+    attributes = shared | {"geobatch:encoder": encoder.label()}
+    attributes |= {"geobatch:discrete": True} if encoder.discrete else {}
+    feature = Variable(
+        name=name,
+        dims=(dim, *places.dims) if places.grid else (*places.dims, dim),
+        dtype=encoder.output_dtype.name,
+        attributes=attributes,
+        origin="encoder",
+        feature=name,
+        fill_value=int(encoder.missing_value) if encoder.output_dtype.kind == "i" else None,
+    )
+    if not is_quantised(encoder):
+        return [feature]
+    scales = {
+        "name": quantise.scale_name(name),
+        "dims": places.dims,
+        "attributes": quantise.scale_attributes(name, shared),
+    }
+    levels = {
+        "dtype": "int8",
+        "attributes": quantise.level_attributes(name, attributes),
+        "fill_value": quantise.NO_DATA,
+    }
+    return [feature.model_copy(update=scales), feature.model_copy(update=levels)]
+
+
+def as_stored(
+    places: Places, name: str, encoder: Encoder, values: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    """Turn an encoder's output into the arrays that `feature_variables` declared."""
+    if not is_quantised(encoder):
+        return {name: values}
+    levels, scales = quantise.quantise(values, axis=0 if places.grid else -1)
+    return {name: levels, quantise.scale_name(name): scales}
+
+
+def is_quantised(encoder: Encoder) -> bool:
+    return encoder.dtype == "int8" and encoder.output_dtype.kind == "f"

@@ -1,0 +1,111 @@
+"""The cells of a grid as places."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.coordinates import WGS84, Floats
+from geobatch.encoders import Array, Encoder
+from geobatch.geometry.grid import Grid, Transform
+from geobatch.io import Location
+from geobatch.kernels.packing import set_columns
+from geobatch.places import georeference
+from geobatch.places.base import Places, Read
+from geobatch.places.mask import touched_cells
+from geobatch.store.layout import Region, Variable
+from geobatch.store.shards import Values
+
+
+class GridCells(Places):
+    kind: ClassVar[str] = "grid"
+    noun: ClassVar[str] = "cells"
+
+    crs: str
+    transform: Transform
+    height: int
+    width: int
+    mask: Array | None = None
+    """The mask's rings as (column, row) vertices, with a NaN after each ring."""
+    mask_buffer: float = 0
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.crs, self.transform, (self.height, self.width))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.grid.dims, self.grid.shape, strict=True))
+
+    def feature_attributes(self) -> dict[str, Any]:
+        return georeference.raster_attributes(self.grid)
+
+    def root_attributes(
+        self, features: Sequence[Variable], sizes: Mapping[str, int]
+    ) -> dict[str, Any]:
+        return georeference.root_attributes(self.grid, features, sizes)
+
+    def variables(self) -> list[Variable]:
+        return georeference.coordinate_variables(self.grid)
+
+    def summary(self, features: Mapping[str, Encoder]) -> dict[str, Any]:
+        cell_km = self.grid.cell_km
+        summary: dict[str, Any] = {
+            "grid": f"{self.height:,} × {self.width:,} cells of {cell_km:.3g} km",
+            "bounds": list(self.grid.bounds),
+        }
+        if self.mask is not None:
+            summary["mask"] = "cells that it does not touch are missing"
+        for name, encoder in features.items():
+            lengths = encoder.feature_lengths_km
+            if lengths is not None and (finer := int((lengths < cell_km).sum())):
+                summary[f"too coarse for {name}"] = (
+                    f"{finer:,} of its {encoder.width:,} features are finer than the cells "
+                    f"(down to {encoder.finest_km:.3g} km), so they hold only at cell centres"
+                )
+        return summary
+
+    def read(self, scratch: Location, names: Sequence[str], region: Region) -> Mapping[str, Values]:
+        axes = {axis.dim: axis for axis in (self.grid.y, self.grid.x)}
+        mapping = np.zeros((), np.int32)  # only its attributes mean anything
+        return {name: axes[name].centres() if name in axes else mapping for name in names}
+
+    def needs(self, inputs: Sequence[str]) -> Sequence[str]:
+        return ()
+
+    def encode(
+        self, encoder: Encoder, region: Region, arrays: Mapping[str, Values]
+    ) -> NDArray[Any] | None:
+        grid, (rows, columns) = self.grid, self._window(region)
+        if not (kept := self._in_mask(rows, columns)).any():
+            return None
+        if kept.all() and grid.crs == WGS84:
+            return encoder.encode_grid(lon=grid.x.centres(columns), lat=grid.y.centres(rows))
+        lon, lat = grid.window_lonlat(rows, columns)
+        cells = np.flatnonzero(kept)
+        out = np.empty((encoder.width, kept.size), encoder.output_dtype)
+        if len(cells) < kept.size:
+            out.fill(encoder.missing_value)
+        set_columns(out, cells, encoder.encode(lon=lon[cells], lat=lat[cells]))
+        return out.reshape(-1, *kept.shape)
+
+    def centres(self, read: Read, region: Region) -> tuple[Floats, Floats]:
+        rows, columns = np.ogrid[self._window(region)]
+        return self.grid.lonlat(rows, columns)
+
+    def valid(self, read: Read, region: Region) -> NDArray[np.bool_]:
+        """A cell is valid if it is inside the mask, and on the map."""
+        valid = self._in_mask(*(window := self._window(region)))
+        if self.crs != WGS84 and valid.any():
+            valid &= ~np.isnan(self.grid.window_lonlat(*window)[0]).reshape(valid.shape)
+        return valid
+
+    def _window(self, region: Region) -> tuple[slice, slice]:
+        return region[self.grid.y.dim], region[self.grid.x.dim]
+
+    def _in_mask(self, rows: slice, columns: slice) -> NDArray[np.bool_]:
+        if self.mask is not None:
+            return touched_cells(self.mask, self.mask_buffer, self.grid, rows, columns)
+        return np.ones((rows.stop - rows.start, columns.stop - columns.start), bool)

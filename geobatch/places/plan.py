@@ -1,0 +1,134 @@
+"""The one plan, which joins any places to any encoders, and computes any block of their store."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.encoders import Encoder
+from geobatch.encoders.recipes import from_recipe, to_recipe
+from geobatch.places.base import Places, Read
+from geobatch.places.features import as_stored, feature_variables
+from geobatch.store.documents import publish, read_json, with_state
+from geobatch.store.layout import BlockGroup, Layout, Region, ShardedArray, Variable
+from geobatch.store.metadata import FORMAT_VERSION, MANIFEST
+from geobatch.store.quantise import SCALE_ATTRIBUTE
+from geobatch.store.run import Run
+from geobatch.store.shards import Values
+
+_STAGED = "staged.json"
+
+
+@dataclass(frozen=True)
+class Plan:
+    places: Places
+    features: Mapping[str, Encoder]
+    layout: Layout
+    summary: dict[str, Any]
+    """What the job found in its input, shown after a run and by `geobatch info`."""
+
+    @classmethod
+    def join(
+        cls, places: Places, features: Mapping[str, Encoder], *, block_size: int, chunk_size: int
+    ) -> Self:
+        """Lay out the store. Arrays that have the same places' dimensions are cut together."""
+        widths = {places.feature_dim(name): encoder.width for name, encoder in features.items()}
+        sizes = places.sizes | widths
+        encoded = [one for named in features.items() for one in feature_variables(places, *named)]
+        names = [
+            Variable(name=dim, dims=(dim,), dtype="string", origin="constant", value_bytes=16)
+            for dim in widths
+        ]
+        groups: dict[tuple[str, ...], list[Variable]] = {
+            (): [],
+            places.item_dims: [],
+            places.dims: [],
+        }
+        for variable in [*encoded, *places.variables(), *names]:
+            along = next(dims for dims in reversed(groups) if set(dims) <= set(variable.dims))
+            groups[along].append(variable)
+        layout = Layout(
+            attributes=places.root_attributes(encoded, sizes),
+            groups=tuple(
+                BlockGroup.cut(own, sizes, along, block_size=block_size, chunk_size=chunk_size)
+                for along, own in groups.items()
+            ),
+        )
+        return cls(places, features, layout, places.summary(features))
+
+    def manifest(self, state: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Return the document that docs/store.md describes. Its arrays are put into `state`."""
+        fields = self.places.model_dump(mode="json", context=state)
+        return {
+            "format_version": FORMAT_VERSION,
+            "layout": self.layout.model_dump(mode="json"),
+            "places": {"kind": self.places.kind, **fields},
+            "features": {name: to_recipe(one, state) for name, one in self.features.items()},
+            "summary": self.summary,
+        }
+
+    def save(self, run: Run, *, replace: bool = False) -> None:
+        state: dict[str, Any] = {}
+        publish(run.work, _STAGED, self.places.staged, {}, replace=replace)
+        publish(run.folder, MANIFEST, self.manifest(state), state, replace=replace)
+
+    @classmethod
+    def load(cls, run: Run, places_type: type[Places]) -> Self:
+        manifest = with_state(run.manifest(), run.folder)
+        fields = {key: value for key, value in manifest["places"].items() if key != "kind"}
+        staged = read_json(file) if (file := run.work / _STAGED).stat() else {}
+        features = {name: from_recipe(recipe) for name, recipe in manifest["features"].items()}
+        places = places_type(**fields, staged=staged)
+        return cls(places, features, Layout(**manifest["layout"]), manifest["summary"])
+
+    @property
+    def task_bytes(self) -> int:
+        """The most memory that a task takes: its block, temporaries and the encoded shards."""
+        return 4 * max(group.block_bytes for group in self.layout.groups) + 64 * 2**20
+
+    def block(
+        self, arrays: Iterable[ShardedArray], region: Region, read: Read
+    ) -> Iterator[tuple[ShardedArray, Values]]:
+        """Compute arrays over a region, one feature at a time. Runs, repairs and `to_xarray` all
+        come through here."""
+        wanted = {array.name: array for array in arrays}
+        features = dict.fromkeys(array.feature for array in wanted.values() if array.feature)
+        named = {self.places.feature_dim(name): one for name, one in self.features.items()}
+        own = [name for name, array in wanted.items() if not (array.feature or name in named)]
+        inputs = (self.places.needs(self.features[feature].inputs) for feature in features)
+        names = dict.fromkeys([*own, *(name for needed in inputs for name in needed)])
+        values = read(list(names), region) if names else {}
+        yield from ((wanted[name], values[name]) for name in own)
+        for name in named.keys() & wanted.keys():
+            yield wanted[name], np.array(list(named[name].feature_names), object)
+        for feature in features:
+            yield from self._feature(feature, wanted, region, values)
+
+    def _feature(
+        self,
+        feature: str,
+        wanted: Mapping[str, ShardedArray],
+        region: Region,
+        values: Mapping[str, Values],
+    ) -> Iterator[tuple[ShardedArray, Values]]:
+        encoder = self.features[feature]
+        encoded = self.places.encode(encoder, region, values)
+        stored = {} if encoded is None else as_stored(self.places, feature, encoder, encoded)
+        for array in wanted.values():
+            if array.feature == feature:
+                # A blank is a view of one value, so that an ocean costs next to nothing.
+                yield array, stored[array.name] if stored else array.blank(region)
+
+    def agrees(self, array: ShardedArray, stored: NDArray[Any], computed: Values) -> bool:
+        """Tell whether two computations of a block differ by no more than CPU types do."""
+        fresh = np.asarray(computed, array.numpy_dtype)
+        if SCALE_ATTRIBUTE in array.attributes:  # a value may round to either neighbour
+            return bool((np.abs(stored.astype(np.int16) - fresh) <= 1).all())
+        if array.feature is None or fresh.dtype.kind != "f":
+            return np.array_equal(stored, fresh, equal_nan=fresh.dtype.kind == "f")
+        # One block's values may all be small, so the scale is at least that of a sine.
+        scale = np.fmax.reduce(np.abs(fresh), axis=None, initial=1)
+        tolerance = self.features[array.feature].tolerance * float(scale)
+        return np.allclose(stored, fresh, rtol=0, atol=tolerance, equal_nan=True)

@@ -1,0 +1,59 @@
+"""Format 1 as today's format. No other code knows the old form, and no old store is rewritten."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from geobatch.io.location import NO_VERSION
+
+FORMAT_1_MANIFEST = "plan.json"
+FORMAT_1_REPLACEMENT = ".partial"
+"""The suffix of a replacement that was being built, which a user's own store may have too."""
+
+
+def upgrade(document: dict[str, Any]) -> dict[str, Any]:
+    """Return a recipe or a manifest in today's form. Its `format_version` stays that of its store."""
+    if document.get("format_version", 1) > 1:
+        return document
+    return _recipe(document) if "job" in document else _manifest(document)
+
+
+def _recipe(recipe: dict[str, Any]) -> dict[str, Any]:
+    inputs = {
+        url: file | {"version": None} if file["version"] == NO_VERSION else file
+        for url, file in recipe["inputs"].items()
+    }
+    return recipe | {"revision": 1, "code": {}, "inputs": inputs}
+
+
+def _manifest(plan: Mapping[str, Any]) -> dict[str, Any]:
+    layout = plan["layout"]
+    return {
+        "format_version": 1,
+        "layout": {"attributes": layout["attributes"], "groups": layout["sweeps"]},
+        "places": _places(plan),
+        "features": plan["features"],
+        "summary": plan["summary"],
+    }
+
+
+def _places(plan: Mapping[str, Any]) -> dict[str, Any]:
+    if grid := plan.get("grid"):
+        step = grid["resolution"]
+        return {
+            "kind": "grid",
+            "transform": [step, 0.0, grid["west"], 0.0, -step, grid["north"]],
+            **{key: grid[key] for key in ("crs", "height", "width")},
+            **{key: plan[key] for key in ("mask", "mask_buffer")},
+        }
+    if table := plan.get("table"):
+        return {"kind": "table", "rows": sum(table["parts"].values()), "columns": table["inputs"]}
+    attributes = plan["layout"]["attributes"]
+    return {
+        "kind": "tiles",
+        "entities": sum(plan["entities"]),
+        "tiles": sum(plan["tiles"]),
+        "class_names": plan["class_names"],
+        "tile_size": attributes["geobatch:tile_size"],
+        "stride": attributes["geobatch:stride"],
+        "resolution": plan["features"]["mpp"]["resolution"],
+    }
