@@ -2,9 +2,9 @@ import os
 
 import pytest
 from hypothesis import settings
+from pydantic import ByteSize
 
 from geobatch.cli import main
-from geobatch.store import layout
 from tests.servers import http_server, s3, s3_server  # noqa: F401
 
 # Tests run side by side, where PyTorch's threads would spin while they wait for a core.
@@ -16,10 +16,9 @@ settings.load_profile("geobatch")
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
-    """Give a small job many shards of several chunks each."""
-    monkeypatch.setattr(layout, "BLOCK_BYTES", 2**16)
-    monkeypatch.setattr(layout, "CHUNK_BYTES", 2**12)
+def small_blocks():
+    """Settings that give a small job many shards of several chunks each."""
+    return {"block_size": 2**16, "chunk_size": 2**12}
 
 
 @pytest.fixture(scope="session")
@@ -28,10 +27,8 @@ def build(tmp_path_factory):
 
     def run(job):
         path = tmp_path_factory.mktemp("built") / "store.zarr"
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(layout, "BLOCK_BYTES", 2**17)
-            patch.setattr(layout, "CHUNK_BYTES", 2**12)
-            job.run(path, progress=False)
+        sizes = {"block_size": ByteSize(2**17), "chunk_size": ByteSize(2**12)}
+        job.model_copy(update=sizes).run(path, progress=False)
         return path
 
     return run

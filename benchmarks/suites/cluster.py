@@ -29,9 +29,8 @@ import sys
 import geobatch as gb
 from geobatch.io import locate
 from geobatch.runtime import window
-from geobatch.store import layout
-layout.BLOCK_ITEMS, window.MOST_CALLS = 1, int(sys.argv[4])
-job = gb.GridJob(resolution=180 / int(sys.argv[1]), features="wrap")
+window.MOST_CALLS = int(sys.argv[4])
+job = gb.GridJob(resolution=180 / int(sys.argv[1]), features="wrap", block_size=1)
 job.write(locate(sys.argv[2]), sys.argv[3])
 """
 

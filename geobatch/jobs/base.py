@@ -24,8 +24,8 @@ from geobatch.runtime.driver import Driver
 from geobatch.runtime.payload import WorkerPayload
 from geobatch.runtime.workers import Workers
 from geobatch.settings import Settings
-from geobatch.store import layout
 from geobatch.store.claim import abandon, claim
+from geobatch.store.layout import BLOCK_BYTES, CHUNK_BYTES
 from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
 from geobatch.store.report import Report
@@ -57,13 +57,13 @@ class Job(Settings):
     )
 
     block_size: ByteSize = Field(
-        default_factory=lambda: ByteSize(layout.BLOCK_BYTES),
+        default=ByteSize(BLOCK_BYTES),
         gt=0,
         le=2**30,
-        description="The most bytes that one task writes, as a number or as in '32MiB'.",
+        description="The most bytes that one task writes, as a number or as in 32MiB.",
     )
     chunk_size: ByteSize = Field(
-        default_factory=lambda: ByteSize(layout.CHUNK_BYTES),
+        default=ByteSize(CHUNK_BYTES),
         gt=0,
         description="The most bytes in a chunk, which is what one point costs to read.",
     )

@@ -109,7 +109,7 @@ class Places(Settings):
     def encode(
         self, encoder: Encoder, region: Region, arrays: Mapping[str, Values]
     ) -> NDArray[Any] | None:
-        """Return a block's features, or None if all are missing. A raster has its features first."""
+        """Return a block's features, or None if all are missing. A grid has them first."""
         first_row = region[self.dims[0]].start
         return encoder.encode_rows(first_row, **self.inputs(encoder.inputs, arrays))
 

@@ -51,7 +51,7 @@ class View:
 
     @cached_property
     def lonlat_names(self) -> tuple[str, str]:
-        """The variables that place the items of a list, as one of the kinds of places names them."""
+        """The variables that place the items of a list, as some kind of places names them."""
         variables = self.dataset.variables
         for kind in Places.kinds.values():
             lon, lat = map(variables.get, kind.lonlat)

@@ -14,10 +14,8 @@ from numpy.typing import NDArray
 from geobatch.settings import Value
 
 CHUNK_BYTES = 128 * 2**10
-"""The most in an inner chunk, which is what one point costs to read."""
-
 BLOCK_BYTES = 32 * 2**20
-"""The most that one task produces, over all of its shards."""
+"""The defaults of a job's `chunk_size` and `block_size`."""
 
 BLOCK_ITEMS = 2**20
 """The most cells or rows in a block, which bounds the temporaries of narrow encoders."""

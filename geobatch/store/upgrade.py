@@ -11,7 +11,7 @@ FORMAT_1_REPLACEMENT = ".partial"
 
 
 def upgrade(document: dict[str, Any]) -> dict[str, Any]:
-    """Return a recipe or a manifest in today's form. Its `format_version` stays that of its store."""
+    """Return a recipe or a manifest in today's form. It keeps its `format_version`."""
     if document.get("format_version", 1) > 1:
         return document
     return _recipe(document) if "job" in document else _manifest(document)

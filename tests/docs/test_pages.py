@@ -15,7 +15,6 @@ import pandas as pd
 import pytest
 
 from geobatch.encoders.base import registry
-from geobatch.store.layout import BLOCK_BYTES, CHUNK_BYTES
 from tests.maps import Map, square
 from tests.runtime.clusters import running_cluster
 
@@ -88,8 +87,7 @@ def test_the_examples(page, users_files, tmp_path, cli, request):
             bucket = request.getfixturevalue("s3")
             cluster = cleanup.enter_context(running_cluster(tmp_path / "cluster"))
             keys = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
-            blocks = f"layout.BLOCK_BYTES, layout.CHUNK_BYTES = {BLOCK_BYTES, CHUNK_BYTES}"
-            cluster.add_worker(setup=f"import os; os.environ.update({keys}); {blocks}")
+            cluster.add_worker(setup=f"import os; os.environ.update({keys})")
             with cluster.client(workers=1) as client:
                 text = text.replace("tcp://scheduler:8786", client.scheduler.address)
             text = text.replace("s3://bucket", bucket.url)

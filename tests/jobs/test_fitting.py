@@ -58,7 +58,7 @@ def test_a_job_fits_as_memory_does_and_keeps_the_result(
     listings, block_rows, tmp_path, monkeypatch, small_blocks
 ):
     monkeypatch.setattr(fitting, "BLOCK_ROWS", block_rows)
-    store = gb.TableJob(listings, features=FITTED).run(tmp_path / "out.zarr")
+    store = gb.TableJob(listings, features=FITTED, **small_blocks).run(tmp_path / "out.zarr")
     for name, encoder in FITTED.items():
         assert store.geobatch.encoder(name) == encoder.fit(**places(listings))
         np.testing.assert_array_equal(store[name], encoder.fit_encode(**places(listings)))

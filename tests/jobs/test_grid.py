@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import geobatch as gb
 from geobatch.errors import SettingsError
-from geobatch.geometry.grid import GridSource
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=4)
 
@@ -23,7 +22,7 @@ def at_centres(encoder, lon, lat):
 
 def test_plain_xarray_reads_the_encoders_values_without_a_warning(tmp_path, small_blocks):
     features = {"a": HARMONICS, "b": gb.encoder("sphere_m", frequencies=2, dtype="float16")}
-    job = gb.GridJob(resolution=1.7, features=features)
+    job = gb.GridJob(resolution=1.7, features=features, **small_blocks)
     ours = job.run(tmp_path / "out.zarr")
     for consolidated in (True, False):
         with warnings.catch_warnings(action="error"):
@@ -39,11 +38,12 @@ def test_plain_xarray_reads_the_encoders_values_without_a_warning(tmp_path, smal
         assert ours.geobatch.encoder(name) == encoder
 
 
-def test_results_do_not_depend_on_the_blocks_or_the_workers(tmp_path, request):
+def test_results_do_not_depend_on_the_blocks_or_the_workers(tmp_path, small_blocks):
     job = gb.GridJob(resolution=1, features=[HARMONICS, "space2vec_theory"])
     whole = job.run(tmp_path / "whole.zarr", workers=1)
-    request.getfixturevalue("small_blocks")
-    job = gb.GridJob(resolution=1, features=[HARMONICS], bounds=(-180, -90, 180, 90))
+    job = gb.GridJob(
+        resolution=1, features=[HARMONICS], bounds=(-180, -90, 180, 90), **small_blocks
+    )
     cut = job.run(tmp_path / "cut.zarr", workers=4)
     np.testing.assert_array_equal(cut["spherical_harmonics"], whole["spherical_harmonics"])
 
@@ -94,14 +94,16 @@ def test_cells_off_the_map_are_missing():
 def test_cells_cover_the_bounds_and_stay_on_earth(west, south, size, resolution):
     north = min(south + size, 90)
     east = west + size if west + size <= 180 else west + size - 360
-    grid = GridSource(
-        resolution=resolution, bounds=(west, south, east + (east == west) * -1e-9, north)
+    grid = gb.GridJob(
+        features="wrap",
+        resolution=resolution,
+        bounds=(west, south, east + (east == west) * -1e-9, north),
     ).grid()
-    assert np.abs(grid.ys()).max() <= 90
-    assert np.abs(grid.xs()).max() <= 360
-    assert np.ptp(grid.xs()) < 360
-    assert -0.5 - 1e-6 <= grid.width - size / resolution < 1 + 1e-6
-    assert -0.5 - 1e-6 <= grid.height - (north - south) / resolution < 1 + 1e-6
+    assert np.abs(grid.y.centres()).max() <= 90
+    assert np.abs(grid.x.centres()).max() <= 360
+    assert np.ptp(grid.x.centres()) < 360
+    assert -0.5 - 1e-6 <= grid.x.size - size / resolution < 1 + 1e-6
+    assert -0.5 - 1e-6 <= grid.y.size - (north - south) / resolution < 1 + 1e-6
 
 
 def test_a_plan_lists_no_tasks_and_names_features_finer_than_the_cells():

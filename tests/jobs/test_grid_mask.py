@@ -13,13 +13,13 @@ from geobatch.store.shards import index_bytes
 
 def kept_cells(job):
     grid = job.grid()
-    everything = slice(0, grid.height), slice(0, grid.width)
+    everything = slice(0, grid.y.size), slice(0, grid.x.size)
     return touched_cells(job.mask_rings(grid, None), job.mask_buffer, grid, *everything)
 
 
 def cell_boxes(job, grow=0):
     grid = job.grid()
-    x, y = np.meshgrid(grid.xs(), grid.ys())
+    x, y = np.meshgrid(grid.x.centres(), grid.y.centres())
     half = grid.resolution / 2 + grow
     return shapely.box(x - half, y - half, x + half, y + half)
 
@@ -42,7 +42,7 @@ def test_a_mask_keeps_exactly_the_cells_that_it_touches(seed, buffer):
 def test_a_masked_store_holds_the_same_values_and_no_empty_chunk(tmp_path, small_blocks):
     island = shapely.Point(10, 50).buffer(30)
     gpd.GeoSeries([island], crs=4326).to_file(mask := tmp_path / "island.gpkg")
-    job = gb.GridJob(resolution=0.5, features="wrap", mask=mask)
+    job = gb.GridJob(resolution=0.5, features="wrap", mask=mask, **small_blocks)
     masked = job.run(store := tmp_path / "out.zarr")["wrap"].load()
     whole = gb.GridJob(resolution=0.5, features="wrap").to_xarray()["wrap"]
     kept = shapely.intersects(island, cell_boxes(job))

@@ -175,7 +175,7 @@ def test_the_summary_gives_each_features_missing_share(tmp_path, cli, small_bloc
     features = {"region": lookup, "w": "wrap", "cell": "bucket_cross"}
     lat = np.r_[np.nan, np.full(2999, 45.0), np.full(1000, 60.0)]
     frame = pd.DataFrame({"lon": np.linspace(1, 9, 4000), "lat": lat})
-    gb.TableJob(frame, features=features).run(store := tmp_path / "table.zarr")
+    gb.TableJob(frame, features=features, **small_blocks).run(store := tmp_path / "table.zarr")
     summary = cli("info", store)[1]
     assert "missing in region: 1,001 of 4,000 (25.0%)" in summary
     assert "missing in w: 1 of 4,000" in summary
@@ -184,7 +184,9 @@ def test_the_summary_gives_each_features_missing_share(tmp_path, cli, small_bloc
     with pytest.warns(UserWarning, match="Every value of region is missing"):
         gb.TableJob(frame, lon="lat", lat="lon", features=features).run(tmp_path / "swapped.zarr")
 
-    job = gb.GridJob(resolution=1, features="wrap", mask=shapely.box(0.2, 0.2, 9.8, 9.8))
+    job = gb.GridJob(
+        resolution=1, features="wrap", mask=shapely.box(0.2, 0.2, 9.8, 9.8), **small_blocks
+    )
     job.run(store := tmp_path / "grid.zarr")
     assert "missing in wrap: 64,700 of 64,800 (99.8%)" in cli("info", store)[1]
 

@@ -13,7 +13,6 @@ import geobatch as gb
 from geobatch.errors import InputError, StoreError
 from geobatch.jobs.tiles import TileJob
 from geobatch.places.tiling import cutting, partition, reading, spill
-from geobatch.store import layout
 from tests.maps import UTM, X0, Y0, Map, entities, frame, in_degrees, tiled, transformed
 from tests.processes import GEOBATCH, geobatch, shard_bytes, shard_times, started, wait_until
 
@@ -47,12 +46,11 @@ def region(tmp_path_factory):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    """Give a small input many parts, files, ranges and blocks."""
+    """Give a small input many parts, files and ranges."""
     monkeypatch.setattr(reading, "_PART_BYTES", 1)
     monkeypatch.setattr(cutting, "_FILE_BYTES", 2**12)
     monkeypatch.setattr(spill, "BATCH_BYTES", 2**10)
     monkeypatch.setattr(partition, "_RANGE_BYTES", (4 * partition.BATCH_BYTES,) * 2)
-    monkeypatch.setattr(layout, "BLOCK_BYTES", 2**17)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +118,7 @@ def test_a_frame_gives_a_store_that_plain_xarray_reads(tmp_path):
 
 
 def test_verify_finds_and_mends_damage(tmp_path, region, small_parts):
-    TileJob(region[0]).run(out := tmp_path / "out.zarr", progress=False)
+    TileJob(region[0], block_size=2**17).run(out := tmp_path / "out.zarr", progress=False)
     before = shard_bytes(out)
     assert gb.verify(out)
     (out / "mpp/c/1/0").unlink()

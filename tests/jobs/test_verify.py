@@ -16,7 +16,9 @@ SHARD = "wrap/c/0/1/2"
 
 @pytest.fixture
 def store(tmp_path, small_blocks):
-    gb.GridJob(resolution=1, features=["wrap", "cartesian3d"]).run(tmp_path / "out.zarr")
+    gb.GridJob(resolution=1, features=["wrap", "cartesian3d"], **small_blocks).run(
+        tmp_path / "out.zarr"
+    )
     return tmp_path / "out.zarr"
 
 
@@ -141,7 +143,7 @@ def table(tmp_path, small_blocks):
     random = np.random.default_rng(0)
     rows = (f"{x},{y},n{x}" for x, y in random.uniform(-90, 90, (5000, 2)))
     (source := tmp_path / "points.csv").write_text("\n".join(["lon,lat,name", *rows]))
-    gb.TableJob(source, features="wrap").run(tmp_path / "table.zarr")
+    gb.TableJob(source, features="wrap", **small_blocks).run(tmp_path / "table.zarr")
     return source, tmp_path / "table.zarr"
 
 

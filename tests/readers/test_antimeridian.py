@@ -76,9 +76,9 @@ LON, LAT = (a.ravel() for a in np.meshgrid(np.arange(-179.0, 180, 2), np.arange(
 def kept_cells(mask, **settings):
     job = gb.GridJob(features="wrap", mask=mask, **settings)
     grid = job.grid()
-    everything = slice(0, grid.height), slice(0, grid.width)
+    everything = slice(0, grid.y.size), slice(0, grid.x.size)
     kept = touched_cells(job.mask_rings(grid, None), 0, grid, *everything)
-    return kept.ravel(), *grid.lonlat(*everything)
+    return kept.ravel(), *grid.window_lonlat(*everything)
 
 
 def saved(folder, shape, name="layer.gpkg", crs=4326):

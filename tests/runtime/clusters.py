@@ -20,12 +20,10 @@ from tests.servers import HOST
 DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host", HOST, "--dashboard-address", f"{HOST}:0", "--no-dashboard"]
 
-# As the `small_blocks` fixture does, for a driver that runs on a worker; and a quicker pulse.
+# A quicker pulse, and shorter pauses.
 WORKER_SETUP = """
 from geobatch.io import requests
 from geobatch.runtime import heartbeat
-from geobatch.store import layout
-layout.BLOCK_BYTES, layout.CHUNK_BYTES = 2**16, 2**12
 heartbeat.BEAT_SECONDS, requests.FIRST_PAUSE_SECONDS = 0.1, 0.001
 """
 
@@ -114,7 +112,12 @@ class Gate:
 
         folder.mkdir()
         self.folder = folder
-        self.job = gb.GridJob(resolution=0.5, features={"gated": Gated(gate=str(folder))})
+        self.job = gb.GridJob(
+            resolution=0.5,
+            features={"gated": Gated(gate=str(folder))},
+            block_size=2**16,
+            chunk_size=2**12,
+        )
 
     def shut(self):
         (self.folder / "shut").touch()

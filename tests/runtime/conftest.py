@@ -7,7 +7,7 @@ from tests.runtime.clusters import Gate, contents, running_cluster
 
 
 @pytest.fixture(autouse=True)
-def like_the_workers(small_blocks, monkeypatch):
+def like_the_workers(monkeypatch):
     monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.1)
     monkeypatch.setattr(requests, "FIRST_PAUSE_SECONDS", 0.001)
 

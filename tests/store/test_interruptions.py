@@ -2,7 +2,6 @@
 
 import resource
 import signal
-import sys
 
 import pytest
 import xarray as xr
@@ -16,17 +15,12 @@ from tests.processes import GEOBATCH, geobatch, shard_bytes, shard_times, starte
 
 GRID = ["grid", "--resolution", "0.5", "-e", "spherical_harmonics:degrees=6", "-e", "wrap"]
 
-# The real command, with blocks small enough that a quick job has hundreds.
-MANY_BLOCKS = [
-    sys.executable,
-    "-c",
-    "from geobatch.store import layout; layout.BLOCK_BYTES = 2**18;"
-    "from geobatch.cli import main; main()",
-]
+# Blocks small enough that a quick job has hundreds.
+MANY_BLOCKS = [*GEOBATCH, *GRID, "--block-size", "256KiB"]
 
 
 def run_to_the_end(store):
-    with started([*MANY_BLOCKS, *GRID, "-o", store]) as process:
+    with started([*MANY_BLOCKS, "-o", store]) as process:
         assert process.wait() == 0, process.stderr.read()
 
 
@@ -60,7 +54,7 @@ def test_a_run_killed_again_and_again_ends_as_a_clean_one(tmp_path, clean):
     ]
     kept_receipts, kept_shards = {}, {}
     for moment in moments:
-        with started([*MANY_BLOCKS, *GRID, "-o", store]) as process:
+        with started([*MANY_BLOCKS, "-o", store]) as process:
             wait_until(moment)
             process.send_signal(signal.SIGKILL)
             assert process.wait() == -signal.SIGKILL
@@ -84,7 +78,7 @@ def test_ctrl_c_says_how_to_resume(tmp_path, clean):
     store = tmp_path / "out.zarr"
     # A shell starts background jobs, such as a test run, with Ctrl-C ignored.
     hear = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with started([*MANY_BLOCKS, *GRID, "-o", store], **hear) as process:
+    with started([*MANY_BLOCKS, "-o", store], **hear) as process:
         wait_until(lambda: len(receipts(store)) >= 20)
         process.send_signal(signal.SIGINT)
         assert process.wait() == 130

@@ -15,14 +15,15 @@ import xarray as xr
 
 import geobatch as gb
 from geobatch.encoders import Dense, Network
-from geobatch.store import layout
 from geobatch.store.metadata import FORMAT_VERSION
 from tests.maps import frame, in_degrees
 
 RELEASED = Path(__file__).with_name("released")
 
 
-def jobs():
+def jobs(version=FORMAT_VERSION):
+    # So that even these have shards. In format 1 the sizes were no settings, and were patched.
+    sizes = {"block_size": 2**12, "chunk_size": 2**8} if version > 1 else {}
     harmonics = gb.encoder("spherical_harmonics", degrees=2)
     layer = Dense(weight=np.arange(12).reshape(3, 4) / 10, activation="sine")
     learned = Network(position=harmonics, layers=[layer], dtype="int8")
@@ -46,10 +47,14 @@ def jobs():
             resolution=15,
             features={"harmonics": harmonics, "learned": learned},
             mask=shapely.box(-100, -50, 10, 80),
+            **sizes,
         ),
-        "table": gb.TableJob(places, features=fitted),
+        "table": gb.TableJob(places, features=fitted, **sizes),
         "tiles": gb.TileJob(
-            frame(in_degrees(shapes), kind=["well", "field"]), class_column="kind", resolution=500
+            frame(in_degrees(shapes), kind=["well", "field"]),
+            class_column="kind",
+            resolution=500,
+            **sizes,
         ),
     }
 
@@ -98,6 +103,5 @@ def test_its_encoders_are_rebuilt_and_it_verifies_and_repairs(store, tmp_path):
 
 
 if __name__ == "__main__":
-    layout.BLOCK_BYTES, layout.CHUNK_BYTES = 2**12, 2**8  # so that even these have shards
     for kind, job in jobs().items():
         job.run(RELEASED / f"v{FORMAT_VERSION}" / f"{kind}.zarr")

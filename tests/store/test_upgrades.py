@@ -11,6 +11,7 @@ import geobatch as gb
 from geobatch.encoders.base import registry
 from geobatch.errors import DamagedStoreError, StoreError
 from geobatch.io import locate
+from geobatch.store.metadata import FORMAT_VERSION
 from tests.processes import shard_times
 from tests.runtime.clusters import contents
 from tests.store.earlier_jobs import CHANGED, RUNS, UNCHANGED, job
@@ -22,10 +23,11 @@ def assert_is_todays(dataset, name):
 
 
 @pytest.mark.parametrize("kind", ["grid", "table", "tiles"])
-def test_a_released_stores_job_does_nothing(kind, tmp_path):
-    store = shutil.copytree(RELEASED / "v1" / f"{kind}.zarr", tmp_path / "out.zarr")
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_released_stores_job_does_nothing(version, kind, tmp_path):
+    store = shutil.copytree(RELEASED / f"v{version}" / f"{kind}.zarr", tmp_path / "out.zarr")
     before, times = contents(store), shard_times(store)
-    jobs()[kind].run(store)
+    jobs(version)[kind].run(store)
     assert (contents(store), shard_times(store)) == (before, times)
     assert gb.verify(store).outdated is None
 
@@ -75,7 +77,7 @@ def test_verify_calls_it_outdated_and_never_repairs_across_the_change(tmp_path):
     store = shutil.copytree(RUNS / "mask-finished", tmp_path / "out.zarr")
     verdict = gb.verify(store)
     assert (bool(verdict), verdict.damaged) == (True, {})
-    assert "outdated: this version of geobatch gives other values for the mask" in str(verdict)
+    assert "outdated: this version of geobatch gives other values for mask" in str(verdict)
     (store / "wrap/c/0/0/0").unlink()
     with pytest.raises(DamagedStoreError, match="because it is outdated"):
         gb.verify(store, repair=True)

@@ -65,7 +65,7 @@ def test_row_i_is_input_row_i_across_parts_and_blocks(
     frame.loc[5, "lat"] = np.nan
     features = {"wrap": WRAP, "h": gb.encoder("spherical_harmonics", degrees=4)}
     path = save(frame.to_csv(index=False))
-    ds = run(path, features)
+    ds = run(path, features, **small_blocks)
     for name, encoder in features.items():
         np.testing.assert_array_equal(ds[name], encoder.encode(lon=frame.lon, lat=frame.lat))
     assert ds.name.values.tolist() == frame.name.tolist()
