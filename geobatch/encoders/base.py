@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -148,9 +148,18 @@ class Encoder(Settings):
         """List the auxiliary files that it reads, so that a job notices when they change."""
         return []
 
-    def loaded(self, storage_options: StorageOptions = None) -> "Encoder":
-        """Return the encoder as a store keeps it, with the weights that it names read in."""
+    def resolved(self, storage_options: StorageOptions = None) -> "Encoder":
+        """Return the encoder as a store keeps it: its weights read, its random numbers drawn."""
         return self
+
+    def bound(self, storage_options: StorageOptions) -> Self:
+        """Return an encoder that opens with these options the files that it reads as it encodes."""
+        return self
+
+    @final
+    def loaded(self, storage_options: StorageOptions = None) -> "Encoder":
+        """Return the encoder ready to use on remote files: `resolved`, and then `bound`."""
+        return self.resolved(storage_options).bound(storage_options)
 
     @property
     def needs_fit(self) -> bool:

@@ -75,7 +75,7 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:  # noqa: N803
         if self.one_hot not in (None, "sparse", "dense"):
             raise SettingsError(f"one_hot cannot be {self.one_hot!r}. Give 'sparse' or 'dense'.")
-        encoder = from_recipe(self.encoder).loaded()
+        encoder = from_recipe(self.encoder).resolved()
         if self.one_hot:
             index_encoder(encoder)
         table = self._validated(X, reset=True)

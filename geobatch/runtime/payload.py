@@ -112,5 +112,5 @@ def _load(stored: StoredPlan) -> Plan:
     plan = stored.payload.build(Plan.load, stored.run, stored.places_type)
     if not (credentials := stored.payload.credentials):
         return plan
-    features = {name: encoder.loaded(credentials) for name, encoder in plan.features.items()}
+    features = {name: encoder.bound(credentials) for name, encoder in plan.features.items()}
     return replace(plan, features=features)

@@ -121,10 +121,10 @@ def test_names_match_the_width(encoder, expected):
 
 def test_a_stored_recipe_gives_the_same_encoder(encoder, expected, tmp_path):
     adapter, state, folder = TypeAdapter(AnyEncoder), {}, locate(tmp_path)
-    loaded = encoder.loaded()
+    loaded = encoder.resolved()
     publish(folder, "recipe", adapter.dump_python(loaded, mode="json", context=state), state)
     restored = adapter.validate_python(with_state(read_json(folder / "recipe"), folder))
-    assert restored == loaded == restored.loaded()
+    assert restored == loaded == restored.resolved()
     assert json.loads(adapter.dump_json(restored)) == read_json(folder / "recipe")
     assert list(restored.feature_names) == list(encoder.feature_names)
     np.testing.assert_array_equal(restored.encode(**inputs_of(encoder)), expected, strict=True)

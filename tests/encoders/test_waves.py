@@ -66,7 +66,7 @@ def test_rff_is_seeded_and_a_store_keeps_its_waves():
     first, again, other = (RandomFourier(seed=seed).encode(**POINTS) for seed in (1, 1, 2))
     np.testing.assert_array_equal(first, again)
     assert not np.allclose(first, other)
-    reseeded = RandomFourier(seed=1).loaded().replace(seed=2)
+    reseeded = RandomFourier(seed=1).resolved().replace(seed=2)
     np.testing.assert_array_equal(reseeded.encode(**POINTS), first)
 
 

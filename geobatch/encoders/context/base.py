@@ -32,7 +32,7 @@ Distinct = Annotated[tuple[Item, ...], BeforeValidator(_as_list), AfterValidator
 
 
 class ContextEncoder(Encoder, Generic[Content]):
-    """Reads its file on first use. `loaded` keeps what it found, so a store needs no rereading."""
+    """Reads its file on first use. `resolved` keeps what it found, for a store to hold."""
 
     dtype: ExactDtype = Field("float32", description=DTYPE_HELP)
     content: Content | None = Field(
@@ -46,7 +46,7 @@ class ContextEncoder(Encoder, Generic[Content]):
     def tolerance(self) -> float:
         return 0.0
 
-    def loaded(self, storage_options: StorageOptions = None) -> Self:
+    def resolved(self, storage_options: StorageOptions = None) -> Self:
         if self.content is not None or self.needs_fit:
             return self
         return self.replace(content=self._read(storage_options))

@@ -7,13 +7,14 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import Field, model_validator
 
 from geobatch.coordinates import Crs, Floats, check_degrees, crs_text, from_lonlat, whole_turn
 from geobatch.encoders.context.base import (
     ContextEncoder,
     Distinct,
 )
+from geobatch.encoders.credentials import ReadingEncoder
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, InputPath, Location, StorageOptions, locate
 from geobatch.readers.rasters.files import Raster, open_raster, raster_files
@@ -44,7 +45,7 @@ class MapFacts(Value):
     classes: tuple[int, ...] | None
 
 
-class RasterSample(ContextEncoder[MapFacts]):
+class RasterSample(ContextEncoder[MapFacts], ReadingEncoder):
     """Cells of a GeoTIFF or Zarr map: numbers as they are, or classes one-hot."""
 
     name = "raster_sample"
@@ -70,8 +71,6 @@ class RasterSample(ContextEncoder[MapFacts]):
         "a class is its share.",
     )
     crs: Crs | None = Field(None, description="The map's CRS, if the file lacks one.")
-
-    _storage_options: StorageOptions = PrivateAttr(None)
 
     @model_validator(mode="after")
     def _check_sampling(self) -> Self:
@@ -103,13 +102,6 @@ class RasterSample(ContextEncoder[MapFacts]):
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
         return raster_files(locate(self.path, storage_options))
-
-    def loaded(self, storage_options: StorageOptions = None) -> Self:
-        loaded = super().loaded(storage_options)
-        if storage_options:  # the map is read as it is needed, so they are kept, out of the recipe
-            loaded = loaded.replace()
-            loaded._storage_options = storage_options
-        return loaded
 
     @property
     def _cells(self) -> int:

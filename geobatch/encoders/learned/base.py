@@ -11,7 +11,7 @@ from geobatch.io import StorageOptions
 
 
 class LearnedEncoder(Encoder):
-    """An encoder that may name a file of weights. `loaded` gives one that holds them."""
+    """An encoder that may name a file of weights. `resolved` gives one that holds them."""
 
     dtype: Literal["float32", "float16", "float64", "int8"] = Field(
         default="float32",
@@ -28,13 +28,13 @@ class LearnedEncoder(Encoder):
     def tolerance(self) -> float:
         return {"float64": 1e-10, "float16": 1e-3}.get(self.dtype, 1e-4)
 
-    def loaded(self, storage_options: StorageOptions = None) -> Any:
+    def resolved(self, storage_options: StorageOptions = None) -> Any:
         # Kept as `cached_property` would keep it, which cannot take the options.
-        if "_loaded" not in vars(self):
+        if "_resolved" not in vars(self):
             if (read := self._read(storage_options)) is self:
                 return self
-            vars(self)["_loaded"] = read
-        return vars(self)["_loaded"]
+            vars(self)["_resolved"] = read
+        return vars(self)["_resolved"]
 
     @abstractmethod
     def _read(self, storage_options: StorageOptions) -> "LearnedEncoder":

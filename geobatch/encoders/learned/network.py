@@ -48,12 +48,12 @@ class NetworkEncoder(LearnedEncoder):
 
     @property
     def feature_names(self) -> list[str]:
-        network: Network = self.loaded()
+        network: Network = self.resolved()
         return list(network.names or numbered_features(network._outputs()))
 
     @property
     def feature_lengths_km(self) -> Floats | None:
-        network: Network = self.loaded()
+        network: Network = self.resolved()
         finest = network.resolves_km or network._position().finest_km
         return None if finest is None else np.full(self.width, finest)
 
@@ -62,15 +62,15 @@ class NetworkEncoder(LearnedEncoder):
         from safetensors.numpy import save
 
         arrays: dict[str, NDArray[Any]] = {}
-        network = self.loaded(storage_options)
+        network = self.resolved(storage_options)
         layout = network.model_dump_json(include=_SAVED, context=arrays)
         locate(path, storage_options).write(save(arrays, {_METADATA_KEY: layout}))
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
-        self.loaded()._pass.fill(out, lon, lat)
+        self.resolved()._pass.fill(out, lon, lat)
 
     def _fill_grid(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
-        self.loaded()._pass.fill_grid(out, lon, lat)
+        self.resolved()._pass.fill_grid(out, lon, lat)
 
 
 class Network(NetworkEncoder):
@@ -113,17 +113,21 @@ class Network(NetworkEncoder):
 
     @property
     def width(self) -> int:
-        network: Network = self.loaded()
+        network: Network = self.resolved()
         return network._outputs()
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        network: Network = self.loaded(storage_options)
+        network: Network = self.resolved(storage_options)
         return network._position().input_files(storage_options)
+
+    def bound(self, storage_options: StorageOptions) -> Self:
+        position = self.position and self.position.bound(storage_options)
+        return self if position is self.position else self.replace(position=position)
 
     def _definition(self, storage_options: StorageOptions) -> "Network":
         if self.weights:
             return _read_saved(self.weights, storage_options)
-        position = self._position().loaded(storage_options)
+        position = self._position().resolved(storage_options)
         return self if position is self.position else self.replace(position=position)
 
     def _position(self) -> Encoder:

@@ -47,7 +47,7 @@ class Onnx(LearnedEncoder):
 
     @property
     def feature_names(self) -> list[str]:
-        return numbered_features(self.loaded()._session.width)
+        return numbered_features(self.resolved()._session.width)
 
     def _read(self, storage_options: StorageOptions) -> "Onnx":
         if self.weights is None:
@@ -56,12 +56,12 @@ class Onnx(LearnedEncoder):
         with open_weights(self.weights, storage_options, holds="an ONNX location encoder") as path:
             # This takes in the file of weights that an exporter may have put beside the model.
             graph = onnx.load(path, format="protobuf").SerializeToString(deterministic=True)
-            loaded = self.replace(weights=None, graph=np.frombuffer(graph, np.uint8))
-            loaded._session  # noqa: B018  # a model that does not run is refused now
-            return loaded
+            resolved = self.replace(weights=None, graph=np.frombuffer(graph, np.uint8))
+            resolved._session  # noqa: B018  # a model that does not run is refused now
+            return resolved
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
-        session = self.loaded()._session
+        session = self.resolved()._session
         points = np.column_stack((lon, lat) if self.order == "lonlat" else (lat, lon))
         for start in range(0, len(out), session.batch):
             part = slice(start, start + session.batch)

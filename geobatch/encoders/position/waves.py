@@ -186,7 +186,7 @@ class RandomFourier(PlaneWaves):
         with np.errstate(divide="ignore"):
             return np.asarray(np.pi * EARTH_RADIUS_KM / np.linalg.norm(weights, axis=0))
 
-    def loaded(self, storage_options: StorageOptions = None) -> Self:
+    def resolved(self, storage_options: StorageOptions = None) -> Self:
         # Stored, so that a store does not depend on how NumPy draws numbers.
         weights, phases = self._drawn
         return self.replace(weights=weights, phases=phases)

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
 from geobatch.coordinates import Floats
-from geobatch.encoders import Array, Encoder
+from geobatch.encoders import Array
+from geobatch.encoders.credentials import ReadingEncoder
 from geobatch.encoders.learned.base import numbered_features
 from geobatch.encoders.learned.precision import full_precision
 from geobatch.encoders.learned.weights import open_weights
@@ -96,15 +97,13 @@ class TileModel(Settings):
         return TableJob(frame, features={"embedding": encoder}, keep=["tile_id", "tile"])
 
 
-class TileEmbedding(Encoder):
+class TileEmbedding(ReadingEncoder):
     """The mean of a Masked Geospatial Model's vectors over a tile (`geobatch train embed`)."""
 
     name = "mgm"
 
     tiles: InputPath = Field(description="The tile store. The input `tile` is a position in it.")
     model: TileModel = Field(repr=False, description="The trained model.")
-
-    _storage_options: StorageOptions = PrivateAttr(None)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -121,11 +120,6 @@ class TileEmbedding(Encoder):
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
         root = (open_tiles(self.tiles, storage_options).location / ZARR_JSON).stat()
         return [root] if root else []
-
-    def loaded(self, storage_options: StorageOptions = None) -> Self:
-        loaded = self.replace()
-        loaded._storage_options = storage_options  # for the tiles, and out of the recipe
-        return loaded
 
     @cached_property
     def _network(self) -> "Transformer":

@@ -194,9 +194,9 @@ def test_a_saved_network_is_the_same_network(kind, tmp_path):
     network = build(kind, normalize=True)
     network.save(tmp_path / "model.safetensors")
     named = gb.encoder("network", weights=tmp_path / "model.safetensors")
-    assert named.loaded() == network == pickle.loads(pickle.dumps(network))
+    assert named.resolved() == network == pickle.loads(pickle.dumps(network))
     np.testing.assert_array_equal(named.encode(**places(9)), network.encode(**places(9)))
-    changed = named.replace(normalize=False, dtype="int8").loaded()
+    changed = named.replace(normalize=False, dtype="int8").resolved()
     assert changed == network.replace(normalize=False, dtype="int8")
 
 
@@ -219,7 +219,7 @@ def test_a_damaged_file_is_refused(damage, message, tmp_path):
     build("siren").save(file := tmp_path / "model.safetensors")
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(InputError, match=message):
-        Network(weights=file).loaded()
+        Network(weights=file).resolved()
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_one_of_several_outputs(tmp_path):
     file = export(tmp_path / "m.onnx", outputs=("angles", "waves"))
     encoder = gb.encoder("onnx", weights=file, order="lonlat")
     with pytest.raises(InputError, match="set output to one of its outputs, which are angles, wav"):
-        encoder.loaded()
+        encoder.resolved()
     values = encoder.replace(output="waves").encode(lon=LON, lat=LAT)
     np.testing.assert_allclose(values, EXPECTED, atol=2e-6)
 
@@ -76,7 +76,9 @@ def test_one_of_several_outputs(tmp_path):
 )
 def test_a_model_of_another_shape_is_refused(options, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        gb.encoder("onnx", weights=export(tmp_path / "m.onnx", **options), order="lonlat").loaded()
+        gb.encoder(
+            "onnx", weights=export(tmp_path / "m.onnx", **options), order="lonlat"
+        ).resolved()
 
 
 @pytest.mark.parametrize("size", [0, 100])
@@ -84,7 +86,7 @@ def test_a_truncated_model_is_refused(size, tmp_path):
     file = export(tmp_path / "m.onnx")
     file.write_bytes(file.read_bytes()[:size])
     with pytest.raises(InputError, match="cannot be read as an ONNX"):
-        gb.encoder("onnx", weights=file, order="lonlat").loaded()
+        gb.encoder("onnx", weights=file, order="lonlat").resolved()
 
 
 def test_weights_outside_the_models_folder_are_not_read(tmp_path):
@@ -97,4 +99,4 @@ def test_weights_outside_the_models_folder_are_not_read(tmp_path):
     weight.external_data.add(key="location", value="../private")
     file.write_bytes(model.SerializeToString())
     with pytest.raises(InputError, match="cannot be read as an ONNX"):
-        gb.encoder("onnx", weights=file, order="lonlat").loaded()
+        gb.encoder("onnx", weights=file, order="lonlat").resolved()

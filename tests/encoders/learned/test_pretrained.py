@@ -110,6 +110,6 @@ def test_geoclip_reads_both_formats_and_normalises(small_geoclip, tmp_path):
         {name: torch.tensor(array)[1:].t() for name, array in padded.items()}, tmp_path / "w"
     )
     plain = gb.encoder("geoclip", weights=tmp_path / "model.safetensors")
-    assert plain.loaded() == gb.encoder("geoclip", weights=tmp_path / "w").loaded()
+    assert plain.resolved() == gb.encoder("geoclip", weights=tmp_path / "w").resolved()
     values, unit = (e.encode(lon=[5], lat=[6]) for e in (plain, plain.replace(normalize=True)))
     np.testing.assert_allclose(unit, values / np.linalg.norm(values), rtol=1e-6)

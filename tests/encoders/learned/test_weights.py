@@ -90,8 +90,8 @@ def test_what_training_leaves_in_a_checkpoint_is_passed_over(checkpoint, referen
     } | {"model.visual.weight": torch.ones(2, dtype=torch.bfloat16)}
     left = [Counter([30, 80]), tmp_path, np.float64(0.1), {1}, torch.Size([2]), torch.device("cpu")]
     torch.save(checkpoint | {"state_dict": state, "callbacks": left}, file := tmp_path / "own.ckpt")
-    expected = gb.encoder("satclip", weights=reference / "satclip_siren.ckpt").loaded()
-    assert gb.encoder("satclip", weights=file).loaded() == expected
+    expected = gb.encoder("satclip", weights=reference / "satclip_siren.ckpt").resolved()
+    assert gb.encoder("satclip", weights=file).resolved() == expected
 
 
 def test_a_zip_bomb_is_not_unpacked(tmp_path):
@@ -109,10 +109,10 @@ def test_damage_never_changes_the_weights_unnoticed(data, reference, tmp_path_fa
     file = tmp_path_factory.getbasetemp() / "damaged.ckpt"
     file.write_bytes(content[:place] if data.draw(st.booleans()) else content)
     try:
-        loaded = gb.encoder("satclip", weights=file).loaded()
+        loaded = gb.encoder("satclip", weights=file).resolved()
     except InputError:
         return
-    assert loaded == gb.encoder("satclip", weights=original).loaded()
+    assert loaded == gb.encoder("satclip", weights=original).resolved()
 
 
 class _Hub(BaseHTTPRequestHandler):
@@ -157,21 +157,21 @@ def test_a_published_id_downloads_once_and_then_works_offline(hub, reference, mo
         file.read_bytes()
     )
     hub.files["/me/mine/resolve/v2/runs/last.ckpt"] = file.read_bytes()
-    expected = gb.encoder("satclip", weights=file).loaded()
-    assert gb.encoder("satclip", weights="hf://me/mine@v2/runs/last.ckpt").loaded() == expected
-    assert gb.encoder("satclip", weights="microsoft/SatCLIP-ViT16-L10").loaded() == expected
+    expected = gb.encoder("satclip", weights=file).resolved()
+    assert gb.encoder("satclip", weights="hf://me/mine@v2/runs/last.ckpt").resolved() == expected
+    assert gb.encoder("satclip", weights="microsoft/SatCLIP-ViT16-L10").resolved() == expected
     hub.files["/datasets/me/mine/resolve/refs%2Fpr%2F1/last.ckpt"] = file.read_bytes()
     proposed = gb.encoder("satclip", weights="hf://datasets/me/mine@refs/pr/1/last.ckpt")
-    assert proposed.loaded() == expected
+    assert proposed.resolved() == expected
     with pytest.raises(InputError, match="has no such file"):
-        gb.encoder("satclip", weights="hf://me/mine/first.ckpt").loaded()
+        gb.encoder("satclip", weights="hf://me/mine/first.ckpt").resolved()
 
     hub.shutdown()
     hub.server_close()
     monkeypatch.setattr("time.sleep", lambda _: None)  # the client retries for 23 s
-    assert gb.encoder("satclip", weights="microsoft/satclip-vit16-l10").loaded() == expected
+    assert gb.encoder("satclip", weights="microsoft/satclip-vit16-l10").resolved() == expected
     with pytest.raises(InputError, match=r"Hub cannot be reached.*path of a copy"):
-        gb.encoder("satclip", weights="microsoft/SatCLIP-ResNet50-L40").loaded()
+        gb.encoder("satclip", weights="microsoft/SatCLIP-ResNet50-L40").resolved()
 
 
 def test_geoclip_comes_from_the_hub_without_its_package(hub, small_geoclip, monkeypatch):
