@@ -13,7 +13,7 @@ from geobatch.errors import SettingsError
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.base import Job
 from geobatch.places.features import is_quantised
-from geobatch.store.quantise import (
+from geobatch.quantise import (
     scale_name,
 )
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from geobatch import quantise
 from geobatch.encoders import Encoder
 from geobatch.places.base import Places
-from geobatch.store import quantise
 from geobatch.store.layout import Variable
 
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from geobatch.geometry.grid import Grid
+from geobatch.quantise import SCALE_ATTRIBUTE
 from geobatch.store.layout import Variable
 from geobatch.store.metadata import OWN_FOLDER
-from geobatch.store.quantise import SCALE_ATTRIBUTE
 
 GRID_MAPPING = "spatial_ref"
 

@@ -11,10 +11,10 @@ from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe, to_recipe
 from geobatch.places.base import Places, Read
 from geobatch.places.features import as_stored, feature_variables
+from geobatch.quantise import SCALE_ATTRIBUTE
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.layout import BlockGroup, Layout, Region, ShardedArray, Variable
 from geobatch.store.metadata import FORMAT_VERSION, MANIFEST
-from geobatch.store.quantise import SCALE_ATTRIBUTE
 from geobatch.store.run import Run
 from geobatch.store.shards import Values
 

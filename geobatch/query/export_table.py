@@ -9,10 +9,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84
+from geobatch.quantise import SCALE_ATTRIBUTE, dequantise
 from geobatch.readers.columns import arrays, stored
 from geobatch.readers.columns.names import distinct
 from geobatch.store.layout import ShardedArray
-from geobatch.store.quantise import SCALE_ATTRIBUTE, dequantise
 from geobatch.store.reading import Store
 
 Columns = Mapping[str, NDArray[Any]]

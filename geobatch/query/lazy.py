@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from geobatch.io import Location
 from geobatch.places.plan import Plan
+from geobatch.quantise import dequantise
 from geobatch.query.opening import decode, with_positions
 from geobatch.store.layout import BlockGroup, ShardedArray
-from geobatch.store.quantise import dequantise
 
 
 @dataclass(frozen=True)

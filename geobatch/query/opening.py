@@ -12,17 +12,17 @@ from xarray.core.indexing import LazilyIndexedArray
 from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.places.georeference import GRID_MAPPING
-from geobatch.query.additions import added_variables
-from geobatch.query.stored import StoredArray
-from geobatch.readers.columns import frame_index
-from geobatch.store.documents import read_json
-from geobatch.store.metadata import ZARR_JSON
-from geobatch.store.quantise import (
+from geobatch.quantise import (
     SCALE_ATTRIBUTE,
     SCALE_OF_ATTRIBUTE,
     dequantise,
     value_attributes,
 )
+from geobatch.query.additions import added_variables
+from geobatch.query.stored import StoredArray
+from geobatch.readers.columns import frame_index
+from geobatch.store.documents import read_json
+from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.reading import Store
 
 _ORIGIN = "geobatch"

@@ -10,10 +10,10 @@ from geobatch.coordinates import WGS84, Floats
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid, Indices
 from geobatch.io.ahead import map_ahead
+from geobatch.quantise import dequantise
 from geobatch.query.fields import Field, StoredField, group_by
 from geobatch.query.points import Points, labelled
 from geobatch.query.view import Names, View
-from geobatch.store.quantise import dequantise
 
 Method = Literal["nearest", "bilinear", "exact"]
 Flags = NDArray[np.bool_]

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from geobatch.quantise import SCALE_ATTRIBUTE, dequantise, value_attributes
 from geobatch.store.layout import Region
-from geobatch.store.quantise import SCALE_ATTRIBUTE, dequantise, value_attributes
 from geobatch.store.reading import Store
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.kernels.packing import set_columns
+from geobatch.quantise import dequantise
 from geobatch.query.stored import StoredArray
 from geobatch.store.chunks import visit_chunks
 from geobatch.store.layout import ShardedArray
-from geobatch.store.quantise import dequantise
 from geobatch.store.reading import Store
 from geobatch.store.shards import chunk_counts
 from geobatch.training.order import Indices

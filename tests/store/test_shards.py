@@ -13,9 +13,9 @@ from zarr.core.buffer import cpu
 from geobatch.errors import DamagedStoreError
 from geobatch.io import locate
 from geobatch.io.local import aligned_buffer
+from geobatch.quantise import NO_DATA, quantise
 from geobatch.store.layout import BlockGroup, Layout, ShardedArray, Variable
 from geobatch.store.metadata import array_document
-from geobatch.store.quantise import NO_DATA, quantise
 from geobatch.store.shards import decode_shard, encode_shard, index_bytes
 
 
