@@ -1,21 +1,22 @@
 """The contract that every encoder keeps."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self, final
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
-from geobatch.coordinates import Floats, as_floats, check_lonlat, wrap_longitudes
-from geobatch.encoders.fitting import Block, FitData, InMemory
+from geobatch.coordinates import Floats, check_lonlat, wrap_longitudes
+from geobatch.encoders.fitting import Block, FitData
+from geobatch.encoders.inputs import all_within, as_numbers, common_length, in_seconds, read_only
+from geobatch.encoders.narrowing import narrowed
+from geobatch.encoders.state import StatefulSettings
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.kernels.lanes import WRITES_HALF
 from geobatch.kernels.packing import set_columns
-from geobatch.settings import Settings
 
 MAX_WIDTH = 2**20
 """Features per encoder: room for harmonics up to degree 1023."""
@@ -30,7 +31,7 @@ _FEW_GAPS = 1 / 16
 registry: dict[str, type["Encoder"]] = {}
 
 
-class Encoder(Settings):
+class Encoder(StatefulSettings):
     """A frozen value that turns inputs, by default `lon` and `lat`, into one vector each.
 
     A subclass sets `name`, declares its parameters as fields, and implements `feature_names` and
@@ -67,26 +68,6 @@ class Encoder(Settings):
     @classmethod
     def label(cls) -> str:
         return getattr(cls, "name", cls.__name__)
-
-    def __eq__(self, other: object) -> bool:
-        # Compared as JSON, where state arrays are digests and cached tables are absent.
-        return type(other) is type(self) and other.model_dump_json() == self.model_dump_json()
-
-    def __hash__(self) -> int:
-        return hash((type(self), self.model_dump_json()))
-
-    def __copy__(self) -> Self:
-        # Cached tables and open files are made again where they are needed.
-        copied = super().__copy__()
-        for cached in vars(copied).keys() - type(self).model_fields:
-            del vars(copied)[cached]
-        return copied
-
-    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
-        return self.__copy__()  # every field is immutable
-
-    def __getstate__(self) -> dict[str, Any]:
-        return Settings.__getstate__(self.__copy__())
 
     def replace(self, **changes: Any) -> Self:
         """Return an encoder like this one, with some parameters changed."""
@@ -175,12 +156,13 @@ class Encoder(Settings):
 
     def fit(self, **inputs: ArrayLike) -> "Encoder":
         """Return a new encoder that has learned what it lacks. What it has already, it keeps."""
-        inputs = _in_seconds(inputs)
+        inputs = in_seconds(inputs)
         self._check_names(set(inputs))
         if not {"lon", "lat"} <= set(inputs):
             return self
         count, columns, _ = self._columns(inputs)
-        return self.fitted(InMemory(count, Block.of(lon=columns["lon"], lat=columns["lat"])))
+        block = Block.of(lon=columns["lon"], lat=columns["lat"])
+        return self.fitted(FitData(count, lambda _, summarise: [summarise(block)]))
 
     def fitted(self, data: FitData) -> "Encoder":
         """Like `fit`, for a table of any size. A table job calls it on every encoder."""
@@ -221,7 +203,7 @@ class Encoder(Settings):
 
     def fit_encode(self, **inputs: ArrayLike) -> NDArray[Any]:
         """Fit to a whole table and encode it, as a table job does."""
-        inputs = _in_seconds(inputs)
+        inputs = in_seconds(inputs)
         fitted = self.fit(**inputs)
         return fitted.encode_rows(0, **{name: inputs[name] for name in fitted.inputs})
 
@@ -237,7 +219,7 @@ class Encoder(Settings):
             self._fill_grid(out, lon=np.nan_to_num(wrap_longitudes(xs)), lat=np.nan_to_num(ys))
         out[:, np.isnan(ys), :] = self.missing_value
         out[:, :, np.isnan(xs)] = self.missing_value
-        return self._narrowed(out, lambda wide: wide.encode_grid(lon=xs, lat=ys))
+        return narrowed(self, out, lambda wide: wide.encode_grid(lon=xs, lat=ys))
 
     @abstractmethod
     def _fill(self, out: NDArray[Any], /, *args: Any, **inputs: Any) -> None:
@@ -264,15 +246,12 @@ class Encoder(Settings):
 
     @property
     def _working_dtype(self) -> np.dtype[Any]:
-        if self.output_dtype == np.float16 and not (self.fills_float16 and WRITES_HALF):
+        dtype = self.output_dtype
+        if dtype == np.float16 and not (self.fills_float16 and WRITES_HALF):
             return np.dtype(np.float32)  # Numba has no float16
-        if (
-            self.output_dtype.kind in "iu"
-            and self.output_dtype.itemsize < 8
-            and not self.always_fits
-        ):
+        if dtype.kind in "iu" and dtype.itemsize < 8 and not self.always_fits:
             return np.dtype(np.int64)  # a narrow integer would wrap round unseen
-        return self.output_dtype
+        return dtype
 
     def _check_names(self, given: set[str]) -> None:
         if given != set(self.inputs):
@@ -285,16 +264,13 @@ class Encoder(Settings):
         self, inputs: Mapping[str, ArrayLike]
     ) -> tuple[int, dict[str, NDArray[Any]], NDArray[np.bool_] | None]:
         """Return the number of points, the checked inputs, and flags if any point is missing."""
-        inputs = _in_seconds(inputs)
+        inputs = in_seconds(inputs)
         self._check_names(set(inputs))
         columns = {name: self._column(name, values) for name, values in inputs.items()}
-        count, *others = {len(column) for column in columns.values()}
-        if others:
-            lengths = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
-            raise InputError(f"Every input must have one value for each point, but {lengths}.")
+        count = common_length(columns)
         doubtful = set(columns)
         if {"lon", "lat"} <= doubtful:
-            if _within(columns["lon"], 180) and _within(columns["lat"], 90):
+            if all_within(columns["lon"], 180) and all_within(columns["lat"], 90):
                 doubtful -= {"lon", "lat"}
             else:
                 check_lonlat(lon=columns["lon"], lat=columns["lat"])
@@ -304,87 +280,10 @@ class Encoder(Settings):
 
     def _encode_present(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
         out = self._filled(count, columns)
-        return self._narrowed(out, lambda wide: wide._filled(count, columns))
+        return narrowed(self, out, lambda wide: wide._filled(count, columns))
 
     def _filled(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
         out = np.empty((count, self.width), self._working_dtype)
         if count:
             self._fill(out, **{name: read_only(column) for name, column in columns.items()})
         return out
-
-    def _narrowed(
-        self, out: NDArray[Any], again: Callable[["Encoder"], NDArray[Any]]
-    ) -> NDArray[Any]:
-        """Convert to the output type, and refuse a value that it cannot hold.
-
-        `again` computes `out` with another encoder. In float64 it tells a value that overflowed
-        from one that is really infinite.
-        """
-        with np.errstate(over="ignore"):
-            narrow = out.astype(self.output_dtype, copy=False)
-        if self.always_fits or narrow.itemsize == 8:
-            return narrow
-        if narrow.dtype.kind != "f":
-            lost = out[out != narrow]
-        elif not _has_infinity(narrow):
-            return narrow
-        elif self.dtype == "int8":  # its scale would be infinite, and the vector stored as missing
-            lost = narrow[np.isinf(narrow)]
-        else:
-            wide = again(self.model_copy(update={"dtype": "float64"}))
-            lost = wide[np.isinf(narrow) & (np.isfinite(wide) | (wide.dtype != np.float64))]
-        if not lost.size:
-            return narrow
-        fits_float32 = narrow.dtype == np.float16 and np.abs(lost).max() <= np.finfo("f4").max
-        wider = "int64" if narrow.dtype.kind != "f" else "float32" if fits_float32 else "float64"
-        raise InputError(
-            f"{self.label()} gives the value {lost[0]:g}, which {self.dtype} cannot hold. "
-            f'Give it dtype="{wider}".'
-        )
-
-
-def as_numbers(name: str, values: Any) -> Floats:
-    """Convert an input to floats. Times become seconds, as they do in a table job."""
-    kind = getattr(getattr(values, "dtype", None), "kind", None)
-    if name in ("lon", "lat"):
-        if kind in ("m", "M"):
-            raise InputError(f"{name} holds times, but it must hold degrees.")
-        return as_floats(name, values)
-    with suppress(ValueError):  # rows of several lengths, which as_floats explains
-        kind = kind or np.asarray(values).dtype.kind
-    if kind in (None, "b", "i", "u", "f"):
-        return as_floats(name, values)
-    from geobatch.readers.table import memory
-
-    return memory.as_numbers(name, values)
-
-
-def _in_seconds(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Apply the keyword `time_unit` to the other inputs, and leave it out."""
-    others = {name: values for name, values in inputs.items() if name != "time_unit"}
-    if (unit := inputs.get("time_unit")) is None:
-        return others
-    from geobatch.readers.table import memory
-
-    return memory.with_time_unit(others, unit)
-
-
-def _has_infinity(values: NDArray[Any]) -> bool:
-    if values.dtype == np.float16:
-        # NumPy is slow on float16. As integers, infinities and NaN are the largest of each sign.
-        positive, negative = (values.view(bits).max(initial=0) for bits in (np.int16, np.uint16))
-        if positive < 0x7C00 and negative < 0xFC00:
-            return False
-    return bool(np.isinf(values).any())
-
-
-def _within(values: Floats, limit: float) -> bool:
-    """Tell, without a temporary array, that no value is NaN or beyond the limit."""
-    return bool(-limit <= values.min(initial=0) and values.max(initial=0) <= limit)
-
-
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Guard the caller's array, and spare Numba a second signature."""
-    view = array.view()
-    view.flags.writeable = False
-    return view

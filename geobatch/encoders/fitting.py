@@ -1,6 +1,5 @@
 """The rows that an encoder learns from, wherever they are."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, Self
@@ -46,34 +45,19 @@ class Block:
 Summarise = Callable[[Block], NDArray[Any]]
 
 
-class FitData(ABC):
+@dataclass(frozen=True)
+class FitData:
     """A table that an encoder sees only through summaries of its blocks."""
 
-    @property
-    @abstractmethod
-    def rows(self) -> int:
-        """How many rows there are, with the missing ones."""
+    rows: int
+    """How many rows there are, with the missing ones."""
+    scan: Callable[[str, Summarise], Iterable[NDArray[Any]]]
+    """`scan(stage, summarise)` summarises each block, in order. There is at least one, though it
+    may be empty.
 
-    @abstractmethod
-    def scan(self, stage: str, summarise: Summarise) -> Iterable[NDArray[Any]]:
-        """Summarise each block, in order. There is at least one, though it may be empty.
-
-        `stage` is a short phrase, unique within one fit. `summarise` may run on a worker, so it
-        must pickle. What is learned must not depend on where the blocks are cut.
-        """
-
-
-@dataclass(frozen=True)
-class InMemory(FitData):
-    count: int
-    block: Block
-
-    @property
-    def rows(self) -> int:
-        return self.count
-
-    def scan(self, stage: str, summarise: Summarise) -> Iterable[NDArray[Any]]:
-        return [summarise(self.block)]
+    `stage` is a short phrase, unique within one fit. `summarise` may run on a worker, so it must
+    pickle. What is learned must not depend on where the blocks are cut.
+    """
 
 
 def no_places(encoder: str) -> InputError:

@@ -1,7 +1,6 @@
 """Fit encoders over a list of places, in stages that are distributed and resumable."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,27 +22,22 @@ def fit_features(
     """Return the encoders fitted to a list of places. One with nothing to learn reads no row."""
     if places.grid:
         return features
-    return {name: one.fitted(_Staged(name, places, workspace)) for name, one in features.items()}
+    return {
+        name: one.fitted(FitData(places.shape[0], partial(_scan, name, places, workspace)))
+        for name, one in features.items()
+    }
 
 
-@dataclass(frozen=True)
-class _Staged(FitData):
-    feature: str
-    places: Places
-    workspace: Workspace
-
-    @property
-    def rows(self) -> int:
-        return self.places.shape[0]
-
-    def scan(self, stage: str, summarise: Summarise) -> Iterator[NDArray[Any]]:
-        scratch = self.workspace.folder
-        folder = scratch / "fitting" / self.feature / stage.replace(" ", "-")
-        starts = range(0, max(self.rows, 1), BLOCK_ROWS)
-        spans = [slice(start, min(start + BLOCK_ROWS, self.rows)) for start in starts]
-        task = partial(_summarise_rows, self.places, scratch, summarise, folder)
-        self.workspace.map(f"Fitting {self.feature}, {stage}", task, spans)
-        return (read_array(folder / f"{start}.npy") for start in starts)
+def _scan(
+    feature: str, places: Places, workspace: Workspace, stage: str, summarise: Summarise
+) -> Iterator[NDArray[Any]]:
+    rows, scratch = places.shape[0], workspace.folder
+    folder = scratch / "fitting" / feature / stage.replace(" ", "-")
+    starts = range(0, max(rows, 1), BLOCK_ROWS)
+    spans = [slice(start, min(start + BLOCK_ROWS, rows)) for start in starts]
+    task = partial(_summarise_rows, places, scratch, summarise, folder)
+    workspace.map(f"Fitting {feature}, {stage}", task, spans)
+    return (read_array(folder / f"{start}.npy") for start in starts)
 
 
 def _summarise_rows(

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from geobatch.encoders.learned import Dense, Sum, residual
-from geobatch.encoders.learned.layers import Activation
+from geobatch.encoders.learned.layers import Activation, Dense, Sum, residual
 from geobatch.training.options import Head
 from geobatch.training.pytorch import nn, torch
 

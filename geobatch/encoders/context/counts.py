@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
-from geobatch.encoders.base import Encoder, read_only
+from geobatch.encoders.base import Encoder
 from geobatch.encoders.context.base import ContextEncoder, Distinct
 from geobatch.encoders.fitting import Block, FitData, no_places, place_hashes
+from geobatch.encoders.inputs import read_only
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.encoders.state import Array
 from geobatch.errors import InputError, SettingsError, suggest

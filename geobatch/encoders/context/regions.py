@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from geobatch.coordinates import Crs, Floats, check_degrees, from_lonlat, whole_turn
-from geobatch.encoders.base import DTYPE_HELP, ExactDtype, read_only
+from geobatch.encoders.base import DTYPE_HELP, ExactDtype
 from geobatch.encoders.context.base import (
     ContextEncoder,
     Distinct,
     fill_one_hot,
 )
+from geobatch.encoders.inputs import read_only
 from geobatch.encoders.state import Array
 from geobatch.errors import InputError
 from geobatch.io import InputPath, StorageOptions

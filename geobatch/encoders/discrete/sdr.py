@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
-from geobatch.encoders.base import as_numbers
 from geobatch.encoders.discrete.indices import IndexEncoder
+from geobatch.encoders.inputs import as_numbers
 from geobatch.errors import InputError
 from geobatch.kernels.sdr import count_shared, order_cells, pick_bits
 

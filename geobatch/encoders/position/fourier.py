@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
-from geobatch.encoders.base import read_only
+from geobatch.encoders.inputs import read_only
 from geobatch.encoders.position.separable import SeparableEncoder
 from geobatch.kernels.lanes import scratch, storable
 from geobatch.kernels.separable import ROWS_PER_FREQUENCY, RUN, fill_waves

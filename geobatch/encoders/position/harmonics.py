@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
-from geobatch.encoders.base import read_only
+from geobatch.encoders.inputs import read_only
 from geobatch.encoders.position.fourier import COS, SIN, Waves
 from geobatch.encoders.position.separable import SeparableEncoder
 from geobatch.kernels.harmonics import fill_harmonics

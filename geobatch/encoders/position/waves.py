@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
-from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, FloatDtype, read_only
+from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, FloatDtype
 from geobatch.encoders.fitting import Bounds
+from geobatch.encoders.inputs import read_only
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.encoders.state import Array
 from geobatch.errors import InputError

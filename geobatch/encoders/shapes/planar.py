@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import DTYPE_HELP, MAX_WIDTH, Encoder, FloatDtype
+from geobatch.encoders.narrowing import narrowed
 from geobatch.kernels.lanes import LANES, scratch, storable
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class ShapeEncoder(Encoder):
         out = np.empty((len(flat), self.width), self._working_dtype)
         self._fill(out, geometry=(xy, *flat.paths[1:]))
         out[missing] = self.missing_value
-        return self._narrowed(out, lambda wide: wide.encode(**inputs))
+        return narrowed(self, out, lambda wide: wide.encode(**inputs))
 
     @abstractmethod
     def _axis(self, start: float, stop: float) -> Floats: ...

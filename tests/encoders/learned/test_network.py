@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import geobatch as gb
-from geobatch.encoders.learned import Dense, Fourier, Network, Sum, pytorch, residual
+from geobatch.encoders import Dense, Fourier, Network, Sum, residual
+from geobatch.encoders.learned import pytorch
 from geobatch.errors import InputError, ResourceError, SettingsError
 from tests.devices import TORCH_DEVICES
 
