@@ -1,15 +1,17 @@
 """What a job needs on a worker but must never store: credentials, and the user's own classes."""
 
+import io
 import pickle
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 from distributed import Client
+from pydantic import BaseModel
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.base import registry
@@ -22,6 +24,7 @@ from geobatch.store.run import Run
 
 Built = TypeVar("Built")
 
+_LOCALS = "__pydantic_parent_namespace__"
 _loading = threading.RLock()
 
 
@@ -41,9 +44,7 @@ class WorkerPayload:
             for name in {found["encoder"] for found in encoder_recipes(recipe)} & set(registry)
             if not registry[name].__module__.startswith("geobatch.")
         ]
-        return cls(
-            credentials, _pickle_classes(own) if own and not in_this_process(client) else b""
-        )
+        return cls(credentials, pickle_classes(own) if own and not in_this_process(client) else b"")
 
     def build(self, make: Callable[..., Built], *arguments: Any, **settings: Any) -> Built:
         """Make a value from its recipe, whose encoder names stand for this job's classes."""
@@ -63,19 +64,25 @@ def encoder_recipes(document: Any) -> Iterator[dict[str, Any]]:
         yield from encoder_recipes(item)
 
 
-def _pickle_classes(classes: list[type[Encoder]]) -> bytes:
+class _ClassPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        # pydantic keeps the local variables of the function that defined a class. A built class
+        # does not need them. There is no public way to drop them, so a test checks this one.
+        if isinstance(value, type) and getattr(value, _LOCALS, None):
+            cast(BaseModel, value).model_rebuild()
+            setattr(value, _LOCALS, None)
+        return super().reducer_override(value)
+
+
+def pickle_classes(classes: list[type[Encoder]]) -> bytes:
     for kind in classes:
-        # pydantic keeps the local variables of the function that defined a class.
-        for base in kind.__mro__:
-            if issubclass(base, Encoder) and base.__pydantic_parent_namespace__:
-                base.model_rebuild()
-                base.__pydantic_parent_namespace__ = None
         # Like a notebook, a lone file beside the user's script is not installed on the workers.
         module = sys.modules.get(kind.__module__)
         if module and not module.__package__ and kind.__module__ != "__main__":
             cloudpickle.register_pickle_by_value(module)
     try:
-        return bytes(cloudpickle.dumps(classes))
+        _ClassPickler(file := io.BytesIO()).dump(classes)
+        return file.getvalue()
     except (pickle.PicklingError, TypeError) as error:
         raise SettingsError(
             f"{', '.join(kind.__name__ for kind in classes)} cannot be sent to the workers "
