@@ -19,7 +19,7 @@ from geobatch.training import heads
 from geobatch.training.candidates import default_encoder, spell
 from geobatch.training.examples import Examples
 from geobatch.training.options import LocationOptions
-from geobatch.training.pytorch import nn, seeded, torch
+from geobatch.training.pytorch import nn, seeded, torch, training_on
 from geobatch.training.scores import Confusion, columns
 from geobatch.training.splits import PARTS, SAMPLE, Split, extent_km, rounded
 
@@ -96,12 +96,13 @@ def train_location(
         if not rows:
             raise split.empty_part(part)
 
-    first = _Fit(position, parts["train"], chosen)
-    steps, tuned = first.until_best(parts["validation"].at_most(SAMPLE, chosen.seed), progress)
-    progress(f"Training on every row for {steps:,} steps.")
-    final = _Fit(position, data, chosen)
-    network = final.network(next(head for step, head in final.train() if step >= steps))
-    scored, seen = (network, data) if test else (first.network(tuned), parts["train"])
+    with training_on(chosen.device):
+        first = _Fit(position, parts["train"], chosen)
+        steps, tuned = first.until_best(parts["validation"].at_most(SAMPLE, chosen.seed), progress)
+        progress(f"Training on every row for {steps:,} steps.")
+        final = _Fit(position, data, chosen)
+        network = final.network(next(head for step, head in final.train() if step >= steps))
+        scored, seen = (network, data) if test else (first.network(tuned), parts["train"])
     return LocationResult(
         network,
         f"{data.name} from {spell(chosen.encoder or position)} and a {chosen.head} head",

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
@@ -46,6 +47,14 @@ def test_classes_give_logits(target, names, device):
     assert result.test["accuracy"] > 0.95 > 0.6 > result.baseline["accuracy"]
     north, south = result.network.encode(lon=[0, 0], lat=[60, -60])[:, 0]
     assert north > 0 > south
+
+
+def test_the_callers_autocast_and_inference_mode_change_no_weight():
+    options = QUICK | {"target": "kelvin", "steps": 20}
+    expected = train_location(climate(), **options).network
+    with torch.autocast("cpu"), torch.inference_mode():
+        assert train_location(climate(), **options).network == expected
+        assert torch.is_autocast_enabled("cpu")
 
 
 def test_the_test_blocks_are_never_seen():

@@ -27,6 +27,17 @@ def test_attention_learns_what_only_the_neighbours_tell(trained, tiles_path):
     assert sum(trained.tiles.values()) == 24 * 24
 
 
+def test_the_callers_autocast_and_inference_mode_change_no_weight_or_embedding(tiles_path):
+    def learned():
+        model = train_mgm(tiles_path, epochs=1, batch_size=128).model
+        encoder = model.embedding_job(tiles_path).features["embedding"]
+        return model.weights, encoder.encode(tile=np.arange(8))
+
+    expected = learned()
+    with torch.autocast("cpu"), torch.inference_mode():
+        np.testing.assert_equal(learned(), expected)
+
+
 def test_the_network_has_the_published_size_and_ignores_order_and_padding():
     network = Transformer(classes=22, points=400, attention=True)
     assert sum(weight.numel() for weight in network.parameters()) == pytest.approx(

@@ -18,7 +18,7 @@ from geobatch.training.items import Batch
 from geobatch.training.mgm.model import TileModel, describe_tiles, open_tiles
 from geobatch.training.mgm.network import Transformer
 from geobatch.training.options import MgmOptions
-from geobatch.training.pytorch import nn, seeded, torch
+from geobatch.training.pytorch import nn, seeded, torch, training_on
 from geobatch.training.scores import Confusion, columns
 from geobatch.training.splits import PARTS, Part, Split
 
@@ -103,9 +103,10 @@ def train_mgm(
     )
 
     labels = batches("train", variables=["label"], max_entities=None)
-    trainer = _Trainer(store, chosen, labels)
-    best_epoch = trainer.fit(parts["train"], parts["validation"], progress)
-    test, prior = trainer.score(parts["test"])
+    with training_on(chosen.device):
+        trainer = _Trainer(store, chosen, labels)
+        best_epoch = trainer.fit(parts["train"], parts["validation"], progress)
+        test, prior = trainer.score(parts["test"])
     weights = {name: value.cpu().numpy() for name, value in trainer.network.state_dict().items()}
     kept = chosen.model_dump(include={"attention", "max_entities"})
     model = TileModel(**describe_tiles(store), **kept, weights=weights)
