@@ -33,8 +33,8 @@ class Settings(Value):
 
     @classmethod
     def label(cls) -> str:
-        """Return what error messages call this."""
-        return cls.__name__
+        """Return what error messages call this: the `title` of its class, or else its name."""
+        return cls.model_config.get("title") or cls.__name__
 
     @classmethod
     def _explain(cls, error: ErrorDetails) -> str:

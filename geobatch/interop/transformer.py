@@ -17,7 +17,7 @@ from geobatch.interop.expansion import index_encoder, one_hot
 from geobatch.readers.columns import names
 from geobatch.readers.table import memory
 
-Column = str | int
+ColumnKey = str | int
 _NESTED = "encoder__"
 
 
@@ -48,7 +48,7 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self,
         encoder: Encoder | str | Mapping[str, Any] = "wrap",
         *,
-        columns: Mapping[str, Column | Sequence[Column]] | None = None,
+        columns: Mapping[str, ColumnKey | Sequence[ColumnKey]] | None = None,
         one_hot: Literal["sparse", "dense"] | None = None,
         time_unit: Literal["s", "ms", "us", "ns"] | None = None,
     ) -> None:

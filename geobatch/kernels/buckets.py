@@ -6,9 +6,8 @@ import numpy as np
 from numpy import float32, uint32, uint64
 from numpy.typing import NDArray
 
+from geobatch.kernels import Numbers
 from geobatch.kernels.jit import helper, kernel
-
-Numbers = NDArray[Any]
 
 _BATCH = 512
 _MULTIPLIER = uint64(0xC6A4A7935BD1E995)

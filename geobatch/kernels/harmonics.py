@@ -2,9 +2,10 @@
 
 from numpy import uintp
 
+from geobatch.kernels import Numbers
 from geobatch.kernels.jit import kernel
 from geobatch.kernels.lanes import LANES, like, load, multiply_add, store
-from geobatch.kernels.separable import RUN, Numbers, load_turns, write_staged
+from geobatch.kernels.separable import RUN, load_turns, write_staged
 from geobatch.kernels.trigonometry import sin_cos
 
 # Adding and then subtracting a small number turns far smaller ones into zero. Near the poles they

@@ -7,6 +7,7 @@ every sum runs in the order of its inputs. A batch's rows may be longer than the
 
 from numpy import uint64, uintp
 
+from geobatch.kernels import Numbers
 from geobatch.kernels.jit import helper, kernel
 from geobatch.kernels.lanes import (
     AVX512,
@@ -23,7 +24,7 @@ from geobatch.kernels.lanes import (
     store,
     store_some,
 )
-from geobatch.kernels.separable import RUN, Numbers, write_staged
+from geobatch.kernels.separable import RUN, write_staged
 from geobatch.kernels.trigonometry import sin_cos
 
 # The width of a panel, such that the sums in progress fit in the vector registers.

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 from numpy import uint8, uint32, uint64
-from numpy.typing import NDArray
 
+from geobatch.kernels import Numbers
 from geobatch.kernels.jit import helper, kernel
-
-Numbers = NDArray[Any]
 
 _BATCH = 128
 _DIGITS = 18  # a sign, the 16 digits of 2**53, and a comma

@@ -4,11 +4,9 @@ The point kernels work on sixteen points at a time, one in each lane. They colle
 features in `staged`, a row for each, and `write_staged` moves them to the output.
 """
 
-from typing import Any
-
 from numpy import uintp
-from numpy.typing import NDArray
 
+from geobatch.kernels import Numbers
 from geobatch.kernels.jit import helper, kernel
 from geobatch.kernels.lanes import (
     LANES,
@@ -22,8 +20,6 @@ from geobatch.kernels.lanes import (
     transpose,
 )
 from geobatch.kernels.trigonometry import sin_cos
-
-Numbers = NDArray[Any]
 
 RUN = 256
 """Features staged at a time: few enough to stay in the first-level cache."""

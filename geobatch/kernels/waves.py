@@ -1,15 +1,11 @@
 """Plane waves in up to three dimensions, and distances to anchors."""
 
 import math
-from typing import Any
 
-from numpy.typing import NDArray
-
+from geobatch.kernels import Numbers
 from geobatch.kernels.jit import kernel
 from geobatch.kernels.lanes import LANES, load, store_some
 from geobatch.kernels.trigonometry import sin_cos
-
-Numbers = NDArray[Any]
 
 
 @kernel

@@ -4,11 +4,10 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator, Field
 
 from geobatch.encoders import Encoder, IndexEncoder
 from geobatch.errors import InputError, SettingsError
@@ -17,9 +16,9 @@ from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.io.ahead import map_ahead
 from geobatch.io.local import LocalLocation
 from geobatch.places import Places
-from geobatch.settings import Settings
 from geobatch.store.reading import Store
-from geobatch.training.items import Batch, Items
+from geobatch.training.items import ArrayBatch, Items
+from geobatch.training.options import BatchOptions
 from geobatch.training.order import ItemOrder, Share, Slices, regroup
 from geobatch.training.patch_items import Patches
 from geobatch.training.splits import PARTS, Part, Split
@@ -32,31 +31,6 @@ _FEWEST_UNITS_A_WINDOW = 128
 _FEWEST_UNITS_A_RANK = 1024
 _FOR_PATCHES = ("patch", "stride", "min_valid")
 
-_Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
-
-
-class BatchOptions(Settings):
-    batch_size: int = Field(default=256, ge=1, description="Items in a batch.")
-    variables: _Names | None = Field(default=None, description="Default: every feature.")
-    part: Part | None = Field(default=None, description="train, validation or test. Default: all.")
-    split: Split = Field(default=Split(), description="The blocks that make up each part.")
-    shuffle: bool = Field(default=True, description="If false, the order is that of storage.")
-    seed: int = Field(default=0, ge=0, description="With the epoch's number, decides the order.")
-    one_hot: bool = Field(default=False, description="Expand ids into float32 one-hot vectors.")
-    patch: int | None = Field(default=None, ge=1, description="A patch's side in cells.")
-    stride: int | None = Field(default=None, ge=1, description="Cells from patch to patch.")
-    min_valid: float = Field(default=1, gt=0, le=1, description="A patch's share of valid cells.")
-    max_entities: int | None = Field(
-        default=None, ge=1, description="A larger tile gives a new random subset in each epoch."
-    )
-    window_mib: float = Field(default=64, gt=0, description="How much is shuffled at a time.")
-    rank: int = Field(default=0, ge=0, description="This process, in distributed training.")
-    world_size: int = Field(default=1, ge=1, description="How many such processes there are.")
-
-    @classmethod
-    def label(cls) -> str:
-        return "Batches"
-
 
 class Batches:
     """Dictionaries of NumPy arrays, in which each valid item of a store comes once an epoch.
@@ -68,14 +42,18 @@ class Batches:
         self, store: PathLike, *, storage_options: StorageOptions = None, **options: Any
     ) -> None:
         self.options = chosen = BatchOptions(**options)
+        if chosen.rank >= chosen.world_size:
+            raise SettingsError(
+                f"rank must be below world_size, {chosen.world_size}, but is {chosen.rank}."
+            )
         self.store = Store.open(locate(store, storage_options))
         self._items = items = _items_of(self.store, chosen)
         self.split = _sized_split(items, chosen)
         """The split with its `block_km` settled, or None without a `part`."""
         select = partial(_select, items, self.split, chosen.part)
         at_once = self.store.location.requests_at_once
-        self._lattice = ItemOrder(items.shape, items.group_items, select, at_once)
-        self.count = int(self._lattice.counts.sum())
+        self._order = ItemOrder(items.shape, items.group_items, select, at_once)
+        self.count = int(self._order.counts.sum())
         """The items of an epoch, over all ranks."""
         if self.split and chosen.part and not self.count:
             raise self.split.empty_part(chosen.part)
@@ -83,25 +61,18 @@ class Batches:
             raise InputError(f"{self.store.location} has no valid {items.noun} to train on.")
         self._expanded = self._index_encoders() if chosen.one_hot else {}
         self._next_epoch = 0
-        self.set_rank(chosen.rank, chosen.world_size)
-
-    def set_rank(self, rank: int, world_size: int) -> None:
-        """Take one process's share of each epoch. Every rank must have the same other options."""
-        if rank >= world_size:
-            raise SettingsError(f"rank must be below world_size, {world_size}, but is {rank}.")
-        share = Share(self.count, self.options.batch_size, rank, world_size)
-        if self.count // world_size < share.batches:
+        self._share = share = Share(self.count, chosen.batch_size, chosen.rank, chosen.world_size)
+        if self.count // share.world_size < share.batches:
             raise SettingsError(
-                f"{self.count:,} {self._items.noun} cannot give {world_size} ranks the same number "
+                f"{self.count:,} {items.noun} cannot give {share.world_size} ranks the same number "
                 f"of batches of up to {share.batch_size}. Use fewer ranks, or larger batches."
             )
-        self._share = share
 
     def __len__(self) -> int:
         """The batches of an epoch, which is the same number on every rank."""
         return self._share.batches
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[ArrayBatch]:
         self._next_epoch += 1
         return self.epoch(self._next_epoch - 1)
 
@@ -110,7 +81,7 @@ class Batches:
         items = f"{self.count:,} {self._items.noun}{part}"
         return f"<Batches of {self.store.location}: {items}, {len(self):,} batches an epoch>"
 
-    def epoch(self, number: int, *, worker: int = 0, workers: int = 1) -> Iterator[Batch]:
+    def epoch(self, number: int, *, worker: int = 0, workers: int = 1) -> Iterator[ArrayBatch]:
         """Yield one epoch, or one loader worker's share of it. The next is read meanwhile."""
         if number < 0 or not 0 <= worker < workers:
             raise SettingsError("Epochs and workers count from 0, and worker is below workers.")
@@ -120,7 +91,7 @@ class Batches:
 
     def _windows(
         self, epoch: int, first: int, last: int
-    ) -> Iterator[Callable[[], Iterator[Batch]]]:
+    ) -> Iterator[Callable[[], Iterator[ArrayBatch]]]:
         """Yield a function that reads each window of the batches from `first` to `last`."""
         options, share, items = self.options, self._share, self._items
         window = int(options.window_mib * 2**20) // (items.item_bytes + _INDEX_BYTES)
@@ -134,10 +105,10 @@ class Batches:
         )
         most = max(most, 1) if options.shuffle else items.unit_items
         seed = (options.seed, epoch)
-        pieces = self._lattice.stretch(
+        pieces = self._order.stretch(
             *(int(share.edges(batch, batch)[0]) for batch in (first, last)),
             seed=seed if options.shuffle else None,
-            unit=self._lattice.unit(items.unit_items, most),
+            unit=self._order.unit(items.unit_items, most),
             window=window,
         )
         # Windows of equal size, so that the last one is as well mixed as the others.
@@ -155,7 +126,7 @@ class Batches:
         encoders = {name: self.store.encoder(name) for name in names}
         return {name: one for name, one in encoders.items() if isinstance(one, IndexEncoder)}
 
-    def _expand(self, batch: Batch) -> Batch:
+    def _expand(self, batch: ArrayBatch) -> ArrayBatch:
         for name, encoder in self._expanded.items():
             ids = np.moveaxis(batch[name], 1, -1)  # a patch has its features first
             vectors = one_hot(encoder, ids.reshape(-1, encoder.width), sparse=False)
@@ -173,13 +144,12 @@ def _items_of(store: Store, options: BatchOptions) -> Items:
                 f"but {store.location} is that of a {places.kind} job. Leave it out."
             )
     if places.members:
-        return Tiles(store, places, options.variables, max_entities=options.max_entities)
-    if side := options.patch:
-        stride, share = options.stride or side, options.min_valid
-        return Patches(store, places, options.variables, side=side, stride=stride, min_valid=share)
+        return Tiles(store, options)
+    if options.patch:
+        return Patches(store, options)
     if given:
         raise SettingsError(f"{min(given)} is for patches. Give patch too.")
-    return Items(store, places, options.variables)
+    return Items(store, options.variables)
 
 
 def _sized_split(items: Items, options: BatchOptions) -> Split | None:

@@ -1,7 +1,7 @@
 """Places with a value to predict, read from any table that a table job reads."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypedDict
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from geobatch.io import StorageOptions
 from geobatch.readers.columns import arrays, facts, names
 from geobatch.readers.options import ColumnName, TableOptions
 from geobatch.readers.table.source import read_points
+from geobatch.training.splits import LonLat
 
 MAX_CLASSES = 1000
 _FEWEST_ROWS = 20
@@ -127,11 +128,6 @@ def _as_classes(name: str, column: pa.Array) -> tuple[NDArray[Any], tuple[str, .
     return codes, tuple(distinct.cast(pa.string()).to_pylist())
 
 
-class Places(TypedDict):
-    lon: Floats
-    lat: Floats
-
-
 @dataclass(frozen=True)
 class Examples:
     name: str
@@ -150,7 +146,7 @@ class Examples:
         return replace(self, lon=self.lon[rows], lat=self.lat[rows], values=self.values[rows])
 
     @property
-    def places(self) -> Places:
+    def places(self) -> LonLat:
         return {"lon": self.lon, "lat": self.lat}
 
     def require_variety(self) -> None:

@@ -18,11 +18,11 @@ from geobatch.training.order import GROUP_ITEMS, Indices, Slices
 from geobatch.training.splits import SAMPLE, Split, sample_of
 from geobatch.training.windows import LoadedWindow, hold
 
-Batch = dict[str, NDArray[Any]]
+ArrayBatch = dict[str, NDArray[Any]]
 Window = dict[str, LoadedWindow]
 
 
-def pick(window: Window, items: Indices) -> Batch:
+def pick(window: Window, items: Indices) -> ArrayBatch:
     return {name: held.pick(items) for name, held in window.items()}
 
 
@@ -31,8 +31,8 @@ class Items:
 
     group_items: int = GROUP_ITEMS
 
-    def __init__(self, store: Store, places: Places, variables: Sequence[str] | None) -> None:
-        self.store, self.places = store, places
+    def __init__(self, store: Store, variables: Sequence[str] | None) -> None:
+        self.store, self.places = store, (places := Places.of(store))
         self.noun, self.shape, self.size_km = places.noun, places.shape, places.size_km
         stored = self._along(places.dims) + self._along(places.item_dims)
         wanted = self._choose(variables, [*stored, *places.lonlat])
@@ -71,7 +71,7 @@ class Items:
 
     def batches(
         self, indices: Indices, edges: Indices, random: np.random.Generator, *, shuffle: bool
-    ) -> Iterator[Batch]:
+    ) -> Iterator[ArrayBatch]:
         """Read a window of items now, and return its batches, which are cut at `edges`."""
         window = self.read(indices)
         order = random.permutation(len(indices)) if shuffle else np.arange(len(indices))
@@ -101,11 +101,10 @@ class Items:
 
     def _cell(self, rows: Indices, columns: Indices, *, offset: float = 0) -> Window:
         """Return the position of cells, and the place that lies `offset` cells further in."""
-        position: Batch = {"cell": np.column_stack([rows, columns])}
+        position: ArrayBatch = {"cell": np.column_stack([rows, columns])}
         if self.computed and (grid := self.places.grid):
-            place = zip(
-                self.places.lonlat, grid.lonlat(rows + offset, columns + offset), strict=True
-            )
+            lonlat = grid.lonlat(rows + offset, columns + offset)
+            place = zip(self.places.lonlat, lonlat, strict=True)
             position |= {name: values for name, values in place if name in self.computed}
         return {name: LoadedWindow(values) for name, values in position.items()}
 
@@ -116,10 +115,7 @@ class Items:
             if not set(dims) <= set(array.dims):  # a tile's own variables, which weigh little
                 continue
             stored = array.item_bytes(dict(zip(array.dims, array.shape, strict=True)), dims)
-            size += (
-                stored
-                * StoredArray(self.store, array.name).dtype.itemsize
-                // array.numpy_dtype.itemsize
-            )
+            decoded = StoredArray(self.store, array.name).dtype
+            size += stored * decoded.itemsize // array.numpy_dtype.itemsize
             chunk = min(chunk, math.prod(array.chunks[array.dims.index(dim)] for dim in dims))
         return size, chunk

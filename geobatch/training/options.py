@@ -1,22 +1,42 @@
-"""The options of the commands, declared where their help needs no PyTorch."""
+"""The options of batches and training, declared where the commands' help needs no PyTorch."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from geobatch.encoders import AnyEncoder
 from geobatch.settings import Settings
 from geobatch.training.examples import Target
-from geobatch.training.splits import BlockKm, Seed
+from geobatch.training.splits import BlockKm, Part, Seed, Split
 
 Head = Literal["linear", "siren", "fcnet"]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
 Device = Annotated[
     str, Field(pattern=r"^(cpu|cuda(:[0-9]{1,2})?)$", description="cpu, cuda or cuda:1.")
 ]
+_Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 
 
-class MgmOptions(Settings):
+class BatchOptions(Settings, title="Batches"):
+    batch_size: int = Field(default=256, ge=1, description="Items in a batch.")
+    variables: _Names | None = Field(default=None, description="Default: every feature.")
+    part: Part | None = Field(default=None, description="train, validation or test. Default: all.")
+    split: Split = Field(default=Split(), description="The blocks that make up each part.")
+    shuffle: bool = Field(default=True, description="If false, the order is that of storage.")
+    seed: int = Field(default=0, ge=0, description="With the epoch's number, decides the order.")
+    one_hot: bool = Field(default=False, description="Expand ids into float32 one-hot vectors.")
+    patch: int | None = Field(default=None, ge=1, description="A patch's side in cells.")
+    stride: int | None = Field(default=None, ge=1, description="Cells from patch to patch.")
+    min_valid: float = Field(default=1, gt=0, le=1, description="A patch's share of valid cells.")
+    max_entities: int | None = Field(
+        default=None, ge=1, description="A larger tile gives a new random subset in each epoch."
+    )
+    window_mib: float = Field(default=64, gt=0, description="How much is shuffled at a time.")
+    rank: int = Field(default=0, ge=0, description="This process, in distributed training.")
+    world_size: int = Field(default=1, ge=1, description="How many such processes there are.")
+
+
+class MgmOptions(Settings, title="train mgm"):
     epochs: int = Field(default=30, ge=1, description="Passes over the training tiles.")
     masking: Literal["inverse", "uniform"] = Field(
         default="inverse",
@@ -33,12 +53,8 @@ class MgmOptions(Settings):
     seed: Seed = Field(default=0, description="For weights, order and masks.")
     device: Device = "cpu"
 
-    @classmethod
-    def label(cls) -> str:
-        return "train mgm"
 
-
-class LocationOptions(Target):
+class LocationOptions(Target, title="train location"):
     encoder: AnyEncoder | None = Field(
         default=None,
         description="The position encoder. Default: harmonics, or space2vec_theory for a region.",
@@ -54,12 +70,8 @@ class LocationOptions(Target):
     seed: Seed = Field(default=0, description="For the weights and the order.")
     device: Device = "cpu"
 
-    @classmethod
-    def label(cls) -> str:
-        return "train location"
 
-
-class CompareOptions(Target):
+class CompareOptions(Target, title="compare"):
     encoders: tuple[AnyEncoder, ...] = Field(
         default=(), description="Default: about 30, with scales that suit the data's extent."
     )
@@ -71,7 +83,3 @@ class CompareOptions(Target):
         description="A larger table is sampled. Default: 50,000, or 10,000 for classes.",
     )
     seed: Seed = Field(default=0, description="Picks the folds and the sample.")
-
-    @classmethod
-    def label(cls) -> str:
-        return "compare"

@@ -1,6 +1,5 @@
 """A raster as square patches of cells."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +7,11 @@ from numpy.typing import NDArray
 
 from geobatch.errors import SettingsError
 from geobatch.geometry.grid import OUTLINE
-from geobatch.places import Places
 from geobatch.query.stored import StoredArray
 from geobatch.store.layout import fit_extents
 from geobatch.store.reading import Store
 from geobatch.training.items import Items, Window
+from geobatch.training.options import BatchOptions
 from geobatch.training.order import GROUP_ITEMS, Indices, Slices
 from geobatch.training.splits import Split
 from geobatch.training.windows import LoadedWindow
@@ -24,25 +23,17 @@ _WINDOWS_AT_ONCE = 32
 class Patches(Items):
     """Squares that lie wholly within the raster, counted from its north-west corner."""
 
-    def __init__(
-        self,
-        store: Store,
-        places: Places,
-        variables: Sequence[str] | None,
-        *,
-        side: int,
-        stride: int,
-        min_valid: float,
-    ) -> None:
-        super().__init__(store, places, variables)
-        assert places.grid
-        self.noun, self.grid = "patches", places.grid
+    def __init__(self, store: Store, options: BatchOptions) -> None:
+        super().__init__(store, options.variables)
+        assert self.places.grid and options.patch  # noqa: PT018
+        self.noun, self.grid = "patches", self.places.grid
+        side, stride = options.patch, options.stride or options.patch
         if side > min(self.shape):
             raise SettingsError(
                 f"A patch of {side} cells does not fit in a raster of {self.shape[0]:,} × "
                 f"{self.shape[1]:,}. Give a smaller patch."
             )
-        self.side, self.stride, self.min_valid = side, stride, min_valid
+        self.side, self.stride, self.min_valid = side, stride, options.min_valid
         self.shape = tuple((size - side) // stride + 1 for size in self.shape)
         self.item_bytes *= side**2
         self.unit_items = max(max(self.unit_items, side**2) // stride**2, 1)

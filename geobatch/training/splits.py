@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -39,6 +39,11 @@ BlockKm = Annotated[
 ]
 
 
+class LonLat(TypedDict):
+    lon: Floats
+    lat: Floats
+
+
 class Split(Settings):
     """A place's part depends only on the place and these settings, never on the other data.
 
@@ -60,7 +65,7 @@ class Split(Settings):
         """Return this split with its `block_km` settled, from a sample of the places."""
         if self.block_km:
             return self
-        lon, lat = _present(*(axis[sample_of(len(axis))] for axis in _checked(lon, lat).values()))
+        lon, lat = _present(*(axis[sample_of(len(axis))] for axis in _checked(lon, lat)))
         size, smallest_km = extent_km(lon=lon, lat=lat) / 10, max(smallest_km, _SMALLEST_KM)
         places = len(np.unique(lon + 1j * lat))
         wanted = np.array([1 - self.validation - self.test, self.validation, self.test])
@@ -78,7 +83,8 @@ class Split(Settings):
 
         It needs `block_km`. Sized from the places given, a part would change with its company.
         """
-        return np.array([*PARTS, ""])[self.codes(**_checked(lon, lat))]
+        lon, lat = _checked(lon, lat)
+        return np.array([*PARTS, ""])[self.codes(lon=lon, lat=lat)]
 
     def cross_validation(
         self, *, lon: ArrayLike, lat: ArrayLike, folds: int = 5
@@ -89,10 +95,10 @@ class Split(Settings):
         """
         if folds < 2:
             raise SettingsError(f"folds must be 2 or more, but is {folds}.")
-        places = _checked(lon, lat)
-        rows = np.flatnonzero(~np.isnan(places["lon"] + places["lat"]))
-        places = {axis: values[rows] for axis, values in places.items()}
-        dealt = self.sized_for(lon=places["lon"], lat=places["lat"]).folds(folds, **places)
+        lon, lat = _checked(lon, lat)
+        rows = np.flatnonzero(~np.isnan(lon + lat))
+        places = LonLat(lon=lon[rows], lat=lat[rows])
+        dealt = self.sized_for(**places).folds(folds, **places)
         return [(rows[dealt != fold], rows[dealt == fold]) for fold in range(folds)]
 
     def codes(self, *, lon: Floats, lat: Floats) -> NDArray[np.int8]:
@@ -187,10 +193,7 @@ def rounded(size: float) -> float:
 
 def strays(*, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
     """Flag the few places, such as a failed geocode at (0, 0), that lie far from all the rest."""
-    return _far_out(unit_vectors(lon=lon, lat=lat))
-
-
-def _far_out(points: Floats) -> NDArray[np.bool_]:
+    points = unit_vectors(lon=lon, lat=lat)
     chords = np.linalg.norm(points - np.median(points, axis=0), axis=1)
     reach = np.quantile(chords, 0.99, method="lower")
     return np.asarray(chords > (_STRAY_FACTOR * reach or np.inf))
@@ -201,8 +204,7 @@ def extent_km(*, lon: Floats, lat: Floats) -> float:
     lon, lat = _present(lon, lat)
     if not len(lon):
         raise InputError("No row has a place. Check the coordinates.")
-    points = unit_vectors(lon=lon, lat=lat)
-    points = points[~_far_out(points)]
+    points = unit_vectors(lon=lon, lat=lat)[~strays(lon=lon, lat=lat)]
     start = points.mean(axis=0)
     for _ in range(3):
         chords = np.linalg.norm(points - start, axis=1)
@@ -210,14 +212,14 @@ def extent_km(*, lon: Floats, lat: Floats) -> float:
     return 2 * EARTH_RADIUS_KM * math.asin(min(chords.max() / 2, 1))
 
 
-def _checked(lon: ArrayLike, lat: ArrayLike) -> dict[str, Floats]:
+def _checked(lon: ArrayLike, lat: ArrayLike) -> tuple[Floats, Floats]:
     xs, ys = as_floats("lon", lon), as_floats("lat", lat)
     if xs.ndim != 1 or xs.shape != ys.shape:
         raise InputError(
             f"lon and lat must be two lists of one length, not {xs.shape} and {ys.shape}."
         )
     check_lonlat(lon=xs, lat=ys)
-    return {"lon": xs, "lat": ys}
+    return xs, ys
 
 
 def _present(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:

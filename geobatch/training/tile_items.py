@@ -1,15 +1,15 @@
 """A tile store as items: padded matrices, batched with others of about their length."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.places import Places
 from geobatch.store.reading import Store
-from geobatch.training.items import Batch, Items, Window, pick
+from geobatch.training.items import ArrayBatch, Items, Window, pick
+from geobatch.training.options import BatchOptions
 from geobatch.training.order import Indices
 from geobatch.training.windows import LoadedWindow, take
 
@@ -19,20 +19,13 @@ _PADDING = {"label": -1, "source_id": "", "geometry": b""}
 class Tiles(Items):
     """Items that each have a run of feature rows, as tiles have their entities."""
 
-    def __init__(
-        self,
-        store: Store,
-        places: Places,
-        variables: Sequence[str] | None = None,
-        *,
-        max_entities: int | None = None,
-    ) -> None:
-        super().__init__(store, places, variables or ["mpp", "label"])
+    def __init__(self, store: Store, options: BatchOptions) -> None:
+        super().__init__(store, options.variables or ["mpp", "label"])
+        places, self.max_entities = self.places, options.max_entities
         self.per_entity = [name for name in self.names if name in self._along(places.dims)]
         self.per_tile = [name for name in self.names if name not in self.per_entity]
-        self.max_entities = max_entities
         entities = -(-places.sizes[places.dims[0]] // max(self.shape[0], 1))
-        self.item_bytes *= min(entities, max_entities or entities)
+        self.item_bytes *= min(entities, self.max_entities or entities)
         self.unit_items = max(self.unit_items // max(entities, 1), 1)
 
     def read(self, indices: Indices) -> Window:
@@ -42,7 +35,7 @@ class Tiles(Items):
 
     def batches(
         self, indices: Indices, edges: Indices, random: np.random.Generator, *, shuffle: bool
-    ) -> Iterator[Batch]:
+    ) -> Iterator[ArrayBatch]:
         starts, counts = self.spans(indices)
         lengths = np.minimum(counts, self.max_entities) if self.max_entities else counts
         spans = list(itertools.pairwise(edges.tolist()))
@@ -69,11 +62,11 @@ class Tiles(Items):
         starts, counts = (take(self.store, n, {"tile": tiles}) for n in self.places.members or ())
         return starts, counts.astype(np.intp)
 
-    def entities(self, indices: Indices) -> Batch:
+    def entities(self, indices: Indices) -> ArrayBatch:
         return {name: take(self.store, name, {"entity": indices}) for name in self.per_entity}
 
 
-def pad(rows: Batch, lengths: Indices) -> Batch:
+def pad(rows: ArrayBatch, lengths: Indices) -> ArrayBatch:
     """Turn the consecutive rows of several tiles into matrices, with a `mask` of the real rows."""
     mask = np.arange(lengths.max()) < lengths[:, None]
 

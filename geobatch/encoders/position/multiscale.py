@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from functools import cached_property
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -20,8 +21,6 @@ _Frequencies = Annotated[
 
 
 class _Multiscale(FourierEncoder):
-    _columns_per_scale: ClassVar[int]
-
     frequencies: _Frequencies = 32
     min_radius: _Radius
     max_radius: _Radius
@@ -35,9 +34,10 @@ class _Multiscale(FourierEncoder):
             )
         return self
 
-    @property
+    @cached_property
     def width(self) -> int:
-        return self._columns_per_scale * self.frequencies
+        # Counted on one scale, so that an absurd width is refused before its features are listed.
+        return len(self.model_copy(update={"frequencies": 1})._features()) * self.frequencies
 
     def _spaced_frequencies(self, min_radius: float) -> Floats:
         steps = np.linspace(0, 1, self.frequencies)
@@ -71,7 +71,6 @@ class Space2VecGrid(_Space2Vec):
     """Waves along each axis, at many scales."""
 
     name = "space2vec_grid"
-    _columns_per_scale = 4
 
     def _features(self) -> list[Feature]:
         axes = zip(*self._scales(), strict=True)
@@ -82,7 +81,6 @@ class Space2VecTheory(_Space2Vec):
     """Waves in three directions 120° apart, at many scales."""
 
     name = "space2vec_theory"
-    _columns_per_scale = 6
 
     def _features(self) -> list[Feature]:
         directions = {"a": (1, 0), "b": (-0.5, math.sqrt(0.75)), "c": (-0.5, -math.sqrt(0.75))}
@@ -124,10 +122,6 @@ class _Sphere2Vec(_Multiscale):
         """Return the columns of one scale, given its longitude and latitude."""
 
     @property
-    def width(self) -> int:
-        return super().width * (2 if self.variant == "satclip" else 1)
-
-    @property
     def _unit(self) -> float:
         # SatCLIP hands degrees to sine and cosine as if they were radians.
         return _DEGREES_PER_RADIAN if self.variant == "satclip" else 1.0
@@ -166,7 +160,6 @@ class SphereC(_Sphere2Vec):
     """The point on the unit sphere, at many scales."""
 
     name = "sphere_c"
-    _columns_per_scale = 3
 
     def _terms(self, x: Angle, y: Angle) -> list[Feature]:
         return [sin(y), *_cartesian_terms(x, y)]
@@ -176,7 +169,6 @@ class SphereCPlus(_Sphere2Vec):
     """sphere_c, with the waves along each axis."""
 
     name = "sphere_c_plus"
-    _columns_per_scale = 6
 
     def _terms(self, x: Angle, y: Angle) -> list[Feature]:
         return [*_axis_terms(x, y), *_cartesian_terms(x, y)]
@@ -186,7 +178,6 @@ class SphereM(_Sphere2Vec):
     """Each coordinate at many scales, times the other unscaled."""
 
     name = "sphere_m"
-    _columns_per_scale = 5
 
     def _terms(self, x: Angle, y: Angle) -> list[Feature]:
         return [sin(y), *self._mixed_terms(x, y)]
@@ -196,7 +187,6 @@ class SphereMPlus(_Sphere2Vec):
     """sphere_m, with the waves along each axis."""
 
     name = "sphere_m_plus"
-    _columns_per_scale = 8
     _torchspatial_ignores_min_radius = True
 
     def _terms(self, x: Angle, y: Angle) -> list[Feature]:
@@ -214,7 +204,7 @@ class DFS(_Sphere2Vec):
         default="seamless", description=_Sphere2Vec.model_fields["variant"].description
     )
 
-    @property
+    @cached_property
     def width(self) -> int:
         return 4 * self.frequencies * (self.frequencies + 1)
 

@@ -159,10 +159,8 @@ class RandomFourier(PlaneWaves):
             return self
         if self.weights is None or self.phases is None:
             raise ValueError("weights and phases go together. Give both or neither.")
-        if self.phases.ndim != 1 or self.weights.shape != (
-            3 - self._flat,
-            self.phases.size or None,
-        ):
+        wanted = (3 - self._flat, self.phases.size)
+        if self.phases.ndim != 1 or not self.phases.size or self.weights.shape != wanted:
             raise ValueError(
                 f"weights of shape {self.weights.shape} and phases of shape {self.phases.shape} do "
                 'not fit. Give (3, n) and (n,), or (2, n) with variant="torchspatial".'

@@ -16,7 +16,6 @@ from geobatch.encoders.learned.precision import full_precision
 from geobatch.encoders.learned.weights import open_weights
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, InputPath, PathLike, StorageOptions, absolute, locate
-from geobatch.places import Places
 from geobatch.settings import Settings
 from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.reading import Store
@@ -126,10 +125,10 @@ class TileEmbedding(ReadingEncoder):
         return self.model.network()
 
     def _fill(self, out: NDArray[Any], /, *, tile: Floats) -> None:
+        from geobatch.training.options import BatchOptions
         from geobatch.training.tile_items import Tiles
 
-        store = open_tiles(self.tiles, self._storage_options)
-        items = Tiles(store, Places.of(store))
+        items = Tiles(open_tiles(self.tiles, self._storage_options), BatchOptions())
         if not ((tile >= 0) & (tile < items.shape[0]) & (tile % 1 == 0)).all():
             raise InputError(f"tile must be a whole number from 0 to {items.shape[0] - 1}.")
         starts, counts = items.spans(tile.astype(np.intp))

@@ -14,7 +14,7 @@ from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions
 from geobatch.store.reading import Store
 from geobatch.training.batches import Batches
-from geobatch.training.items import Batch
+from geobatch.training.items import ArrayBatch
 from geobatch.training.mgm.model import TileModel, describe_tiles, open_tiles
 from geobatch.training.mgm.network import Transformer
 from geobatch.training.options import MgmOptions
@@ -206,7 +206,7 @@ class _Trainer:
             draw += 1
 
     def _questions(
-        self, batches: Batches | Iterator[Batch], random: np.random.Generator, *, turned: bool
+        self, batches: Batches | Iterator[ArrayBatch], random: np.random.Generator, *, turned: bool
     ) -> Iterator[tuple[NDArray[Any], torch.Tensor]]:
         """Yield the classes that were hidden in each batch, and the network's logits for them."""
         for batch in batches:
