@@ -112,6 +112,8 @@ class Axis:
 
 @dataclass(frozen=True)
 class Grid:
+    """A map that is sampled may be rotated. Then only `circles_globe` and `locate` hold."""
+
     crs: str
     transform: Transform
     shape: tuple[int, int]
@@ -137,6 +139,13 @@ class Grid:
     def in_degrees(self) -> bool:
         return self.x.turn is not None
 
+    @cached_property
+    def circles_globe(self) -> bool:
+        """Whether its columns make up a whole turn, to the nearest cell."""
+        step, shear, _, tilt, _, _ = self.transform
+        gap = abs(self.shape[1] * abs(step) - whole_turn(self.crs))
+        return gap < abs(step) / 2 and not shear and not tilt
+
     @property
     def bounds(self) -> Box:
         (west, east), (south, north) = self.x.extent, self.y.extent
@@ -155,6 +164,24 @@ class Grid:
         crs = pyproj.CRS(self.crs)
         size = self.resolution * crs.axis_info[0].unit_conversion_factor  # radians or metres
         return size * EARTH_RADIUS_KM if crs.is_geographic else size / 1000
+
+    def locate(self, lon: Floats, lat: Floats) -> tuple[Indices, Indices, Indices]:
+        """Return the points that are on the map, with the rows and columns that rasterio gives."""
+        x, y = from_lonlat(self.crs, lon=lon, lat=lat)
+        (a, b, c, d, e, f), (height, width) = self.transform, self.shape
+        with np.errstate(invalid="ignore"):
+            if turn := whole_turn(self.crs):  # it may run from 0 to 360, or across the antimeridian
+                x = x - turn * np.round((x - (c + (a * width + b * height) / 2)) / turn)
+            # In rasterio's order of operations, so that both pick the same side of an edge.
+            scale = 1 / (a * e - b * d)
+            a, b, d, e = e * scale, -b * scale, -d * scale, a * scale
+            rows = np.floor(x * d + y * e + (-c * d - f * e))
+            columns = np.floor(x * a + y * b + (-c * a - f * b))
+            if self.circles_globe:
+                columns %= width
+                rows[(rows == height) & (np.abs(lat) == 90)] = height - 1
+        on = np.flatnonzero((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width))
+        return on, rows[on].astype(np.intp), columns[on].astype(np.intp)
 
     def lonlat(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return the centres of cells in degrees. The indices broadcast, and may be fractions."""

@@ -1,6 +1,6 @@
 """The part of a raster within a box or polygons."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -12,10 +12,13 @@ from numpy.typing import NDArray
 from geobatch.coordinates import whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.grid import Axis, Grid, Indices
+from geobatch.places.georeference import placing_attributes
 from geobatch.query.areas import Areas, Shapes, coverage, cut
 from geobatch.query.fields import as_indexer
-from geobatch.query.raster import georeferenced
 from geobatch.query.view import View
+from geobatch.readers.rasters.grids import grid_of
+
+_PLACING = {"spatial:transform", "spatial:shape", "spatial:bbox", "GeoTransform"}
 
 
 def clip_raster(view: View, areas: Areas) -> xr.Dataset:
@@ -32,7 +35,7 @@ def clip_raster(view: View, areas: Areas) -> xr.Dataset:
     for lap in np.unique(laps):
         offset = np.array([lap - columns[0], -rows[0]])
         shapes[laps == lap] = shapely.transform(shapes[laps == lap], lambda at, by=offset: at + by)
-    touched, clipped = _Touched(shapes), View(selection)
+    touched, clipped = partial(_touched, shapes), View(selection)
     for field in clipped.fields():
         chunks = [[span.stop - span.start for span in field.spans(dim)] for dim in raster.dims]
         kept = da.map_blocks(touched, chunks=tuple(map(tuple, chunks)), meta=np.empty((0, 0), bool))
@@ -42,13 +45,23 @@ def clip_raster(view: View, areas: Areas) -> xr.Dataset:
     return selection
 
 
-@dataclass(frozen=True)
-class _Touched:
-    shapes: Shapes
+def georeferenced(selection: xr.Dataset, cut_from: Grid | None = None) -> xr.Dataset:
+    """Bring the attributes that place a raster in line with its coordinates, after a selection."""
+    selection = selection.copy()
+    try:
+        new = placing_attributes(grid_of(selection, cut_from=cut_from))
+    except InputError:  # no transform describes it
+        new = {}
+    for attributes in (selection.attrs, *(part.attrs for part in selection.variables.values())):
+        for key in _PLACING & set(attributes):
+            del attributes[key]
+            attributes |= {key: new[key]} if new else {}
+    return selection
 
-    def __call__(self, block_info: dict[Any, Any]) -> NDArray[np.bool_]:
-        rows, columns = (slice(*span) for span in block_info[None]["array-location"])
-        return coverage(cut(self.shapes, rows, columns)[0], rows, columns) > 0
+
+def _touched(shapes: Shapes, block_info: dict[Any, Any]) -> NDArray[np.bool_]:
+    rows, columns = (slice(*span) for span in block_info[None]["array-location"])
+    return coverage(cut(shapes, rows, columns)[0], rows, columns) > 0
 
 
 def _run(axis: Axis, starts: Any, stops: Any) -> Indices:
@@ -68,7 +81,8 @@ def _run(axis: Axis, starts: Any, stops: Any) -> Indices:
 def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
     raster = view.raster
     if not (len(rows) and len(columns)):
-        raise InputError(f"The area lies outside the raster, {_describe(raster)}. Check its CRS.")
+        bounds = ", ".join(f"{edge:.10g}" for edge in raster.bounds)
+        raise InputError(f"The area lies outside the raster, which spans {bounds}. Check its CRS.")
     indexers = dict(zip(raster.dims, map(as_indexer, (rows, columns)), strict=True))
     selection = view.dataset.isel(indexers)
     if (laps := np.cumsum(np.diff(columns, prepend=columns[0]) < 0)).any():
@@ -77,7 +91,3 @@ def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
         lon -= turn * np.sign(lon.mean()) * (np.abs(lon).max() > turn)
         selection = selection.assign_coords({raster.x.dim: (raster.x.dim, lon, centres.attrs)})
     return georeferenced(selection, raster)
-
-
-def _describe(raster: Grid) -> str:
-    return f"whose bounds are {', '.join(f'{edge:.10g}' for edge in raster.bounds)}"

@@ -1,7 +1,6 @@
 """One variable of the Dataset in hand, read from the store only while it is provably that."""
 
 import itertools
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +15,7 @@ from geobatch.encoders import Encoder
 from geobatch.geometry.grid import Indices
 from geobatch.query.opening import Origin, same_history
 from geobatch.query.stored import StoredArray
-from geobatch.readers.rasters.conventions import nodata_values, unpacked
+from geobatch.readers.rasters.values import decoded, is_packed, nodata_values
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
 Call = tuple[Region, Callable[..., Any]]
@@ -28,11 +27,12 @@ _SPARE_BLOCKS = 100
 _GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
 
 
-class Field(ABC):
+class Field:
     """Values over `places`, the dimensions of cells, rows or tiles. In every result those come
-    first, and the other dimensions after them."""
+    first, and the other dimensions after them. They are computed by Dask, or are in memory."""
 
     def __init__(self, name: str, variable: xr.Variable, places: tuple[str, ...]) -> None:
+        self._given, variable = variable, with_gaps(variable)
         self.name, self.variable, self.places = name, variable, places
         self.others = tuple(str(dim) for dim in variable.dims if dim not in places)
         self.other_shape = tuple(variable.sizes[dim] for dim in self.others)
@@ -46,17 +46,28 @@ class Field(ABC):
         self.dtype = variable.dtype if kind in "if" else np.result_type(variable.dtype, np.float32)
         """A type that holds both its values and `missing`."""
 
-    @abstractmethod
     def take(self, *indices: Indices) -> NDArray[Any]:
         """Return the values at points, given as an index along each of `places`."""
+        along = self.places[0]
+        points = {dim: xr.Variable(along, at) for dim, at in zip(self.places, indices, strict=True)}
+        # Only the points are decoded, which spares all other cells.
+        taken = with_gaps(self._given.isel(points).compute())
+        return np.ascontiguousarray(taken.transpose(along, ...).values, self.dtype)
 
-    @abstractmethod
     def lazy(self, region: Region) -> Any:
         """Return a Dask value for a region that lies within one block."""
+        part = self.variable.isel(region)
+        if part.chunks:
+            return part.data.transpose(self.axes)
+        return delayed(partial(np.transpose, part.values, self.axes))()
 
-    @abstractmethod
     def block_starts(self, dim: str) -> Indices:
         """Return where, along one of `places`, each block starts that is read in one piece."""
+        if self.variable.chunks:
+            return np.cumsum([0, *self.variable.chunksizes[dim][:-1]])
+        sizes = [self.variable.sizes[place] for place in self.places]
+        extents = fit_extents(sizes, BLOCK_BYTES // max(self.width * self.dtype.itemsize, 1))
+        return np.arange(0, self.variable.sizes[dim], extents[self.places.index(dim)])
 
     def chunk_extent(self, dim: str) -> int:
         """Return how many neighbours along one of `places` cost no more to read than one."""
@@ -166,56 +177,15 @@ class StoredField(Field):
         return size // len(np.unique(self.selection[dim] // extent))
 
 
-class FieldInHand(Field):
-    """Anything else: computed by Dask, or already in memory."""
-
-    def __init__(self, name: str, variable: xr.Variable, places: tuple[str, ...]) -> None:
-        super().__init__(name, with_gaps(variable), places)
-        self._given = variable
-
-    def take(self, *indices: Indices) -> NDArray[Any]:
-        if not self.variable.chunks:  # only the points are decoded, which spares all other cells
-            given = self._given
-            values = given.values.transpose(self.axes)[indices]
-            taken = xr.Variable((self.places[0], *self.others), values, given.attrs, given.encoding)
-            return np.asarray(with_gaps(taken).values, self.dtype)
-        groups = group_by(self.block_numbers(*indices))
-        calls = (self._gathering([index[points] for index in indices]) for points in groups)
-        out = np.empty((len(indices[0]), *self.other_shape), self.dtype)
-        for points, values in zip(groups, self.map(calls), strict=True):
-            out[points] = values
-        return out
-
-    def lazy(self, region: Region) -> Any:
-        part = self.variable.isel(region)
-        if part.chunks:
-            return part.data.transpose(self.axes)
-        return delayed(partial(np.transpose, part.values, self.axes))()
-
-    def block_starts(self, dim: str) -> Indices:
-        if self.variable.chunks:
-            return np.cumsum([0, *self.variable.chunksizes[dim][:-1]])
-        sizes = [self.variable.sizes[place] for place in self.places]
-        extents = fit_extents(sizes, BLOCK_BYTES // max(self.width * self.dtype.itemsize, 1))
-        return np.arange(0, self.variable.sizes[dim], extents[self.places.index(dim)])
-
-    def _gathering(self, indices: list[Indices]) -> Call:
-        spans = (slice(int(index.min()), int(index.max()) + 1) for index in indices)
-        within = tuple(index - index.min() for index in indices)
-        return dict(zip(self.places, spans, strict=True)), partial(_gather, within)
-
-
 def with_gaps(variable: xr.Variable) -> xr.Variable:
     """Decode a variable that still holds its nodata as numbers, or that is still packed."""
-    nodata = nodata_values(variable)
-    ids = variable.dtype.kind == "i" and nodata == [-1] and DISCRETE_ATTRIBUTE in variable.attrs
-    packed = variable.attrs.get("scale_factor", 1) != 1 or variable.attrs.get("add_offset", 0) != 0
-    if not packed and (ids or not nodata):
+    is_discrete = variable.dtype.kind == "i" and DISCRETE_ATTRIBUTE in variable.attrs
+    if is_discrete and nodata_values(variable) == [-1]:  # ids stay whole
         return variable
-    decoded = unpacked(variable, nodata)
-    if not packed and variable.dtype.kind != "f":  # they may be classes, though now in floats
-        decoded.attrs[_WHOLE_ATTRIBUTE] = True
-    return decoded
+    values = decoded(variable)
+    if values is not variable and variable.dtype.kind != "f" and not is_packed(variable):
+        values.attrs[_WHOLE_ATTRIBUTE] = True  # they may be classes, though now in floats
+    return values
 
 
 def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
@@ -235,7 +205,7 @@ def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
                 most = {dim: len(stored.chunksizes[dim]) + _SPARE_BLOCKS for dim in places}
                 if all(len(field.block_starts(dim)) <= most[dim] for dim in places):
                     return field
-    return FieldInHand(name, variable, places)
+    return Field(name, variable, places)
 
 
 def as_indexer(index: Indices) -> slice | Indices:
@@ -287,7 +257,3 @@ def _read(
     for axis, index in picks:
         values = values.take(index, axis)
     return values.transpose(axes)
-
-
-def _gather(indices: tuple[Indices, ...], values: NDArray[Any]) -> Any:
-    return values[indices]

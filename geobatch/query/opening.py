@@ -7,17 +7,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from dask.base import is_dask_collection
 from xarray.core.indexing import LazilyIndexedArray
 
-from geobatch.errors import InputError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.places.georeference import GRID_MAPPING
-from geobatch.quantise import (
-    SCALE_ATTRIBUTE,
-    SCALE_OF_ATTRIBUTE,
-    dequantise,
-    value_attributes,
-)
 from geobatch.query.additions import added_variables
 from geobatch.query.stored import StoredArray
 from geobatch.readers.columns import frame_index
@@ -58,10 +52,13 @@ class Origin:
         return self
 
 
-def same_history(one: xr.Variable, other: xr.Variable) -> bool:
-    """Dask names an array after its whole history, so any slice, sum or edit has another name."""
-    lazy = bool(one.chunks and other.chunks)
-    return lazy and one.dims == other.dims and one.data.name == other.data.name
+def dask_name(variable: xr.Variable) -> str | None:
+    """Dask's name for an array stands for its values: any slice, sum or edit has another."""
+    return variable.data.name if is_dask_collection(variable) else None
+
+
+def same_history(one: xr.Variable, opened: xr.Variable) -> bool:
+    return one.dims == opened.dims and dask_name(one) == dask_name(opened) is not None
 
 
 def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Dataset:
@@ -105,22 +102,3 @@ def with_positions(dataset: xr.Dataset) -> xr.Dataset:
         return dataset
     dims = ("entity", "category")
     return dataset.assign_coords({dim: pd.RangeIndex(dataset.sizes[dim]) for dim in dims})
-
-
-def decode(dataset: xr.Dataset) -> xr.Dataset:
-    """Turn int8 levels and their scales back into float32 vectors."""
-    for name, levels in list(dataset.data_vars.variables.items()):
-        scales = levels.attrs.get(SCALE_ATTRIBUTE)
-        if not scales or SCALE_OF_ATTRIBUTE in levels.attrs:  # the user has multiplied them
-            continue
-        if scales not in dataset.variables:
-            raise InputError(
-                f"{name} holds int8 levels, which mean nothing without {scales}. "
-                "Keep that variable too, or open the store with geobatch.open."
-            )
-        # xarray lines up the dimensions itself, so the scales need no new axis.
-        pair, options = (levels, dataset.variables[scales]), {"axis": ()}
-        vectors = xr.apply_ufunc(dequantise, *pair, kwargs=options, dask="allowed")
-        vectors.attrs = value_attributes(levels.attrs)
-        dataset = dataset.assign({name: vectors}).drop_vars(scales)
-    return dataset

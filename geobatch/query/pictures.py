@@ -14,7 +14,6 @@ from geobatch.geometry.grid import Indices
 from geobatch.io.local import LocalLocation
 from geobatch.places.georeference import GRID_MAPPING
 from geobatch.query.fields import Field, StoredField
-from geobatch.query.raster import georeferenced
 from geobatch.query.view import View
 
 _LOCAL_READS, _REMOTE_READS = 32_768, 4096
@@ -86,6 +85,8 @@ class Colours:
 
 
 def colour_map(view: View, field: Field, reads: int | None) -> xr.DataArray:
+    from geobatch.query.clipping import georeferenced
+
     if field.discrete:
         raise InputError(f"{field.name} holds ids or codes, which have no principal components.")
     thinned = Thinned.of(field, reads)

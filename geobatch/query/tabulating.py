@@ -14,10 +14,10 @@ from geobatch.places import Places
 from geobatch.query.export_table import arrow_columns, table_rows
 from geobatch.query.opening import Origin
 from geobatch.query.points import INDEX_NAMES
-from geobatch.query.raster import raster_dims
 from geobatch.query.view import Names
 from geobatch.readers.columns import frame_index, stored
 from geobatch.readers.columns.names import distinct
+from geobatch.readers.rasters.grids import raster_dims
 from geobatch.store.layout import BLOCK_BYTES
 
 

@@ -9,9 +9,10 @@ import xarray as xr
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid
 from geobatch.places import Places
-from geobatch.query.fields import Field, field_of, with_gaps
-from geobatch.query.opening import decode
-from geobatch.query.raster import grid_of, raster_dims
+from geobatch.query.fields import Field, StoredField, field_of, with_gaps
+from geobatch.query.opening import dask_name
+from geobatch.readers.rasters.grids import grid_of, raster_dims
+from geobatch.readers.rasters.values import dequantised
 
 Names = str | Sequence[str] | None
 
@@ -20,11 +21,11 @@ class View:
     def __init__(self, dataset: xr.Dataset) -> None:
         self._variables = dict(dataset.variables)  # held, so that no id is used again
         self._state = _state(dataset)
-        self.dataset = decode(dataset)  # for a store that plain xarray opened
-        self._fields: dict[str, Field] = {}
+        self.dataset = dequantised(dataset)  # for a store that plain xarray opened
+        self._stored: dict[str, Field] = {}
 
     def shows(self, dataset: xr.Dataset) -> bool:
-        return _state(dataset) == self._state
+        return dataset is self.dataset and _state(dataset) == self._state
 
     @property
     def table(self) -> xr.Dataset:
@@ -71,9 +72,10 @@ class View:
         ]
 
     def field(self, name: str) -> Field:
-        if name not in self._fields:
-            self._fields[name] = field_of(self.dataset, name, self.places)
-        return self._fields[name]
+        field = self._stored.get(name) or field_of(self.dataset, name, self.places)
+        if isinstance(field, StoredField):  # values in memory can change without a trace
+            self._stored[name] = field
+        return field
 
     def fields(self, names: Names = None) -> list[Field]:
         """Return the named variables, or all that have numbers for each place."""
@@ -124,7 +126,4 @@ class View:
 
 def _state(dataset: xr.Dataset) -> list[Any]:
     """Datasets change in place too: by assignment, `load`, or a new coordinate."""
-    return [
-        (name, id(variable), id(variable._data), getattr(variable._data, "name", None))
-        for name, variable in dataset.variables.items()
-    ]
+    return [(name, id(one), dask_name(one)) for name, one in dataset.variables.items()]

@@ -9,6 +9,7 @@ import pytest
 import rasterio
 import rasterio.warp
 import rioxarray
+import shapely
 import xarray as xr
 from rasterio import Affine
 
@@ -130,15 +131,19 @@ def test_nodata_of_every_type(tmp_path, dtype, nodata, patch):
     np.testing.assert_array_equal(sampled[:, patch**2 // 2], [7, nan])
 
 
-def test_a_grid_job_makes_a_map_unless_it_is_quantised(tmp_path):
+def test_a_grid_job_makes_a_map_even_in_int8(tmp_path):
     layers = [gb.encoders.Dense(weight=np.eye(4))]
     small = gb.encoder("network", position="wrap", layers=layers, dtype="int8")
-    gb.GridJob(resolution=30, features=["wrap", small]).run(tmp_path / "out.zarr")
+    job = gb.GridJob(resolution=30, features=["wrap", small], mask=shapely.box(1, 1, 59, 29))
+    stored = job.run(tmp_path / "out.zarr")
     encoder = gb.encoder("raster_sample", path=tmp_path / "out.zarr", variable="wrap")
     expected = gb.encoder("wrap").encode(lon=[45], lat=[15])
     np.testing.assert_allclose(encoder.encode(lon=[50], lat=[20]), expected, atol=1e-6)
-    with pytest.raises(InputError, match="int8"):
-        encoder.replace(variable="network").loaded()
+    points = {"lon": [50, 10, -100], "lat": [20, 20, 20]}
+    values = encoder.replace(variable="network").encode(**points)
+    np.testing.assert_array_equal(values, stored.geobatch.sample(**points).network)
+    np.testing.assert_allclose(values[:1], expected, atol=0.004)
+    assert np.isnan(values[2]).all()
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

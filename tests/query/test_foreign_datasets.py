@@ -9,7 +9,7 @@ import shapely
 import xarray as xr
 
 import geobatch as gb
-from geobatch.errors import StoreError
+from geobatch.errors import InputError, StoreError
 
 AXES = {"lat": [0.5, -0.5], "lon": [0.5, 1.5]}
 CELLS = {"lon": [0.5, 1.5, 0.5, 1.5], "lat": [0.5, 0.5, -0.5, -0.5]}
@@ -25,6 +25,10 @@ def raster(dtype="int16", hole=-9999, **attributes):
         raster(_FillValue=-9999),
         raster(missing_value=[-9999, -8888]).chunk(1),
         raster("uint8", 255, nodata=255),
+        raster(nodatavals=(-9999.0,)),
+        raster(valid_range=[0, 4]).chunk(1),
+        raster("float32", valid_min=0),
+        raster("uint8", 5, valid_max=4),
         raster("float32", 1e20, nodata=1e20, _FillValue=np.nan),
         raster("int8", -1, _FillValue=-1, _Unsigned="true", scale_factor=1.0, add_offset=0.0),
     ]
@@ -67,6 +71,77 @@ def test_classes_are_not_blended_and_packed_values_are():
 
 def sampled(path, place=CELLS, **options):
     return gb.encoder("raster_sample", path=path, **options).encode(**place).ravel()
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize(
+    ("dataset", "expected"),
+    [
+        (raster(nodatavals=[-9999.0]), [0, np.nan, 2, 4]),
+        (raster(nodatavals=[-9999.0], scale_factor=0.1, add_offset=7.0), [7, np.nan, 7.2, 7.4]),
+        (raster(valid_range="0, 2"), [0, np.nan, 2, np.nan]),
+        (raster(valid_min=2), [np.nan, np.nan, 2, 4]),
+        (raster("float32", 0.1, valid_max=0.1), [0, 0.1, np.nan, np.nan]),
+        (raster("int8", -1, valid_range=[2, -2], _Unsigned="true"), [np.nan, np.nan, 2, 4]),
+        # Whole limits are packed as the data is, and others are values.
+        (raster(valid_range=[2, 4], scale_factor=-0.1, add_offset=7.0), [np.nan] * 2 + [6.8, 6.6]),
+        (raster(valid_max=7.2, scale_factor=0.1, add_offset=7.0), [7, -992.9, 7.2, np.nan]),
+    ],
+)
+def test_a_valid_range_and_nodatavals_mask_cells_everywhere(tmp_path, dataset, expected):
+    dataset.to_zarr(path := tmp_path / "map.zarr")
+    np.testing.assert_allclose(sampled(path), expected, rtol=1e-6)
+    for opened in (dataset, xr.open_zarr(path), xr.open_zarr(path, chunks=None)):
+        np.testing.assert_allclose(opened.geobatch.sample(**CELLS).v, expected, rtol=1e-6)
+
+
+def test_a_geotiff_has_a_valid_range_for_each_band(tmp_path):
+    profile = (2, 2, 2, 4326, rasterio.Affine(1, 0, 0, 0, -1, 1), "int16")
+    with rasterio.open(path := tmp_path / "v.tif", "w", "GTiff", *profile) as file:
+        file.write(np.stack([raster().v] * 2))
+        file.scales = 1, 0.5
+        file.update_tags(2, valid_range="{0,2}")
+    np.testing.assert_array_equal(sampled(path, bands=1), [0, -9999, 2, 4])
+    np.testing.assert_array_equal(sampled(path, bands=2), [0, np.nan, 1, np.nan])
+
+
+def test_nodata_that_is_unclear_is_refused():
+    with pytest.raises(InputError, match="different nodata values"):
+        raster(nodatavals=(0, 255)).geobatch.sample(**CELLS)
+    with pytest.raises(InputError, match="must be two numbers"):
+        raster(valid_range=3).geobatch.sample(**CELLS)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("names", [("latitude", "longitude"), ("Lat", "Lon"), ("y", "x")])
+def test_axes_and_crs_are_found_alike_in_a_file_and_in_hand(tmp_path, names):
+    dataset = raster("float32", 1, **{"proj:code": "EPSG:4326"} if "y" in names else {})
+    dataset = dataset.assign_coords(lon=("lon", AXES["lon"], {"valid_max": 1}))
+    dataset = dataset.rename(lat=names[0], lon=names[1])
+    dataset.to_zarr(path := tmp_path / "map.zarr")
+    assert sampled(path).tolist() == [0, 1, 2, 4]
+    assert dataset.geobatch.sample(**CELLS).v.values.tolist() == [0, 1, 2, 4]
+    assert dataset.geobatch.clip((1, -1, 2, 1)).v.values.tolist() == [[1], [4]]
+    assert dataset.geobatch.zonal_mean(shapely.box(0, -1, 2, 1)).v.item() == pytest.approx(1.75)
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_crs_contradicts_a_map_only_with_override_crs(tmp_path):
+    (dataset := raster(hole=1, **{"proj:code": "EPSG:4326"})).to_zarr(tmp_path / "v.zarr")
+    dataset.geobatch.export(tmp_path / "v.tif")
+    in_metres = {axis: np.divide(values, 111_320) for axis, values in CELLS.items()}
+    for path in (tmp_path / "v.zarr", tmp_path / "v.tif"):
+        assert sampled(path, crs=4326).tolist() == [0, 1, 2, 4]
+        with pytest.raises(InputError, match="EPSG:4326, but `crs` is EPSG:3857"):
+            sampled(path, crs=3857)
+        assert sampled(path, in_metres, crs=3857, override_crs=True).tolist() == [0, 1, 2, 4]
+
+
+def test_new_values_in_memory_are_seen():
+    dataset = raster(_FillValue=-9999)
+    for factor in (1, 2):
+        dataset.v.values = np.full((2, 2), factor, np.int16)
+        assert dataset.geobatch.zonal_mean(shapely.box(0, -1, 2, 1)).v == pytest.approx(factor)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

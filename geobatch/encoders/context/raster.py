@@ -1,5 +1,6 @@
 """The values of a map at each place, or in a patch around it."""
 
+import math
 from functools import cached_property
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -9,14 +10,12 @@ import xxhash
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from geobatch.coordinates import Crs, Floats, check_degrees, crs_text, from_lonlat, whole_turn
-from geobatch.encoders.context.base import (
-    ContextEncoder,
-    Distinct,
-)
+from geobatch.coordinates import Crs, Floats, check_degrees, whole_turn
+from geobatch.encoders.context.base import ContextEncoder, Distinct
 from geobatch.encoders.credentials import ReadingEncoder
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import FileInfo, InputPath, Location, StorageOptions, locate
+from geobatch.readers.crs import OVERRIDE_HELP
 from geobatch.readers.rasters.files import Raster, open_raster, raster_files
 from geobatch.readers.rasters.patches import WindowCache
 from geobatch.settings import Value
@@ -28,8 +27,6 @@ _POINTS_IN_CACHE = 2**14
 _READ_BYTES = 2**23
 _MAX_HASHED_BYTES = 2**28
 _MAX_SEARCHED_CELLS = 2**31
-
-Integers = NDArray[np.int64]
 
 
 class MapFacts(Value):
@@ -71,6 +68,7 @@ class RasterSample(ContextEncoder[MapFacts], ReadingEncoder):
         "a class is its share.",
     )
     crs: Crs | None = Field(None, description="The map's CRS, if the file lacks one.")
+    override_crs: bool = Field(False, description=OVERRIDE_HELP)
 
     @model_validator(mode="after")
     def _check_sampling(self) -> Self:
@@ -110,22 +108,22 @@ class RasterSample(ContextEncoder[MapFacts], ReadingEncoder):
     def _width(self, facts: MapFacts) -> int:
         return len(facts.bands) * self._cells * (1 if facts.classes is None else len(facts.classes))
 
-    def _open(self, storage_options: StorageOptions) -> tuple[Raster, str]:
+    def _open(
+        self, storage_options: StorageOptions, crs: str | None, override_crs: bool
+    ) -> tuple[Raster, str]:
         location = locate(self.path, storage_options)
         files = raster_files(location)
-        raster = open_raster(location, self.variable, self.crs)
-        return raster, _checksum(location, files, f"{raster.affine} {raster.decoding}")
+        raster = open_raster(location, self.variable, crs, override_crs=override_crs)
+        return raster, _checksum(location, files, f"{raster.grid.transform} {raster.decoding}")
 
     def _read(self, storage_options: StorageOptions) -> MapFacts:
-        raster, checksum = self._open(storage_options)
-        if not (declared := raster.crs or self.crs):
-            raise InputError(f"{self.path} has no CRS, so it cannot be placed on Earth. Give crs.")
+        raster, checksum = self._open(storage_options, self.crs, self.override_crs)
         count = len(raster.band_names)
         bands = [band - 1 for band in self.bands] if self.bands else list(range(count))
         if max(bands) >= count:
             raise SettingsError(f"{self.path} has bands 1 to {count}, not {max(bands) + 1}.")
-        crs, (height, width) = crs_text(declared), raster.shape
-        middle = np.reshape(raster.affine, (1, 2, 3)) @ (width / 2, height / 2, 1)
+        crs, (height, width) = raster.grid.crs, raster.grid.shape
+        middle = np.reshape(raster.grid.transform, (1, 2, 3)) @ (width / 2, height / 2, 1)
         check_degrees(middle, self.path, turn=whole_turn(crs))
         facts = MapFacts(
             checksum=checksum,
@@ -141,11 +139,11 @@ class RasterSample(ContextEncoder[MapFacts], ReadingEncoder):
         return facts
 
     def _find_classes(self, raster: Raster, bands: list[int]) -> tuple[int, ...]:
-        if raster.shape[0] * raster.shape[1] * len(bands) > _MAX_SEARCHED_CELLS:
+        if math.prod(raster.grid.shape) * len(bands) > _MAX_SEARCHED_CELLS:
             raise SettingsError(
                 f"{self.path} is too large to search for its classes. Give classes."
             )
-        tiles, found = WindowCache(raster, bands, reach=0, wraps=False), np.empty(0)
+        tiles, found = WindowCache(raster, bands, reach=0), np.empty(0)
         for number in range(tiles.count):
             values = tiles.decoded(number)
             found = np.union1d(found, values[~np.isnan(values)])
@@ -159,36 +157,13 @@ class RasterSample(ContextEncoder[MapFacts], ReadingEncoder):
     @cached_property
     def _tiles(self) -> WindowCache:
         facts = self._content
-        raster, checksum = self._open(self._storage_options)
+        raster, checksum = self._open(self._storage_options, facts.crs, True)
         if checksum != facts.checksum:
             raise InputError(
                 f"{self.path} has changed since this encoder read it, and would give other "
                 "values. Restore the file, or make a new encoder."
             )
-        width, shear, _, tilt, _, _ = raster.affine
-        gap = abs(raster.shape[1] * abs(width) - facts.turn)
-        wraps = gap < abs(width) / 2 and not shear and not tilt
-        return WindowCache(raster, list(facts.bands), reach=self.patch // 2, wraps=wraps)
-
-    def _locate(self, lon: Floats, lat: Floats) -> tuple[Integers, Integers, Integers]:
-        """Return the points that are on the map, with their rows and columns."""
-        facts, tiles = self._content, self._tiles
-        x, y = from_lonlat(facts.crs, lon=lon, lat=lat)
-        (a, b, c, d, e, f), (height, width) = tiles.raster.affine, tiles.raster.shape
-        with np.errstate(invalid="ignore"):
-            if facts.turn:  # the map may run from 0 to 360, or across the antimeridian
-                middle = c + (a * width + b * height) / 2
-                x = x - facts.turn * np.round((x - middle) / facts.turn)
-            # In rasterio's order of operations, so that both pick the same side of an edge.
-            scale = 1 / (a * e - b * d)
-            a, b, d, e = e * scale, -b * scale, -d * scale, a * scale
-            rows = np.floor(x * d + y * e + (-c * d - f * e))
-            columns = np.floor(x * a + y * b + (-c * a - f * b))
-            if tiles.wraps:
-                columns %= width
-                rows[(rows == height) & (np.abs(lat) == 90)] = height - 1
-        on = np.flatnonzero((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width))
-        return on, rows[on].astype(np.int64), columns[on].astype(np.int64)
+        return WindowCache(raster, list(facts.bands), reach=self.patch // 2)
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         per_point = max(self.width, len(self._content.bands) * self.patch**2)
@@ -197,10 +172,10 @@ class RasterSample(ContextEncoder[MapFacts], ReadingEncoder):
         if tiles.is_worth_holding(len(out)):
             step = min(batch, _POINTS_IN_CACHE)
             for part in (slice(start, start + step) for start in range(0, len(out), step)):
-                on, *cells = self._locate(lon[part], lat[part])
+                on, *cells = tiles.raster.grid.locate(lon[part], lat[part])
                 out[part][on] = self._features(tiles.cells(*cells)).reshape(len(on), self.width)
             return
-        on, rows, columns = self._locate(lon, lat)
+        on, rows, columns = tiles.raster.grid.locate(lon, lat)
         for some, patches in tiles.patches(rows, columns, batch):
             out[on[some]] = self._features(patches).reshape(len(some), -1)
 

@@ -20,28 +20,28 @@ _VALUES_A_POINT = 64
 class WindowCache:
     """A map cut into tiles, each with a margin for patches. The latest are kept in memory."""
 
-    def __init__(self, raster: Raster, bands: list[int], *, reach: int, wraps: bool) -> None:
-        self.raster, self.bands, self.reach, self.wraps = raster, bands, reach, wraps
+    def __init__(self, raster: Raster, bands: list[int], *, reach: int) -> None:
+        self.raster, self.bands, self.reach = raster, bands, reach
         self.rows, self.columns = _tile_shape(raster, len(bands), reach)
-        self.across = -(-raster.shape[1] // self.columns)
-        self.count = -(-raster.shape[0] // self.rows) * self.across
+        self.across = -(-raster.grid.shape[1] // self.columns)
+        self.count = -(-raster.grid.shape[0] // self.rows) * self.across
         values = len(bands) * (self.rows + 2 * reach) * (self.columns + 2 * reach)
         room = max(_CACHE_VALUES // values, 1)
         self._cached: Callable[[int], NDArray[Any]] = lru_cache(room)(self._read)
 
     def is_worth_holding(self, points: int) -> bool:
         """Tell whether the map fits in memory, and so many points would need most of it anyway."""
-        values = len(self.bands) * self.raster.shape[0] * self.raster.shape[1]
+        values = len(self.bands) * self.raster.grid.shape[0] * self.raster.grid.shape[1]
         return not self.reach and values <= min(_CACHE_VALUES, _VALUES_A_POINT * points)
 
     def cells(self, rows: Integers, columns: Integers) -> NDArray[Any]:
         """Return `(points, bands, 1)` from the whole map, which spares sorting them by tile."""
-        stored = self._whole.take(rows * self.raster.shape[1] + columns, axis=1)
+        stored = self._whole.take(rows * self.raster.grid.shape[1] + columns, axis=1)
         return self.raster.decode(self.bands, stored.T)[..., None]
 
     @cached_property
     def _whole(self) -> NDArray[Any]:
-        rows, columns = (slice(0, size) for size in self.raster.shape)
+        rows, columns = (slice(0, size) for size in self.raster.grid.shape)
         stored = self.raster.read(self.bands, rows, columns)
         return np.ascontiguousarray(stored).reshape(len(self.bands), -1)
 
@@ -67,16 +67,11 @@ class WindowCache:
 
     def decoded(self, number: int) -> NDArray[Any]:
         """Return a tile as `(rows, columns, bands)`, with NaN beyond the edges of the map."""
-        rows, columns = (
-            np.arange(span.start - self.reach, span.stop + self.reach)
-            for span in self._spans(number)
-        )
-        height, width = self.raster.shape
-        columns = columns % width if self.wraps else columns
-        inner_rows, inner_columns = (
-            rows[(rows >= 0) & (rows < height)],
-            columns[(columns >= 0) & (columns < width)],
-        )
+        spans, (height, width) = self._spans(number), self.raster.grid.shape
+        rows, columns = (np.arange(s.start - self.reach, s.stop + self.reach) for s in spans)
+        columns = columns % width if self.raster.grid.circles_globe else columns
+        inner_rows = rows[(rows >= 0) & (rows < height)]
+        inner_columns = columns[(columns >= 0) & (columns < width)]
         runs = np.split(inner_columns, np.flatnonzero(np.diff(inner_columns) != 1) + 1)
         pieces = [self._window(_span(inner_rows), _span(run)) for run in runs]
         values = self.raster.decode(self.bands, np.concatenate(pieces, axis=1))
@@ -93,10 +88,9 @@ class WindowCache:
 
     def _spans(self, number: int) -> tuple[slice, slice]:
         top, left = number // self.across * self.rows, number % self.across * self.columns
-        height, width = self.raster.shape
-        return slice(top, min(top + self.rows, height)), slice(
-            left, min(left + self.columns, width)
-        )
+        height, width = self.raster.grid.shape
+        bottom, right = min(top + self.rows, height), min(left + self.columns, width)
+        return slice(top, bottom), slice(left, right)
 
     def _window(self, rows: slice, columns: slice) -> NDArray[Any]:
         return self.raster.read(self.bands, rows, columns).transpose(1, 2, 0)
@@ -108,10 +102,10 @@ def _span(consecutive: Integers) -> slice:
 
 def _tile_shape(raster: Raster, bands: int, reach: int) -> tuple[int, int]:
     """Follow the file's own blocks, so that a lone point decodes no more than it must."""
-    shape = list(map(min, raster.block_shape, raster.shape))
+    shape = list(map(min, raster.block_shape, raster.grid.shape))
     while bands * shape[0] * shape[1] > _CACHE_VALUES // 4 and max(shape) > 1:
         shape[shape.index(max(shape))] = -(-max(shape) // 2)
-    while growing := [axis for axis in (0, 1) if shape[axis] < raster.shape[axis]]:
+    while growing := [axis for axis in (0, 1) if shape[axis] < raster.grid.shape[axis]]:
         axis = min(growing, key=shape.__getitem__)
         if bands * shape[0] * shape[1] >= _LEAST_TILE_VALUES and shape[axis] >= 2 * reach:
             break

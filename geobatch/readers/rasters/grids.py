@@ -1,0 +1,152 @@
+"""Where the cells of anyone's Dataset lie, judged by the coordinates that it has now."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from geobatch.coordinates import WGS84, Floats, whole_turn
+from geobatch.errors import InputError
+from geobatch.geometry.grid import Grid
+from geobatch.readers.crs import settled_crs
+from geobatch.readers.rasters.values import NUMBER
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"))
+_METRES = {
+    "m|met(er|re)s?": 1.0,
+    "km|kilomet(er|re)s?": 1000.0,
+    "cm|centimet(er|re)s?": 0.01,
+    "ft|foot|feet|international_f(oo|ee)t": 0.3048,
+    "us[ _-](ft|survey[ _]f(oo|ee)t)": 1200 / 3937,
+    "mi|miles?": 1609.344,
+    "nmi|nautical[ _]miles?": 1852.0,
+}
+
+
+def raster_dims(data: "xr.Dataset | xr.DataArray") -> tuple[str, str] | None:
+    """Name the dimensions of rows and of columns, if it has them with coordinates."""
+    dims = {str(dim).lower(): str(dim) for dim in data.dims if dim in data.coords}
+    return next(((dims[y], dims[x]) for y, x in _DIMS if y in dims and x in dims), None)
+
+
+def grid_of(
+    dataset: "xr.Dataset",
+    crs: str | None = None,
+    *,
+    override_crs: bool = False,
+    cut_from: Grid | None = None,
+    source: object = "This Dataset",
+) -> Grid:
+    """`cut_from` is a larger grid of the same cells. Errors call the Dataset `source`."""
+    if (dims := raster_dims(dataset)) is None:
+        raise InputError(
+            f"{source} is no raster: it lacks the dimensions lat and lon, or y and x. "
+            "To find rows or tiles by place, use geobatch.near or geobatch.clip."
+        )
+    units = str(dataset.variables[dims[1]].attrs.get("units"))
+    mapping, attributes = _georeference(dataset, dims)
+    declared = (_declared_crs(one, units) for one in (mapping, attributes, dataset.attrs))
+    crs = settled_crs(next(filter(None, declared), None), crs, override_crs, source)
+    if not crs and dims[1].lower() == "x":
+        raise InputError(
+            f"{source} has no CRS, so it cannot be placed on Earth. Keep its spatial_ref "
+            "coordinate or, for a file, give crs."
+        )
+    crs = crs or WGS84
+    ys, xs = (_centres(dataset.variables[dim], crs) for dim in dims)
+    steps = (cut_from.y.step, cut_from.x.step) if cut_from else _declared_steps(mapping, ys, xs)
+    (top, down), (left, across) = map(_spacing, dims, (ys, xs), steps)
+    return Grid(crs, (across, 0.0, left, 0.0, down, top), (len(ys), len(xs)), dims)
+
+
+def _georeference(dataset: "xr.Dataset", dims: tuple[str, str]) -> tuple[dict[Any, Any], ...]:
+    """Return the attributes of the first map's grid mapping, and those of the map itself."""
+    variables = dataset.variables
+    maps = (variables[name] for name in dataset.data_vars if {*dims} <= {*variables[name].dims})
+    attributes = next((one.encoding | one.attrs for one in maps), {})
+    name = attributes.get("grid_mapping", "spatial_ref")
+    return variables[name].attrs if name in variables else {}, attributes
+
+
+def _declared_crs(attributes: Mapping[Any, Any], units: str) -> Any:
+    """Look where the CF conventions, Zarr's proj convention and GDAL put it."""
+    for key in ("crs_wkt", "spatial_ref", "proj:code", "proj:wkt2", "proj:projjson"):
+        if attributes.get(key):
+            return attributes[key]
+    if "grid_mapping_name" not in attributes:
+        return attributes.get("_CRS", {}).get("wkt")
+    from pyproj import CRS
+
+    # CF gives the false origin in the unit of the coordinates, and pyproj takes metres.
+    origin = {"false_easting", "false_northing"} & set(attributes)
+    metres = {key: float(attributes[key]) * (_metres_per(units) or 1) for key in origin}
+    return CRS.from_cf({**attributes, **metres}).to_wkt()
+
+
+def _centres(axis: "xr.Variable", crs: str) -> Floats:
+    """Return the coordinates along an axis, unpacked and in the unit of the CRS."""
+    scale, offset = axis.attrs.get("scale_factor", 1), axis.attrs.get("add_offset", 0)
+    centres: Floats = axis.values.astype(np.float64) * scale + offset
+    return centres * _crs_units_per(str(axis.attrs.get("units")), crs)
+
+
+def _declared_steps(mapping: Mapping[Any, Any], *centres: Floats) -> tuple[float, float]:
+    """One cell has no spacing to measure. The grid mapping tells its size, unless it is no longer
+    one of the mapping's own cells, as after `coarsen`. Then the steps are 0."""
+    if "GeoTransform" not in mapping or min(map(len, centres)) > 1:
+        return 0, 0
+    west, across, _, north, _, down = map(float, mapping["GeoTransform"].split())
+    for axis, start, step in zip(centres, (north, west), (down, across), strict=True):
+        cells = (axis[:2] - start) / step - 0.5
+        if np.abs(cells - cells.round()).max(initial=0) > 1e-3 or abs(np.diff(cells).sum()) > 1.5:
+            return 0, 0
+    return down, across
+
+
+def _spacing(dim: str, centres: Floats, lone_step: float) -> tuple[float, float]:
+    """Return the outer edge of the first cell, and the step."""
+    size = len(centres)
+    step = (centres[-1] - centres[0]) / (size - 1) if size > 1 else lone_step
+    if size == 1 and not step:
+        raise InputError(
+            f"A single {dim} does not tell how large the cells are. Keep two, or select with "
+            "geobatch.clip."
+        )
+    # Coordinates in float32 wobble by a good share of a small cell.
+    if not (size and step and np.ptp(centres - step * np.arange(size)) <= abs(step) / 10):
+        raise InputError(
+            f"The {size:,} values of {dim} are not evenly spaced cells. Select with slices or "
+            "geobatch.clip, or resample the map to a grid."
+        )
+    return float(centres[0] - step / 2), float(step)
+
+
+def _metres_per(units: str) -> float | None:
+    """Read a length such as `km` or `100 m`. Return None for anything else."""
+    for names, size in _METRES.items():
+        if found := re.fullmatch(f"(?:({NUMBER}) )?(?:{names})", units.strip(), re.I):
+            return float(found[1] or 1) * size
+    return None
+
+
+def _crs_units_per(units: str, crs: str) -> float:
+    """Return the factor that turns coordinates with these `units` into those of their CRS."""
+    metres, in_radians = _metres_per(units), units.lower() in ("rad", "radian", "radians")
+    if not (in_radians or (metres and not whole_turn(crs))):
+        return 1.0
+    from pyproj import CRS
+
+    axis = CRS(crs).axis_info[0]
+    unit = axis.unit_conversion_factor  # in metres, or in radians
+    if in_radians and not whole_turn(crs):
+        raise InputError(
+            f"The map's coordinates are in {units}, but its CRS measures lengths. "
+            f"Convert x and y to the unit of the CRS, {axis.unit_name}."
+        )
+    # The two kinds of foot differ by two in a million, and people write `ft` for both.
+    return 1.0 if math.isclose(metres or 1, unit, rel_tol=1e-5) else (metres or 1) / unit
