@@ -1,13 +1,13 @@
 """What a job may use while it looks at its input: a scratch folder and a resumable `map`."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from dask.system import CPU_COUNT
 
 from geobatch.io import Location, StorageOptions
+from geobatch.io.ahead import map_all
 
 Item = TypeVar("Item")
 
@@ -30,8 +30,4 @@ class Workspace:
         `folder`. A task may run twice, or not at all if an earlier attempt left its result, so the
         same input must always give the same items, results and files.
         """
-        pool = ThreadPoolExecutor(CPU_COUNT, thread_name_prefix="geobatch")
-        try:
-            return list(pool.map(task, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return map_all(task, items, CPU_COUNT)

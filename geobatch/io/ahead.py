@@ -1,7 +1,7 @@
-"""Keeping several reads or writes under way, on threads."""
+"""Keeping several pieces of work under way, on threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -14,16 +14,21 @@ SMALL_FILES = 16
 
 
 def map_ahead(
-    work: Callable[[Item], Result], items: Iterable[Item], ahead: int, *, writes: bool = False
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    ahead: int,
+    *,
+    writes: bool = False,
+    threads: int | None = None,
 ) -> Iterator[Result]:
-    """Like `map`, with the next few items under way. With only one, it starts no thread.
+    """Like `map`, with the next few items under way. Each has a thread, up to `threads`.
 
     If the work `writes`, an early end waits for what is under way.
     """
-    if ahead <= 1:
+    if (threads := min(threads or ahead, ahead)) <= 1:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(ahead, thread_name_prefix="geobatch-io")
+    pool = ThreadPoolExecutor(threads, thread_name_prefix="geobatch")
     waiting = (pool.submit(work, item) for item in items)
     try:
         running = deque(islice(waiting, ahead))
@@ -33,3 +38,8 @@ def map_ahead(
             yield result
     finally:
         pool.shutdown(wait=writes, cancel_futures=True)
+
+
+def map_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Return every result. A slow item holds up no other, and nothing is left running."""
+    return list(map_ahead(work, items, len(items), writes=True, threads=threads))

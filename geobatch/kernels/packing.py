@@ -6,40 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.kernels.jit import kernel
-from geobatch.kernels.words import copy_16_bytes
 
 _ROWS_IN_CACHE = 64
-
-
-@kernel
-def cut_band(raster: NDArray[np.uint8], top: int, chunks: NDArray[np.uint8]) -> None:
-    """Copy the chunks that lie side by side from row `top`. Their rows are whole 16-byte words.
-
-    Going feature by feature reads memory in order. Chunk by chunk, as NumPy would, each few bytes
-    come from another page, and from addresses that compete for the same lines of the cache.
-    """
-    count, features, rows, run = chunks.shape
-    _, height, width = raster.shape
-    for feature in range(features):
-        for chunk in range(count):
-            source = (feature * height + top) * width + chunk * run
-            target = (chunk * features + feature) * rows * run
-            for word in range(0, run, 16):
-                for row in range(rows):
-                    offset = source + row * width + word
-                    copy_16_bytes(raster, offset, chunks, target + row * run + word)
-
-
-@kernel
-def paste_chunk(raster: NDArray[np.uint8], top: int, left: int, chunk: NDArray[np.uint8]) -> None:
-    """Copy one chunk into a raster. NumPy would call `memmove` for each of its short rows."""
-    features, rows, run = chunk.shape
-    _, height, width = raster.shape
-    for feature in range(features):
-        source, target = feature * rows * run, (feature * height + top) * width + left
-        for word in range(0, run, 16):
-            for row in range(rows):
-                copy_16_bytes(chunk, source + row * run + word, raster, target + row * width + word)
 
 
 def set_columns(out: NDArray[Any], columns: NDArray[np.intp], rows: NDArray[Any]) -> None:

@@ -3,8 +3,8 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError
 from geobatch.io import Location
+from geobatch.io.ahead import map_all
 from geobatch.io.local import LocalLocation
 from geobatch.store import shards
 from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
 Use = TypeVar("Use")
-Item = TypeVar("Item")
+Indices = NDArray[np.intp]
 Shard = tuple[int, ...]
 Span = tuple[int, int, Use]
 """A chunk's offset and size within its shard, and what it is wanted for."""
@@ -30,7 +31,7 @@ _REQUEST_BYTES = 4 * 2**20
 _GAP_BYTES = 2**18
 """Fetching this much in vain costs less than another request."""
 _BATCH_BYTES = 2**20
-MANY_CHUNKS = 64
+_MANY_CHUNKS = 64
 """Fewer are not worth threads, or loading a kernel."""
 
 
@@ -52,17 +53,68 @@ def shard_file(store: Location, array: ShardedArray, shard: Sequence[int]) -> It
         raise damaged_shard(store, key, fault) from None
 
 
+def chunk_steps(array: ShardedArray) -> list[int]:
+    """Chunks are numbered in C order over the whole array. Return the step along each axis."""
+    return _steps(_chunk_grid(array))
+
+
+def _chunk_grid(array: ShardedArray) -> list[int]:
+    return [-(-size // extent) for size, extent in zip(array.shape, array.chunks, strict=True)]
+
+
+def _steps(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def locate_points(array: ShardedArray, indices: Mapping[str, Indices]) -> tuple[Indices, Indices]:
+    """Return the number of each point's chunk, and of its cell within that chunk."""
+    chunk: Any = None
+    cell: Any = None
+    for dim, size, extent, count in zip(
+        array.dims, array.shape, array.chunks, _chunk_grid(array), strict=True
+    ):
+        if dim in indices:
+            index = np.asarray(indices[dim], np.intp)
+            if index.view(np.uintp).max(initial=0) >= max(size, 1):
+                raise IndexError(f"An index along {dim} is not within 0 to {size}.")
+            outer = index // extent  # several times faster than divmod
+            inner = index - outer * extent
+            chunk = outer if chunk is None else chunk * count + outer
+            cell = inner if cell is None else cell * extent + inner
+    return chunk, cell
+
+
+def run_starts(chunks: Indices) -> Indices:
+    """Return where each run of points in one chunk starts."""
+    return np.flatnonzero(np.append(len(chunks) > 0, chunks[1:] != chunks[:-1]))
+
+
+def _by_shard(
+    array: ShardedArray, chunks: Indices, uses: Iterable[Use]
+) -> dict[Shard, list[tuple[int, Use]]]:
+    """Sort the uses of chunks into shards, each with its chunk's number within the shard."""
+    counts = shards.chunk_counts(array)
+    positions = chunks[:, None] // chunk_steps(array) % _chunk_grid(array)
+    outer, inner = np.divmod(positions, counts)
+    numbers = (inner @ _steps(counts)).astype(np.intp)
+    wanted = defaultdict(list)
+    for shard, number, use in zip(outer.tolist(), numbers.tolist(), uses, strict=True):
+        wanted[tuple(shard)].append((number, use))
+    return wanted
+
+
 def visit_chunks(
     store: Location,
     array: ShardedArray,
-    wanted: Mapping[Shard, Sequence[tuple[int, Use]]],
+    chunks: Indices,
+    uses: Iterable[Use],
     visit: Callable[[Use, NDArray[Any] | None], None],
 ) -> None:
-    """Call `visit(use, values)` for each `(number, use)` of each shard, perhaps from many threads.
+    """Call `visit(use, values)` for each numbered chunk and its use, perhaps from many threads.
 
-    Chunks are numbered in C order within their shard. One that holds no data is visited with None.
-    The values last only as long as the call.
+    A chunk that holds no data is visited with None. The values last only as long as the call.
     """
+    wanted, many = _by_shard(array, chunks, uses), len(chunks) >= _MANY_CHUNKS
 
     def spans(tail: bytes, shard: Shard) -> Iterator[Span[Use]]:
         numbers, uses = zip(*wanted[shard], strict=True)
@@ -105,14 +157,13 @@ def visit_chunks(
 
         with shard_file(store, array, shard) as file:
             runs = _nearby(spans(file.read(-shards.index_bytes(array)), shard))
-            _for_each(runs, fetch, threads=math.ceil(store.requests_at_once / len(wanted)))
+            map_all(fetch, runs, math.ceil(store.requests_at_once / len(wanted)))
 
-    many = sum(map(len, wanted.values())) >= MANY_CHUNKS
     if isinstance(store, LocalLocation):
         read, threads = read_local, CPU_COUNT if many else 1
     else:
         read, threads = read_remote, store.requests_at_once
-    _for_each(list(wanted), read if array.sharded else read_plain, threads=threads)
+    map_all(read if array.sharded else read_plain, list(wanted), threads)
 
 
 @cache
@@ -142,7 +193,7 @@ def _visit_by_kernel(
     """
     from geobatch.kernels.decoding import read_chunks
 
-    chunk_bytes = math.prod(array.chunks) * array.numpy_dtype.itemsize
+    chunk_bytes = shards.chunk_bytes(array)
     count = max(min(_BATCH_BYTES // chunk_bytes, len(spans)), 1)
     octets = np.empty((count, chunk_bytes), np.uint8)
     chunks = list(octets.view(array.numpy_dtype).reshape(count, *array.chunks))
@@ -167,12 +218,3 @@ def _nearby(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:
         runs[-1].append(span)
         end = span[0] + span[1]
     return runs
-
-
-def _for_each(items: Sequence[Item], work: Callable[[Item], None], *, threads: int) -> None:
-    if min(threads, len(items)) <= 1:
-        for item in items:
-            work(item)
-        return
-    with ThreadPoolExecutor(threads, thread_name_prefix="geobatch-read") as pool:
-        list(pool.map(work, items))

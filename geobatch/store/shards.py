@@ -17,18 +17,21 @@ from numpy.typing import NDArray
 from geobatch.errors import DamagedStoreError
 from geobatch.io.local import aligned_buffer
 from geobatch.io.location import Bytes
-from geobatch.kernels.packing import cut_band, prefix_lengths
+from geobatch.kernels.packing import prefix_lengths
 from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
 Values = Any
 """A NumPy array. Text and bytes may also be a list, or an Arrow array without nulls."""
 
 ABSENT = 2**64 - 1
+_CHECKSUM_BYTES = 4
 _LEVEL = 1
 _WORTHWHILE = 0.9
 _CHUNKS_BETWEEN_TRIALS = 15
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
+
+blosc.use_threads = False  # as Zarr sets it: a chunk is too small to share out
 
 
 def codecs(array: ShardedArray) -> list[dict[str, Any]]:
@@ -61,96 +64,54 @@ def shape_of(values: Values) -> tuple[int, ...]:
 
 def encode_shard(array: ShardedArray, values: Values) -> memoryview:
     """Encode one block. Chunks with nothing but the fill value are left out, the index never."""
-    shape = shape_of(values)
-    if array.sharded and _is_blank(array, values):
-        shape = (0,) * len(shape)
-    index = np.full((*chunk_counts(array), 2), ABSENT, "<u8")
-    shard = _Buffer(_size_bound(array, shape))
-    compress = _Compressor(array)
-    for position, chunk in _chunks(array, values, shape):
-        if not (array.sharded and _is_all_fill(array, chunk)):
-            index[position] = shard.append_checked(*compress(chunk))
-    if array.sharded:
-        shard.append_checked(index.tobytes())
-    return shard.view
+    chunks = _chunks_to_store(array, values)
+    if array.dtype in VARIABLE_LENGTH:
+        packed = [_pack_text(array, chunk) for chunk in chunks.values()]
+        frames = _compressed(iter(packed), blosc.NOSHUFFLE)
+        plain_bytes = sum(map(len, packed))
+    else:
+        frames = _compressed((_pad(array, chunk) for chunk in chunks.values()), blosc.SHUFFLE)
+        plain_bytes = len(chunks) * chunk_bytes(array)
+    overhead = len(chunks) * (blosc.MAX_OVERHEAD + _CHECKSUM_BYTES) + index_bytes(array)
+    shard, end = aligned_buffer(plain_bytes + overhead), 0
 
-
-def _chunks(
-    array: ShardedArray, values: Values, shape: tuple[int, ...]
-) -> Iterator[tuple[tuple[int, ...], Values]]:
-    """Yield each chunk with its position. It lasts until the next one is taken."""
-    band = None
-    is_raster = len(shape) == 3 and values.flags.c_contiguous and values.dtype == array.numpy_dtype
-    if is_raster and array.chunks[2] * values.itemsize % 16 == 0:
-        band = np.empty((shape[2] // array.chunks[2], *array.chunks), values.dtype)
-    for position, window in _chunk_windows(array, shape):
-        chunk = values[window[0] if len(window) == 1 else (*window, ...)]
-        if band is not None and chunk.shape == array.chunks:
-            if position[2] == 0:
-                cut_band(values.view(np.uint8), window[1].start, band.view(np.uint8))
-            chunk = band[position[2]]
-        yield position, chunk
-
-
-class _Buffer:
-    """Bytes that start on a page, as a disk wants them."""
-
-    def __init__(self, capacity: int) -> None:
-        self._memory, self._size = aligned_buffer(capacity), 0
-
-    @property
-    def view(self) -> memoryview:
-        return self._memory[: self._size]
-
-    def append_checked(self, *parts: Bytes) -> tuple[int, int]:
-        """Add the parts and their checksum, and return the offset and size of all together."""
-        start = self._size
-        end = start + sum(map(len, parts)) + 4
-        if end > len(self._memory):
-            held, self._memory = self.view, aligned_buffer(2 * end)
-            self._memory[:start] = held
-        for part in parts:
-            self._memory[self._size : self._size + len(part)] = part
-            self._size += len(part)
-        self._memory[end - 4 : end] = _checksum(self._memory[start : end - 4])
-        self._size = end
+    def append(data: bytes) -> tuple[int, int]:
+        nonlocal end
+        start, end = end, end + len(data) + _CHECKSUM_BYTES
+        shard[start : end - _CHECKSUM_BYTES] = data
+        shard[end - _CHECKSUM_BYTES : end] = _checksum(data)
         return start, end - start
 
+    index = np.full((*chunk_counts(array), 2), ABSENT, "<u8")
+    for position, frame in zip(chunks, frames, strict=True):
+        index[position] = append(frame)
+    if array.sharded:
+        append(index.tobytes())
+    return shard[:end]
 
-class _Compressor:
-    """Compresses a shard's chunks in turn, but stores them plain while that gains too little.
+
+def _chunks_to_store(array: ShardedArray, values: Values) -> dict[tuple[int, ...], Values]:
+    if array.sharded and _is_blank(array, values):
+        return {}
+    chunks = {}
+    for position, window in _chunk_windows(array, shape_of(values)):
+        chunk = values[window[0] if len(window) == 1 else (*window, ...)]
+        if not (array.sharded and _is_all_fill(array, chunk)):
+            chunks[position] = chunk
+    return chunks
+
+
+def _compressed(chunks: Iterator[Any], shuffle: int) -> Iterator[bytes]:
+    """Compress a shard's chunks in turn, but store them plain while that gains too little.
 
     Features of scattered points shrink by 3%, which would cost more than computing them.
+    Stores are compared by their hashes, so this rule is part of the format.
     """
-
-    def __init__(self, array: ShardedArray) -> None:
-        self._array, self._rest = array, 0
-        self._plain_headers: dict[int, bytes] = {}
-
-    def __call__(self, chunk: Values) -> tuple[Bytes, ...]:
-        """Return the parts of a Blosc frame."""
-        if self._array.dtype in VARIABLE_LENGTH:
-            raw, shuffle = _pack_text(self._array, chunk), blosc.NOSHUFFLE
-        else:
-            raw, shuffle = _pad(self._array, chunk), blosc.SHUFFLE
-        plain = np.frombuffer(raw, np.uint8).data
-        if not self._rest:
-            frame = blosc.compress(raw, b"lz4", _LEVEL, shuffle, blosc.AUTOBLOCKS)
-            self._rest = _CHUNKS_BETWEEN_TRIALS * (len(frame) > _WORTHWHILE * len(plain))
-            return (frame,)
-        self._rest -= 1
-        # At level 0 Blosc only copies the bytes behind a header, which their number decides.
-        if len(plain) not in self._plain_headers:
-            frame = blosc.compress(raw, b"lz4", 0, shuffle, blosc.AUTOBLOCKS)
-            self._plain_headers[len(plain)] = frame[: blosc.MAX_OVERHEAD]
-        return self._plain_headers[len(plain)], plain
-
-
-def _size_bound(array: ShardedArray, shape: tuple[int, ...]) -> int:
-    """Exact for numbers, and a first guess for text."""
-    chunks = math.prod(-(-size // extent) for size, extent in zip(shape, array.chunks, strict=True))
-    chunk_bytes = array.item_bytes(dict(zip(array.dims, array.chunks, strict=True)))
-    return chunks * (chunk_bytes + int(blosc.MAX_OVERHEAD) + 4) + index_bytes(array)
+    for chunk in chunks:
+        yield (frame := blosc.compress(chunk, b"lz4", _LEVEL, shuffle, blosc.AUTOBLOCKS))
+        if len(frame) > _WORTHWHILE * memoryview(chunk).nbytes:
+            for skipped in itertools.islice(chunks, _CHUNKS_BETWEEN_TRIALS):
+                yield blosc.compress(skipped, b"lz4", 0, shuffle, blosc.AUTOBLOCKS)
 
 
 def decode_shard(array: ShardedArray, data: bytes, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -170,8 +131,12 @@ def chunk_counts(array: ShardedArray) -> tuple[int, ...]:
     return tuple(shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True))
 
 
+def chunk_bytes(array: ShardedArray) -> int:
+    return math.prod(array.chunks) * array.numpy_dtype.itemsize
+
+
 def index_bytes(array: ShardedArray) -> int:
-    return 16 * math.prod(chunk_counts(array)) + 4
+    return 16 * math.prod(chunk_counts(array)) + _CHECKSUM_BYTES
 
 
 def decode_index(array: ShardedArray, tail: bytes) -> NDArray[np.uint64]:

@@ -1,8 +1,6 @@
 """A window of one variable, held as it was read. Batches pick their items from it at random."""
 
 import math
-from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +9,8 @@ from numpy.typing import NDArray
 from geobatch.kernels.packing import set_columns
 from geobatch.quantise import dequantise
 from geobatch.query.stored import StoredArray
-from geobatch.store.chunks import visit_chunks
-from geobatch.store.layout import ShardedArray
+from geobatch.store.chunks import locate_points, run_starts, visit_chunks
 from geobatch.store.reading import Store
-from geobatch.store.shards import chunk_counts
 from geobatch.training.order import Indices
 
 _WORTH_WHOLE_CHUNKS = 0.6
@@ -52,8 +48,8 @@ def hold(store: Store, name: str, points: dict[str, Indices]) -> LoadedWindow:
     if not array.feature:
         return LoadedWindow(take(store, name, points))
     axes = [array.dims.index(dim) for dim in points]
-    chunk, cell, grid = _locate(array, points)
-    starts = np.append(0, np.flatnonzero(chunk[1:] != chunk[:-1]) + 1)
+    chunk, cell = locate_points(array, points)
+    starts = run_starts(chunk)
     chunks, slots = np.unique(chunk[starts], return_inverse=True)
     cells = math.prod(array.chunks[axis] for axis in axes)
     if len(chunk) < _WORTH_WHOLE_CHUNKS * len(chunks) * cells or len(axes) == len(array.dims):
@@ -71,30 +67,8 @@ def hold(store: Store, name: str, points: dict[str, Indices]) -> LoadedWindow:
         else:
             values[slot] = stored
 
-    counts = np.array(chunk_counts(array))[:, None]
-    shards, inner = np.divmod(np.unravel_index(chunks, grid), counts)
-    numbers = np.ravel_multi_index(tuple(inner), tuple(counts[:, 0])).tolist()
-    wanted = defaultdict(list)
-    for slot, shard in enumerate(map(tuple, shards.T.tolist())):
-        wanted[shard].append((numbers[slot], slot))
-    visit_chunks(store.location, array, wanted, keep)
+    visit_chunks(store.location, array, chunks, range(len(chunks)), keep)
     cell += np.repeat(slots * cells, np.diff(starts, append=len(chunk)))
     scales = StoredArray(store, name).scales
     levels = values.reshape(-1, values.shape[-1])
     return LoadedWindow(levels, cell, take(store, scales, points) if scales else None)
-
-
-def _locate(
-    array: ShardedArray, points: Mapping[str, Indices]
-) -> tuple[Indices, Indices, list[int]]:
-    """Return each point's chunk, as a flat index into the grid of chunks, and its cell there."""
-    grid = [-(-size // extent) for size, extent in zip(array.shape, array.chunks, strict=True)]
-    chunk: Any = None
-    cell: Any = None
-    for dim, index in points.items():
-        axis = array.dims.index(dim)
-        extent = array.chunks[axis]  # a power of two, which spares a slow division
-        outer, inner = index >> (extent.bit_length() - 1), index & (extent - 1)
-        chunk = outer if chunk is None else chunk * grid[axis] + outer
-        cell = inner if cell is None else cell * extent + inner
-    return chunk, cell, grid

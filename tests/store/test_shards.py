@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import zarr
+import zarr.buffer
 from hypothesis import given
 from hypothesis import strategies as st
-from zarr.core.buffer import cpu
 
 from geobatch.errors import DamagedStoreError
 from geobatch.io import locate
@@ -16,7 +16,7 @@ from geobatch.io.local import aligned_buffer
 from geobatch.quantise import NO_DATA, quantise
 from geobatch.store.layout import BlockGroup, Layout, ShardedArray, Variable
 from geobatch.store.metadata import array_document
-from geobatch.store.shards import decode_shard, encode_shard, index_bytes
+from geobatch.store.shards import decode_index, decode_shard, encode_shard, index_bytes
 
 
 def one_shard(dtype, shape, chunks, shards):
@@ -29,7 +29,8 @@ def read_with_zarr(array, shard):
         "x/zarr.json": json.dumps(array_document(array)).encode(),
         array.key([0] * len(array.dims)): bytes(shard),
     }
-    store = zarr.storage.MemoryStore({key: cpu.Buffer.from_bytes(b) for key, b in files.items()})
+    wrap = zarr.buffer.default_buffer_prototype().buffer.from_bytes
+    store = zarr.storage.MemoryStore({key: wrap(b) for key, b in files.items()})
     return zarr.open_array(store, path="x", mode="r")[...]
 
 
@@ -66,6 +67,15 @@ def test_a_raster_of_noise_and_smooth_parts_with_ragged_edges(dtype):
     values = np.random.default_rng(0).uniform(-100, 100, array.shape).astype(dtype)
     values[:, 40:] = 7
     np.testing.assert_array_equal(read_with_zarr(array, encode_shard(array, values)), values)
+
+
+def test_after_a_chunk_that_does_not_shrink_the_next_fifteen_are_stored_plain():
+    array = one_shard("uint8", (20 * 1024,), (1024,), (32 * 1024,))
+    values = np.ones(array.shape, "u1")
+    values[1024:2048] = np.random.default_rng(0).integers(0, 256, 1024)
+    shard = encode_shard(array, values)
+    sizes = decode_index(array, shard[-index_bytes(array) :])[:20, 1]
+    assert (sizes > 1024).tolist() == [False] + [True] * 16 + [False] * 3
 
 
 def test_a_buffer_is_used_again_only_once_nothing_refers_to_it():
@@ -132,3 +142,9 @@ def test_int8_is_within_half_a_level_and_keeps_missing_apart_from_zero(axis):
     assert np.isnan(decoded[1:3]).all()
     assert (levels[1:3] == NO_DATA).all()
     assert (np.abs(decoded - vectors)[3:] <= 0.5001 * scales[3:, None]).all()
+
+
+def test_three_dimensions_may_be_cut_along_the_first():
+    array = one_shard("float32", (8, 4, 4), (4, 4, 4), (8, 4, 4))
+    values = np.arange(128, dtype="f4").reshape(array.shape)
+    np.testing.assert_array_equal(read_with_zarr(array, encode_shard(array, values)), values)
