@@ -5,7 +5,6 @@ import re
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, lru_cache
 from pathlib import Path
@@ -23,6 +22,9 @@ BUCKET_SCHEMES: dict[str, Any] = {
     **dict.fromkeys(("gs", "gcs"), GCSStore),
     **dict.fromkeys(("az", "azure", "abfs", "abfss"), AzureStore),
 }
+
+FIRST_PAUSE_SECONDS = 0.05
+_RETRIES = 5
 
 # s3fs's names, which users of xarray and pandas already have in their code.
 _S3FS_NAMES = {
@@ -50,21 +52,16 @@ _REGION = re.compile("region", re.I)
 _reading_environment = threading.Lock()
 
 
-@dataclass
-class Connection:
-    store: Any
-    answered: bool = False
-    """Whether it has ever worked. Until then, silence most likely means a wrong address."""
-
-
-def connection(root: str, options: Credentials) -> Connection:
+def client_for(root: str, options: Credentials, *, patient: bool = False) -> Any:
+    """Return an obstore store that retries for a few seconds or, if `patient`, for a minute."""
     if _first_process() != os.getpid():  # obstore's threads are gone, so it would hang
         raise ResourceError(
             f"{root} cannot be read in a forked process once its parent has used a URL. "
             'Start processes with "spawn", as in DataLoader(multiprocessing_context="spawn").'
         )
     names = (name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_")))
-    return _connect(root, options, Credentials({name: os.environ[name] for name in names}))
+    environment = Credentials({name: os.environ[name] for name in names})
+    return _connect(root, options, environment, FIRST_PAUSE_SECONDS * (80 if patient else 1))
 
 
 @cache
@@ -73,24 +70,27 @@ def _first_process() -> int:
 
 
 @lru_cache(maxsize=64)
-def _connect(root: str, options: Credentials, environment: Credentials) -> Connection:
+def _connect(root: str, options: Credentials, environment: Credentials, pause: float) -> Any:
     scheme, _, place = root.partition("://")
     config = dict(options)
     # obstore's own limit of 30 s for a whole request is too short for a shard on a slow link.
     client: Any = {"timeout": "12h", "read_timeout": "3min"} | config.pop("client_options", {})
-    # geobatch retries by itself, because obstore gives up on a write or a body that is cut off.
+    # Pauses triple at most, up to 15 s. The limit in time ends the wait for a silent address.
+    backoff = {"init_backoff": timedelta(seconds=pause), "base": 3}
+    limit = timedelta(seconds=5 + 40 * pause)
+    retries = {"max_retries": _RETRIES, "backoff": backoff, "retry_timeout": limit}
     config.pop("retry_config", None)
-    common: dict[str, Any] = {"client_options": client, "retry_config": {"max_retries": 0}}
+    common = {"client_options": client, "retry_config": retries}
     try:
         if (kind := BUCKET_SCHEMES.get(scheme)) is S3Store:
             config = _s3_config(root, config, environment)
         addresses = map(str, [root, *config.values(), *environment.values()])
         client.setdefault("allow_http", any(one.startswith("http://") for one in addresses))
         if kind is None:
-            return Connection(_web_store(root, config, common))
+            return _web_store(root, config, common)
         url = f"gs://{place}" if kind is GCSStore else root
         with _environment_yielding_to(config, environment):
-            return Connection(kind.from_url(url, **common, **config))
+            return kind.from_url(url, **common, **config)
     except SettingsError:
         raise
     except (BaseError, TypeError, ValueError) as error:
@@ -164,15 +164,16 @@ def _profile_config(profile: str | None) -> dict[str, Any]:
     """obstore does not read ~/.aws, where `aws configure` and `aws sso login` keep a profile."""
     boto3 = import_extra("boto3", extra="aws")
     from botocore.exceptions import BotoCoreError
+    from botocore.session import get_session
     from obstore.auth.boto3 import Boto3CredentialProvider
 
     try:
-        session = boto3.Session(profile_name=profile)
+        session = boto3.Session(botocore_session=(core := get_session()), profile_name=profile)
         # botocore renews a token only in its last 15 minutes, so it may have no longer to live.
         provider = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))
         endpoint = session.client("s3").meta.endpoint_url
         # botocore prefers the environment's server even to that of a profile named in the options.
-        if profile and "services" not in (named := session._session.get_scoped_config()):
+        if profile and "services" not in (named := core.get_scoped_config()):
             endpoint = named.get("endpoint_url", endpoint)
     except BotoCoreError as error:
         raise ValueError(error) from None

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 _PAGE = 1000
+_WRITE_ATTEMPTS = 4
 _MOST_SKEW_SECONDS = 15 * 60  # S3 refuses a request that a clock further out has signed
 
 
@@ -207,20 +208,29 @@ class BucketLocation(_RemoteLocation):
             self._delete([self.key])
 
     def _put(self, data: Bytes, mode: Any) -> None:
-        attempts = 0
+        # An attempt whose answer was lost may be what stands in the way of the next. This tells.
+        mark = {} if mode == "overwrite" else {"writer": uuid.uuid4().hex}
+        # In one piece: the parts of an interrupted upload would stay, unseen and billed.
+        options = {"mode": mode, "attributes": mark, "use_multipart": False}
+        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
+            try:
+                self._send(lambda store: store.put(self.key, memoryview(data).cast("B"), **options))
+                return
+            except FileExistsError:
+                # S3 also says so of a rival write that is still under way, and may yet fail.
+                writer = self._writer() if mark else None
+                if mark and writer == mark["writer"]:
+                    return
+                if writer is not None or not attempts_left:
+                    raise
 
-        def put(store: Any) -> None:
-            nonlocal attempts
-            attempts += 1
-            # In one piece: the parts of an interrupted upload would stay, unseen and billed.
-            store.put(self.key, memoryview(data).cast("B"), mode=mode, use_multipart=False)
-
+    def _writer(self) -> str | None:
+        """Return the mark of the write that made this object, or None if there is no object."""
         try:
-            self._send(put)
-        except FileExistsError:
-            # An attempt whose answer was lost may itself be what now stands in the way.
-            if attempts == 1 or self.read() != data:
-                raise
+            head = self._send(lambda store: store.get(self.key, options={"head": True}))
+        except FileNotFoundError:
+            return None
+        return str(head.attributes.get("writer", ""))
 
     def _delete(self, keys: list[str]) -> None:
         try:

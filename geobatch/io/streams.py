@@ -1,25 +1,25 @@
 """A remote file as a seekable stream, or as a local copy."""
 
-import atexit
 import io
 import shutil
 import tempfile
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 _LEAST_AHEAD = 2**18  # fetching this much in vain costs less than another request
 _MOST_AHEAD = 2**24
-_IDLE_COPIES = 2
 
 
 class RangeReader(io.RawIOBase):
     """Fetches little after a seek, and ever more while the reading goes straight on.
 
-    The latest ranges are kept, since a reader of columns goes to and fro between them.
+    The latest ranges are kept, since a reader of columns goes to and fro between them. obstore's
+    reader keeps only one, and its errors may quote credentials.
     """
 
     def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
@@ -69,15 +69,17 @@ class RangeReader(io.RawIOBase):
         return start, self._held[start]
 
 
-@dataclass
 class _Copy:
-    folder: Path = field(default_factory=lambda: Path(tempfile.mkdtemp(prefix="geobatch-")))
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    complete: bool = False
-    users: int = 0
+    """A folder for one download, which is removed once nothing refers to this object."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="geobatch-"))
+        self.lock, self.complete = threading.Lock(), False
+        weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
 
-_copies: dict[Hashable, _Copy] = {}
+_copies: weakref.WeakValueDictionary[Hashable, _Copy] = weakref.WeakValueDictionary()
+_latest: deque[_Copy] = deque(maxlen=2)
 _copies_lock = threading.Lock()
 
 
@@ -85,21 +87,11 @@ _copies_lock = threading.Lock()
 def downloaded(file: Hashable, name: str, download: Callable[[Path], None]) -> Iterator[Path]:
     """Lend a local copy. The latest few are kept, as many tasks read parts of the same file."""
     with _copies_lock:
-        copy = _copies[file] = _copies.pop(file) if file in _copies else _Copy()
-        copy.users += 1
-    try:
-        with copy.lock:
-            if not copy.complete:
-                download(copy.folder / name)
-                copy.complete = True
-        yield copy.folder / name
-    finally:
-        with _copies_lock:
-            copy.users -= 1
-            _remove_copies(keep=_IDLE_COPIES)
-
-
-@atexit.register
-def _remove_copies(keep: int = 0) -> None:
-    for file in [file for file, copy in reversed(_copies.items()) if not copy.users][keep:]:
-        shutil.rmtree(_copies.pop(file).folder, ignore_errors=True)
+        copy = _copies[file] = _copies.get(file) or _Copy()
+        if copy not in _latest:
+            _latest.append(copy)
+    with copy.lock:
+        if not copy.complete:
+            download(copy.folder / name)
+            copy.complete = True
+    yield copy.folder / name

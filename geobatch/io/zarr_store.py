@@ -1,12 +1,16 @@
-"""A remote folder as a read-only Zarr store, with the retries and errors of any other read."""
+"""A remote folder as a read-only Zarr store, with the retries and errors of any other read.
+
+Zarr's own `ObjectStore` passes on obstore's errors, which may quote credentials, and it cannot read
+from a web server that serves no byte ranges.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
-from zarr.core.buffer import Buffer, BufferPrototype
 
 from geobatch.io.location import Location
 

@@ -5,6 +5,7 @@ import pickle
 import traceback
 
 import pytest
+import zarr
 
 import geobatch as gb
 from geobatch.errors import GeobatchError, SettingsError
@@ -58,7 +59,14 @@ def test_without_credentials_nothing_is_sent(s3, no_keys):
 def test_an_error_shows_no_key(s3, fault):
     s3.spoil(lambda *_: fault)
     file = locate(f"{s3.url}/x", s3.options)
-    shown = failure(file.read) + repr(file) + repr(Credentials(s3.options))
+    through_zarr = failure(lambda: zarr.open_group(file.zarr_store(), mode="r"))
+    shown = (
+        through_zarr
+        + failure(file.children)
+        + failure(file.read)
+        + repr(file)
+        + repr(Credentials(s3.options))
+    )
     assert str(fault) in shown
     assert not any(secret in shown for secret in (ACCESS_KEY, SECRET_KEY, "Signature"))
 
@@ -114,7 +122,7 @@ def test_a_profiles_endpoint_is_used(s3, no_keys, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     for name in ("AWS_ENDPOINT", "AWS_ENDPOINT_URL"):
         monkeypatch.delenv(name)
-    store = clients.connection(s3.url, Credentials({"profile": "own"})).store
+    store = clients.client_for(s3.url, Credentials({"profile": "own"}))
     assert store.config["endpoint"] == s3.proxy.url  # before anything is sent elsewhere
     locate(f"{s3.url}/x", {"profile": "own"}).write(b"x")
     assert s3.contents() == {"x": b"x"}

@@ -7,8 +7,7 @@ import obstore
 import pytest
 
 from geobatch.errors import ResourceError, SettingsError
-from geobatch.io import locate, requests
-from geobatch.io.clients import Connection
+from geobatch.io import clients, locate, requests
 from geobatch.io.requests import StorageError
 from tests.servers import free_port
 
@@ -17,7 +16,7 @@ DATA = random.Random(0).randbytes(100_000)
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(requests, "FIRST_PAUSE_SECONDS", 1e-5)
+    monkeypatch.setattr(clients, "FIRST_PAUSE_SECONDS", 1e-5)
 
 
 @pytest.mark.parametrize("fault", [500, 503, 429, "dropped", "unanswered", "cut"])
@@ -46,6 +45,21 @@ def test_a_listing_goes_on_after_a_fault_on_a_later_page(s3):
     assert any("continuation-token" in path for _, path in s3.requests)
 
 
+def test_a_write_whose_answer_was_lost_is_told_from_a_rival_with_the_same_bytes(s3):
+    s3.spoil(lambda *_: "unanswered" if len(s3.requests) == 1 else None)
+    (file := locate(f"{s3.url}/x")).write(b"same", exclusive=True)
+    with pytest.raises(FileExistsError):
+        file.write(b"same", exclusive=True)
+
+
+@pytest.mark.parametrize("exclusive", [True, False])
+@pytest.mark.parametrize("status", [400, 409])  # as S3 answers a slow upload, and a rival one
+def test_a_write_that_the_server_asks_for_again_is_sent_again(s3, status, exclusive):
+    s3.spoil(lambda *_: status if len(s3.requests) == 1 else None)
+    (file := locate(f"{s3.url}/x")).write(b"x", exclusive=exclusive)
+    assert file.read() == b"x"
+
+
 def test_a_refusal_is_not_retried(s3):
     s3.spoil(lambda *_: 403)
     with pytest.raises(StorageError, match=r"s3:.*x is denied \(403 Forbidden: Refused"):
@@ -55,14 +69,27 @@ def test_a_refusal_is_not_retried(s3):
 
 def test_a_server_that_stays_down_is_given_up_on(s3):
     s3.spoil(lambda *_: 503)
-    with pytest.raises(StorageError, match=r"failed 12 times in a row \(503 Service Unavailable"):
+    with pytest.raises(StorageError, match=r"failed \(503 Service Unavailable"):
         locate(f"{s3.url}/x").read()
+    assert len(s3.requests) == 12
 
 
-def test_a_wrong_endpoint_is_soon_given_up_on(s3):
+def test_only_a_server_that_has_worked_is_waited_for(s3, monkeypatch):
+    patience = []
+
+    def record(*arguments, patient):
+        patience.append(patient)
+        return clients.client_for(*arguments, patient=patient)
+
+    monkeypatch.setattr(requests, "client_for", record)
     options = s3.options | {"endpoint": f"http://127.0.0.1:{free_port()}"}
-    with pytest.raises(StorageError, match=r"failed 4 times in a row \(Connection refused"):
+    with pytest.raises(StorageError, match=r"failed \(Connection refused"):
         locate(f"{s3.url}/x", options).read()
+    assert patience == [False, False]
+    (file := locate(f"{s3.url}/x")).write(b"x")
+    s3.spoil(lambda *_: 503 if len(s3.requests) < 10 else None)
+    assert file.read() == b"x"
+    assert patience[-2:] == [False, True]
 
 
 def test_a_missing_bucket_is_named(s3):
@@ -98,6 +125,6 @@ def test_a_listing_in_no_order_is_never_resumed_from_its_last_key(s3, monkeypatc
             yield [{"path": key, "size": 1, "e_tag": "1"} for key in ("d/c", "d/b")]
             raise obstore.exceptions.GenericError("connection closed")
 
-    monkeypatch.setattr(requests, "connection", lambda *_: Connection(Shuffled()))
+    monkeypatch.setattr(requests, "client_for", lambda *_, **__: Shuffled())
     with pytest.raises(ConnectionError, match="broke off"):
         list(locate(f"{s3.url}/d").walk())

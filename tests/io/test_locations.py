@@ -145,6 +145,20 @@ def test_reading_straight_on_takes_few_requests_and_a_copy_is_made_once(s3):
         assert path.read_bytes() == b"new"
 
 
+def test_a_copy_is_removed_once_it_is_neither_in_use_nor_among_the_latest(http_server, tmp_path):
+    def copy_of(name):
+        (tmp_path / name).write_text(name)
+        return locate(f"{http_server.url}/{name}").as_path()
+
+    paths = []
+    with copy_of("held") as held:
+        for name in "abcd":
+            with copy_of(name) as path:
+                paths.append(path)
+        assert held.read_text() == "held"
+    assert [path.exists() for path in (held, *paths)] == [False, False, False, True, True]
+
+
 def test_a_web_server_is_read_only(http_server):
     with pytest.raises(StoreError, match="only reads"):
         locate(f"{http_server.url}/out").write(b"")

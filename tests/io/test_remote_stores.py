@@ -12,11 +12,13 @@ from geobatch.errors import DamagedStoreError, StoreError
 from geobatch.io import locate
 from tests.runtime.clusters import contents
 
-JOB = gb.GridJob(resolution=3, features=["wrap", "cartesian3d"])
+FEATURES = ["wrap", "cartesian3d"]
+JOB = gb.GridJob(resolution=3, features=FEATURES)
 
 
 def test_a_store_in_a_bucket_is_the_same_as_on_disk(s3, tmp_path, small_blocks):
-    local, remote = JOB.run(tmp_path / "out.zarr"), JOB.run(f"{s3.url}/out.zarr/")
+    job = gb.GridJob(resolution=3, features=FEATURES, **small_blocks)
+    local, remote = job.run(tmp_path / "out.zarr"), job.run(f"{s3.url}/out.zarr/")
     build = {"geobatch:fingerprint": local.attrs["geobatch:fingerprint"]}
     xr.testing.assert_identical(pickle.loads(pickle.dumps(remote)).assign_attrs(build), local)
     assert contents(f"{s3.url}/out.zarr") == contents(tmp_path / "out.zarr")
@@ -57,7 +59,7 @@ def test_a_store_is_read_from_a_web_server(http_server, tmp_path, ranges):
 
 @pytest.mark.parametrize("consolidated", [True, False])
 def test_xarray_reads_any_zarr_store_through_a_location(s3, tmp_path, small_blocks, consolidated):
-    JOB.run(tmp_path / "out.zarr")
+    gb.GridJob(resolution=3, features=FEATURES, **small_blocks).run(tmp_path / "out.zarr")
     store = locate(s3.upload(tmp_path / "out.zarr")).zarr_store()
     remote = xr.open_zarr(store, consolidated=consolidated, chunks=None).isel(lat=slice(3, 5))
     xr.testing.assert_equal(remote, xr.open_zarr(tmp_path / "out.zarr").isel(lat=slice(3, 5)))

@@ -22,9 +22,9 @@ LOOPBACK = ["--host", HOST, "--dashboard-address", f"{HOST}:0", "--no-dashboard"
 
 # A quicker pulse, and shorter pauses.
 WORKER_SETUP = """
-from geobatch.io import requests
+from geobatch.io import clients
 from geobatch.runtime import heartbeat
-heartbeat.BEAT_SECONDS, requests.FIRST_PAUSE_SECONDS = 0.1, 0.001
+heartbeat.BEAT_SECONDS, clients.FIRST_PAUSE_SECONDS = 0.1, 0.001
 """
 
 # Workers have no credentials but a job's own, and look for no others.

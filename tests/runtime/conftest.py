@@ -1,7 +1,7 @@
 import pytest
 
 from geobatch.encoders.base import registry
-from geobatch.io import requests
+from geobatch.io import clients
 from geobatch.runtime import heartbeat
 from tests.runtime.clusters import Gate, contents, running_cluster
 
@@ -9,7 +9,7 @@ from tests.runtime.clusters import Gate, contents, running_cluster
 @pytest.fixture(autouse=True)
 def like_the_workers(monkeypatch):
     monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.1)
-    monkeypatch.setattr(requests, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(clients, "FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture(scope="module")
