@@ -12,8 +12,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import binding
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -63,9 +61,12 @@ def _compile(function: Any, signature: Hashable) -> Any:
     identity = signature, machine, _source_checksum(function.__code__.co_filename)
     twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     twin.__qualname__ += f"_{zlib.crc32(repr(identity).encode()):08x}"
-    dispatcher = numba.njit(**_OPTIONS)(twin)
-    with suppress(RuntimeError):  # neither the package nor the home folder is writable
-        dispatcher._cache = _QuickCache(twin)
+    try:
+        dispatcher = numba.njit(cache=True, **_OPTIONS)(twin)
+    except RuntimeError:  # neither the package nor the home folder is writable
+        return numba.njit(**_OPTIONS)(twin)
+    with suppress(AttributeError, ImportError):
+        _load_without_compiler(dispatcher)
     return dispatcher
 
 
@@ -79,10 +80,20 @@ def _source_checksum(filename: str) -> int:
     return zlib.crc32(source, sum(_source_checksum(str(file)) for file in files))
 
 
-class _QuickCache(FunctionCache):  # type: ignore[misc]
-    """Loads machine code without first setting up the compiler, which takes half a second."""
+def _load_without_compiler(dispatcher: Any) -> None:
+    """Load machine code without first setting up the compiler, which takes a quarter of a second.
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+    This reaches into Numba. If Numba changes, the code is loaded in its usual way.
+    """
+    from numba.core.runtime import rtsys
+
+    files = dispatcher._cache
+    load_as_usual = files.load_overload
+
+    def load(*arguments: Any, **keywords: Any) -> Any:
+        with suppress(Exception):
+            rtsys.initialize(dispatcher.targetctx)
+            return files._load_overload(*arguments, **keywords)
+        return load_as_usual(*arguments, **keywords)
+
+    files.load_overload = load

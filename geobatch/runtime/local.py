@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import Any
 
 import dask.config
@@ -25,7 +26,8 @@ def local_cluster(workers: int | None, *, remote: bool) -> LocalCluster:
     spares = max(-(-CPU_COUNT // 2), _SPARES_FOR_A_NETWORK * remote)
     threads = workers or max(min(CPU_COUNT + spares, MEMORY_LIMIT // 2**29), 1)
     # Dask would name the in-process channel after its route to a public DNS server.
-    inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
+    with suppress(AttributeError):  # the attribute is private, and that name works as well
+        inproc.global_manager._ip = inproc.global_manager._ip or "127.0.0.1"
     with dask.config.set(_UNWATCHED):
         cluster = LocalCluster(
             n_workers=1,

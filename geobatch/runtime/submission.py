@@ -1,12 +1,10 @@
 """A run whose driver is itself a task on the cluster, so that it outlives its client."""
 
 import pickle
-import time
 import uuid
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from distributed import Client, Future, Reschedule, fire_and_forget, worker_client
 
@@ -15,7 +13,7 @@ from geobatch.runtime.checks import Requirements
 from geobatch.runtime.driver import Driver, Planner
 from geobatch.runtime.heartbeat import CancelledError, RelievedError, interruption
 from geobatch.runtime.payload import WorkerPayload
-from geobatch.runtime.workers import ClusterLostError, Workers
+from geobatch.runtime.workers import ClusterLostError, Workers, reaching
 from geobatch.store.run import Run
 from geobatch.store.status import Status, read_status, write_order, write_status
 
@@ -108,9 +106,8 @@ def _note_ending(endings: list[Status], driver: Future[None]) -> None:
 
 def _flush(client: Client) -> None:
     """Wait until the scheduler has had all that this client sent, so that the caller may exit."""
-    marker = client.submit(int, key=f"geobatch_marker-{uuid.uuid4().hex}")  # messages keep order
-    scheduler: Any = client.scheduler
-    while not client.sync(scheduler.get_task_status, keys=[marker.key])[marker.key]:
-        if marker.status == "cancelled":
-            raise ClusterLostError
-        time.sleep(0.005)
+    name = f"geobatch_marker-{uuid.uuid4().hex}"
+    with reaching(client):
+        # Tasks arrive in order, and the scheduler must know of one to publish it.
+        client.publish_dataset(client.submit(int, key=name), name=name)
+        client.unpublish_dataset(name)

@@ -25,7 +25,7 @@ from geobatch.runtime.bundles import (
     run_bundle,
     run_everywhere,
 )
-from geobatch.runtime.workers import CLIENT_CLOSING, POLL_SECONDS, ClusterLostError, Workers
+from geobatch.runtime.workers import POLL_SECONDS, ClusterLostError, Workers, reaching
 
 ATTEMPTS = 3
 MOST_CALLS = 512
@@ -48,10 +48,9 @@ def run_tasks(
     """
     window = _Window(pool, name, task, calls, count)
     try:
-        while window.fill():
-            yield from window.collect()
-    except CLIENT_CLOSING as error:
-        raise ClusterLostError from error
+        with reaching(pool.client):
+            while window.fill():
+                yield from window.collect()
     finally:
         window.close()
     if window.failure:
@@ -118,7 +117,7 @@ class _Window:
     def close(self) -> None:
         if self._running and self._pool.client.status == "running":
             self._halt(-1)
-            with suppress(OSError, *CLIENT_CLOSING):
+            with suppress(OSError, ClusterLostError), reaching(self._pool.client):
                 self._pool.client.cancel(list(self._running))
 
     def _shape(self, threads: int) -> tuple[Callable[[], int], int]:
@@ -153,11 +152,7 @@ class _Window:
         ]
         # Dask's logs leave out the arguments of a task whose key is this long.
         keys = [f"{self._label}-{uuid.uuid4().hex}" for _ in bundles]
-        try:
-            futures = self._pool.client.map(pickle.loads, pickled, key=keys, pure=False)
-        except Exception:
-            self._pool.count()  # names the cause, if the cluster has just gone
-            raise
+        futures = self._pool.client.map(pickle.loads, pickled, key=keys, pure=False)
         for future, bundle in zip(futures, bundles, strict=True):
             self._running[future] = bundle
             future.add_done_callback(self._finished.put)
@@ -191,7 +186,8 @@ class _Window:
             self._halt(number)
 
     def _halt(self, number: int) -> None:
-        with suppress(OSError, *CLIENT_CLOSING):  # the next count tells that it has gone
+        """If the cluster has gone, the next count tells."""
+        with suppress(OSError, ClusterLostError), reaching(self._pool.client):
             run_everywhere(self._pool.client, pickle_call(halt, self._id, number))
 
 

@@ -3,12 +3,12 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import Client
-from distributed.client import ClosedClientError
 
 from geobatch.errors import ResourceError
 from geobatch.runtime.budget import check_memory
@@ -22,15 +22,23 @@ from geobatch.store.run import Run
 POLL_SECONDS = 0.5
 PAUSED_SECONDS = 120.0
 
-CLIENT_CLOSING = (ClosedClientError, UnboundLocalError)
-"""What a client's calls raise while it closes. Dask's `sync` gives the second if cancelled."""
-
 
 class ClusterLostError(ResourceError):
     def __init__(
         self, message: str = "The Dask cluster went away. Run the same job again to resume."
     ) -> None:
         super().__init__(message)
+
+
+@contextmanager
+def reaching(client: Client) -> Iterator[None]:
+    """A client that closes or loses its scheduler raises all sorts of errors. Name the cause."""
+    try:
+        yield
+    except Exception as error:
+        if client.status != "running":
+            raise ClusterLostError from error
+        raise
 
 
 @dataclass
@@ -92,8 +100,8 @@ class Workers:
         return sum(self.threads.values())
 
     def _workers(self) -> dict[str, Any]:
+        # Dask's docs give this call for a fresh answer. `scheduler_info` may repeat an old one.
         scheduler: Any = self.client.scheduler
-        try:  # not `scheduler_info`, which keeps its last answer when the scheduler has gone
+        with reaching(self.client), suppress(OSError):
             return dict(self.client.sync(scheduler.identity, n_workers=-1)["workers"])
-        except (OSError, AttributeError, *CLIENT_CLOSING) as error:
-            raise ClusterLostError from error
+        raise ClusterLostError

@@ -5,7 +5,6 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from distributed.client import ClosedClientError
 
 import geobatch as gb
 from geobatch.errors import InputError, ResourceError
@@ -46,13 +45,12 @@ def test_the_drivers_worker_killed_more_often_than_dask_allows(cluster, gate, cl
     """Each worker in turn lets a few tasks through, and then is killed."""
     few_tasks = """
 import itertools, os, time
-from geobatch.store import writing
-write, count = writing.write_block, itertools.count()
+from geobatch.runtime import blocks, bundles
+write, count = blocks.write_block, itertools.count()
 def write_a_few(*arguments):
     time.sleep(0.15 if next(count) < 2 else 600)
     return write(*arguments)
-from geobatch.runtime import bundles
-writing.write_block, bundles.BUNDLE_SECONDS = write_a_few, 0.01
+blocks.write_block, bundles.BUNDLE_SECONDS = write_a_few, 0.01
 """
     with cluster.client() as client:
         run = gate.job.submit(out, client=client)
@@ -90,7 +88,7 @@ def test_the_scheduler_killed(cluster, gate, clean, tmp_path, s3, monkeypatch):
         run = gate.job.submit(submitted, client=client, storage_options=s3.options)
         gate.waiting()
         running = pool.submit(gate.job.run, attached, client=client, progress=False)
-        wait_until(lambda: list(attached.glob("_geobatch/*/plan.json")))
+        wait_until(lambda: list(attached.glob("_geobatch/*/manifest.json")))
         cluster.scheduler.kill()
         with pytest.raises(ResourceError, match="cluster went away"):
             running.result()
@@ -172,12 +170,14 @@ def test_an_error_from_gdal_reaches_the_client_as_it_is(client, out, tmp_path):
 
 def test_a_client_that_closes_in_mid_call_is_a_lost_cluster(client, gate, out, monkeypatch):
     async def cancelled(*_, **__):
+        await asyncio.to_thread(client.close)
         raise asyncio.CancelledError
 
-    def closed(*_):
-        raise ClosedClientError
-
     monkeypatch.setattr(client, "gather", cancelled)
-    monkeypatch.setattr(client, "cancel", closed)
     with pytest.raises(pool.ClusterLostError):
         gate.job.run(out, client=client, progress=False)
+
+
+def test_a_bug_is_not_taken_for_a_lost_cluster(client):
+    with pytest.raises(UnboundLocalError), pool.reaching(client):
+        raise UnboundLocalError

@@ -1,7 +1,9 @@
 """Read what `torch.save` wrote, without PyTorch and without running any of it."""
 
+import io
 import math
 import pickle
+import pickletools
 import zipfile
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
@@ -48,7 +50,7 @@ class _Tensor(NamedTuple):
     strides: tuple[int, ...]
 
 
-class _AllowListReader(pickle._Unpickler):  # the C one sizes its memo by a number in the file
+class _AllowListReader(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         # A pickle can set attributes on what it is given, so nothing here is shared and mutable.
         if (module, name) == ("collections", "OrderedDict"):
@@ -77,7 +79,12 @@ class Checkpoint:
         self._archive, self._size = archive, size
         self._folder = archive.namelist()[0].partition("/")[0]
         with self._open("data.pkl", _MAX_PICKLE_BYTES) as file:
-            self.contents = _AllowListReader(file).load()
+            data = file.read()
+        # The reader would make room for as many objects as one number in the file asks for.
+        for operation, number, _ in pickletools.genops(data):
+            if operation.name.endswith("PUT") and int(number or 0) > len(data):
+                raise ValueError("it numbers more objects than it can hold.")
+        self.contents = _AllowListReader(io.BytesIO(data)).load()
 
     def arrays(self, state: Mapping[str, Any], prefix: str) -> dict[str, NDArray[Any]]:
         """Read the tensors whose names start with `prefix`, under the rest of their names."""

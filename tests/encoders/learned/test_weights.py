@@ -100,6 +100,13 @@ def test_a_zip_bomb_is_not_unpacked(tmp_path):
     assert "unpacks to more than" in refusal(file)
 
 
+def test_a_number_in_a_pickle_cannot_claim_memory(tmp_path):
+    far_slot = pickle.LONG_BINPUT + (2**24).to_bytes(4, "little")
+    with zipfile.ZipFile(file := tmp_path / "model.ckpt", "w") as archive:
+        archive.writestr("model/data.pkl", pickle.EMPTY_DICT + far_slot + pickle.STOP)
+    assert "numbers more objects" in refusal(file)
+
+
 @given(data=st.data())
 def test_damage_never_changes_the_weights_unnoticed(data, reference, tmp_path_factory):
     original = reference / "satclip_linear.ckpt"
