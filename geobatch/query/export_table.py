@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84
 from geobatch.quantise import SCALE_ATTRIBUTE, dequantise
-from geobatch.readers.columns import arrays, stored
+from geobatch.readers.columns import stored
 from geobatch.readers.columns.names import distinct
 from geobatch.store.layout import ShardedArray
 from geobatch.store.reading import Store
@@ -73,7 +73,7 @@ def _feature(array: ShardedArray, block: Columns) -> list[pa.Array]:
 def arrow_columns(values: NDArray[Any]) -> list[pa.Array]:
     """Split `(rows, features)` numbers into a column for each feature."""
     dtype = np.float32 if values.dtype == np.float16 else None  # few readers of Parquet know it
-    return [arrays.from_numpy(column) for column in np.ascontiguousarray(values.T, dtype)]
+    return [pa.array(column) for column in np.ascontiguousarray(values.T, dtype)]
 
 
 def _geoparquet(columns: Sequence[ShardedArray], names: Sequence[str]) -> dict[str, str]:

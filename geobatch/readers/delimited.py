@@ -1,15 +1,17 @@
 """CSV and its relatives, in pieces that can be read in parallel."""
 
 import csv
-import io
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from geobatch.errors import InputError
 from geobatch.io import Location
@@ -19,7 +21,7 @@ from geobatch.readers.columns.names import distinct, placeholder
 from geobatch.readers.encoding import SAMPLE_BYTES, detect_encoding, encoding_note
 from geobatch.readers.header import SEARCHED_ROWS, find_header
 from geobatch.readers.options import Quoting, TableOptions
-from geobatch.readers.records import Records
+from geobatch.readers.records import Dialect
 
 MAX_ROW_BYTES = 64 * 2**20
 _HEAD = 2**20
@@ -91,28 +93,29 @@ class DelimitedReader(Reader):
             delimiter, quoting = text.detect_dialect(self._sample(head, options), options.delimiter)
             self.delimiter, self.quoting = delimiter, options.quoting or quoting
 
-        edges = self._split(head).edges[: SEARCHED_ROWS + 1].tolist()
-        if len(edges) < 2:
+        found = islice(self._dialect.records(head), SEARCHED_ROWS)
+        records = [record for record in found if record.end() < len(head)]
+        if not records:
             raise FileError(f"Its first row does not end within {_HEAD:,} bytes.")
-        records = [head[start:stop] for start, stop in itertools.pairwise(edges)]
         first, is_header = find_header(map(self._cells, records), options)
-        self._decode_strictly(head[: edges[first + 1]], skipped)
-        cells = self._cells(records[first])
-        self.padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-        cells = self._cells(records[first])
+        header, *below = records[first:][:_DIALECT_ROWS]
+        self._decode_strictly(head[: header.end()], skipped)
+        _, *later = self._cells(header)
+        self.padded = bool(later) and all(cell.startswith(" ") for cell in later)
+        cells = self._cells(header)
         if not is_header:
             self.names = list(map(placeholder, range(len(cells))))
-            return int(skipped + edges[first])
+            return skipped + header.start()
+        if _LINE_END.search(header[0]) and self._dialect.is_misquoted(header[0]):
+            raise RowError(skipped + header.start(), _misquoted("is out of place"))
         # Some programs end the header with a delimiter, some the rows, and some both.
+        rows = (row for row in map(self._cells, below) if "".join(row).strip())
+        widths = [len(row) - bool(row[-1] and len(row) > len(cells)) for row in rows]
+        width = min(min(widths, default=0), len(cells) + 1)
         while not cells[-1].strip():
             cells.pop()
-        rows = (self._cells(record) for record in records[first + 1 :][:_DIALECT_ROWS])
-        rows = (row for row in rows if "".join(row).strip())
-        header_width = len(self._cells(records[first]))
-        widths = [len(row) - bool(row[-1] and len(row) > header_width) for row in rows]
-        width = min(min(widths, default=0), header_width + 1)
         self.names = distinct(cells + [""] * (width - len(cells)))
-        return int(skipped + edges[first + 1])
+        return skipped + header.end()
 
     def _sample(self, head: bytes, options: TableOptions) -> str:
         """Return the table's first lines, without any title above them."""
@@ -137,7 +140,7 @@ class DelimitedReader(Reader):
     def _decode(self, data: bytes) -> str:
         return data.decode(self._stream_encoding, "replace")
 
-    def _decode_strictly(self, data: bytes | memoryview, start: int) -> str:
+    def _decode_strictly(self, data: bytes, start: int) -> str:
         try:
             return str(data, self._stream_encoding)
         except UnicodeDecodeError as error:
@@ -147,22 +150,17 @@ class DelimitedReader(Reader):
                 "the whole file is in another encoding, set `encoding`.",
             ) from None
 
-    def _cells(self, record: bytes) -> list[str]:
-        rows = csv.reader(
-            io.StringIO(self._decode(record), newline=""),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL,
-            escapechar="\\" if self.quoting == "backslash" else None,
-            skipinitialspace=self.padded,
-        )
+    @property
+    def _dialect(self) -> Dialect:
+        return Dialect(self.delimiter, self.quoting, padded=self.padded)
+
+    def _cells(self, record: re.Match[bytes]) -> list[str]:
+        line = self._decode(self._dialect.standard(record[0]))
+        quoting: Any = csv.QUOTE_NONE if self.quoting == "none" else csv.QUOTE_MINIMAL
         try:
-            return next(rows, [])
+            return next(csv.reader([line], delimiter=self.delimiter, quoting=quoting))
         except csv.Error:  # a field of more than 128 KiB, so neither a header nor a guide to width
             return []
-
-    def _split(self, data: bytes) -> Records:
-        quotes = self.quoting != "none", self.quoting == "backslash"
-        return Records(data, (ord(self.delimiter), *quotes, self.padded))
 
     def align(self, file: Location, cut: int) -> int:
         line_end = _LINE_END.search(file.read(cut - 1, cut + _OVERRUN))
@@ -179,62 +177,70 @@ class DelimitedReader(Reader):
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
     ) -> Iterator[Batch]:
-        """Yield the rows that begin before `stop`."""
+        """Yield the rows that begin before `stop`, and some more if that falls inside quotes."""
+        stop = stop if stop == _ENDLESS else self.align(file, stop)
         with self._stream(file) as stream:
-            stream.seek(start) if self.encoding in text.DIRECT_ENCODINGS else stream.read(start)
-            rest, ended = b"", False
-            while start < stop and not ended:
-                fresh = stream.read(max(min(stop - start, base.BATCH_BYTES) + _OVERRUN, len(rest)))
-                ended = not fresh
+            stream.seek(start) if len(self.cuts) > 2 else stream.read(start)
+            rest = b""
+            while start < stop:
+                left = stop - start - len(rest)
+                wanted = min(left, base.BATCH_BYTES + _OVERRUN) if left > 0 else _OVERRUN
+                fresh = stream.read(max(wanted, len(rest)))
                 data = rest + (fresh or b"\n")
-                records = self._split(data)
-                edges, misquoted = records.edges, records.misquoted
-                count = min(int(edges.searchsorted(min(stop - start, len(data)))), len(edges) - 1)
-                if misquoted is not None and misquoted < count:
-                    raise RowError(start + int(edges[misquoted]), _misquoted("is out of place"))
-                if count:
-                    yield self._parse(data, start, records, count, names)
-                start, rest = start + int(edges[count]), data[edges[count] :]
-                if start < stop and ended and rest:
+                if size := self._dialect.whole_size(data):
+                    yield self._parse(data[:size], start, names)
+                start, rest = start + size, data[size:]
+                if start >= stop or not (fresh or rest):
+                    return
+                if self._dialect.is_misquoted(rest):
+                    raise RowError(start, _misquoted("is out of place"))
+                if not fresh:
                     raise RowError(start, _misquoted("is never closed"))
-                if start < stop and len(rest) > MAX_ROW_BYTES:
+                if len(rest) > MAX_ROW_BYTES:
                     raise RowError(
                         start,
                         f"The row is longer than the limit of {MAX_ROW_BYTES // 2**20} MiB. "
                         "Check for a quote that is never closed.",
                     )
 
-    def _parse(
-        self, data: bytes, start: int, records: Records, count: int, names: Sequence[str]
-    ) -> Batch:
-        width, size = len(self.names), int(records.edges[count])
-        if self.quoting_is_guessed and (joined := records.joined_rows(count, width)) is not None:
-            raise RowError(
-                start + int(records.edges[joined]),
-                "Quotes join several lines here, but each looks like a whole row. Set `quoting`: "
-                f"to 'none' if quotes are plain text in this file, or else to {self.quoting!r}.",
-            )
-        fields, blank = records.fields[:count], records.blank[:count]
+    def _parse(self, data: bytes, start: int, names: Sequence[str]) -> Batch:
+        dialect, width = self._dialect, len(self.names)
+
+        def position(record: int) -> int:
+            return start + next(islice(dialect.records(data), record, None)).start()
+
+        utf_8 = data if data.isascii() else self._decode_strictly(data, start).encode()
+        numbers = {name: number for number, name in enumerate(self.names)}
+        table, fields = dialect.split(utf_8, width, [numbers[name] for name in names])
+        if self.quoting_is_guessed and b'"' in data and len(data.splitlines()) > len(table):
+            self._refuse_joined_rows(data, start)
+        if (blank := _blank_rows(table)).any() and len(names) < width:
+            blank = _blank_rows(dialect.split(utf_8, width, range(width))[0])
         if width == 2:  # with nothing but coordinates, a bare delimiter is a point that is missing
-            blank = blank & (fields != width)
-        rows = np.flatnonzero(~blank) if blank.any() else slice(count)
-        starts, counts = records.edges[rows], fields[rows]
-        if (wrong := counts > width if self.short_rows else counts != width).any():
+            blank &= fields != width
+        if (wrong := ~blank & (fields > width if self.short_rows else fields != width)).any():
             first = int(wrong.argmax())
-            raise RowError(start + int(starts[first]), self._ragged(int(counts[first])))
-        if not data.isascii():
-            decoded = self._decode_strictly(memoryview(data)[:size], start)
-            if self._stream_encoding != "utf-8":
-                records = self._split(decoded.encode())
-        positions = {name: position for position, name in enumerate(self.names)}
-        columns = records.columns(rows, map(positions.__getitem__, names))
+            raise RowError(position(first), self._ragged(int(fields[first])))
+        table = table.filter(~blank) if blank.any() else table
         return Batch(
-            rows=len(starts),
-            columns=dict(zip(names, columns, strict=True)),
-            position=lambda row: start + int(starts[row]),
-            end=start + size,
+            rows=len(table),
+            columns=dict(zip(names, map(base.whole, table.columns), strict=False)),
+            position=lambda row: position(np.flatnonzero(~blank)[row]),
+            end=start + len(data),
             blank_rows=int(np.count_nonzero(fields[blank] > 1)),
         )
+
+    def _refuse_joined_rows(self, data: bytes, start: int) -> None:
+        mark, whole = self.delimiter.encode(), {len(self.names) - 1}
+        for record in self._dialect.records(data):
+            lines = record[0].splitlines()
+            if len(lines) > 1 and {line.count(mark) for line in lines if line} == whole:
+                raise RowError(
+                    start + record.start(),
+                    "Quotes join several lines here, but each looks like a whole row. Set "
+                    "`quoting`: to 'none' if quotes are plain text in this file, or else to "
+                    f"{self.quoting!r}.",
+                )
 
     def _ragged(self, count: int) -> str:
         fault = (
@@ -244,6 +250,14 @@ class DelimitedReader(Reader):
             return f"{fault} Mend or remove it, or set `short_rows` if its last cells are empty."
         causes = "a decimal comma, or a comma" if self.delimiter == "," else repr(self.delimiter)
         return f"{fault} Look for {causes} in a value that is not in quotes."
+
+
+def _blank_rows(table: pa.Table) -> NDArray[np.bool_]:
+    blank = np.ones(len(table), bool)
+    for cells in table.columns:
+        if blank.any():
+            blank &= np.asarray(pc.ascii_is_space(cells).fill_null(True))
+    return blank
 
 
 def _misquoted(fault: str) -> str:

@@ -87,7 +87,7 @@ class ParquetReader(Reader):
     def _column(self, batch: pa.RecordBatch, name: str, row: int) -> pa.Array:
         if name in self.ranges:
             start, step = self.ranges[name]
-            return arrays.from_numpy(start + step * np.arange(row, row + len(batch)))
+            return pa.array(start + step * np.arange(row, row + len(batch)))
         if name not in self.periods:
             return batch[name]
         import pandas as pd

@@ -12,7 +12,7 @@ from geobatch.errors import InputError, suggest
 from geobatch.io import Location
 from geobatch.readers import base
 from geobatch.readers.base import Batch, FileError, Reader
-from geobatch.readers.columns import arrays, facts, spellings
+from geobatch.readers.columns import facts, spellings
 from geobatch.readers.columns.names import distinct, find
 from geobatch.readers.header import SEARCHED_ROWS, find_header, names_coordinates
 from geobatch.readers.options import TableOptions
@@ -120,8 +120,7 @@ def _spell(cell: Any) -> str:
 
 
 def _words(cells: list[Any]) -> pa.Array:
-    words = ("" if _is_blank(cell) else _spell(cell) for cell in cells)
-    return arrays.empty_as_null(arrays.texts(*words))
+    return pa.array([None if _is_blank(cell) else _spell(cell) for cell in cells], pa.string())
 
 
 def _typed(words: pa.Array) -> pa.Array:

@@ -1,6 +1,8 @@
 """A text file's bytes, and its dialect."""
 
 import gzip
+import io
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -17,15 +19,22 @@ from geobatch.readers.base import FileError
 from geobatch.readers.formats import suffix_of
 from geobatch.readers.options import Quoting
 
-Container = Literal["plain", "gzip", "zip"]
+Container = Literal["plain", "gzip", "zip", "zstd", "bz2", "xz"]
 
 # In these, a byte that looks like a delimiter or a line end is one, so a file can be cut anywhere.
 DIRECT_ENCODINGS = ("utf-8", "iso8859-1", "cp874", *(f"cp{page}" for page in range(1250, 1259)))
-_CONTAINERS: dict[bytes, Container] = {b"\x1f\x8b\x08": "gzip", b"PK\x03": "zip"}
+_SIGNATURES: dict[Container, bytes] = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zip": rb"PK\x03",
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",  # a frame, or one to skip
+    "bz2": rb"BZh[1-9]1AY&SY",
+    "xz": rb"\xfd7zXZ",
+}
 
 
 def container_of(file: Location) -> Container:
-    return _CONTAINERS.get(file.read(0, 3), "plain")
+    start = file.read(0, 10)
+    return next((name for name, mark in _SIGNATURES.items() if re.match(mark, start)), "plain")
 
 
 @contextmanager
@@ -40,9 +49,25 @@ def open_text(
         elif container == "zip":
             archive = stack.enter_context(zipfile.ZipFile(stream))
             stream = stack.enter_context(archive.open(_member(file, archive, member)))
+        elif container == "xz":
+            stream = stack.enter_context(_open_xz(stream))
+        elif container != "plain":
+            unpacked = pa.CompressedInputStream(pa.PythonFile(stream, "r"), container)
+            stream = stack.enter_context(io.BufferedReader(unpacked))
         if encoding not in DIRECT_ENCODINGS:
             stream = pa.transcoding_input_stream(pa.PythonFile(stream, "r"), encoding, "utf-8")
         yield stream
+
+
+@contextmanager
+def _open_xz(packed: Any) -> Iterator[Any]:
+    import lzma  # some builds of Python lack it
+
+    try:
+        with lzma.open(packed) as stream:
+            yield stream
+    except lzma.LZMAError as error:
+        raise OSError(str(error)) from None  # as gzip and Arrow report damage
 
 
 def _member(file: Location, archive: zipfile.ZipFile, wanted: str | None) -> str:

@@ -6,37 +6,36 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from geobatch.coordinates import Floats
-from geobatch.kernels import text
 from geobatch.readers.columns import arrays
 
 # How R, pandas, spreadsheets and databases write a missing value.
 MISSING = (
     "", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "None", r"\N"
 )  # fmt: skip
-_MISSING = arrays.texts(*MISSING)
-_INFINITE = arrays.texts("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
-_BOOLEANS = arrays.texts("true", "false")
+_INFINITE = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")
+_BOOLEANS = ("true", "false")
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _FORMATTED = r"^[\s\p{Sc}(−-]*([1-9]|0\D|0\d[./-])(\d|[\pZ.,/:'-]|[A-Z][a-z]{2} )*[\p{Sc}%)]?$"
 _TRIAL_CELLS = 64
+# Codes only look like numbers: 007, +4420 and the hexadecimal 12e345 are text.
+_WHOLE, _EXPONENT = r"(0|[1-9]\d*)", r"([eE]([+-]\d{1,3}|\d{1,2}))"
+_NUMBER = rf"-?{_WHOLE}|[+-]?({_WHOLE}{_EXPONENT}|({_WHOLE}[.,]\d*|[.,]\d+){_EXPONENT}?)"
 
 
 class Facts(IntFlag):
     """What some cell of a column holds. The facts of two parts combine with `|`."""
 
     NONE = 0
-    NUMBER = text.NUMBER
-    TEXT = text.TEXT
-    NEGATIVE = text.NEGATIVE
-    FRACTION = text.FRACTION
-    POINT = text.POINT
-    COMMA = text.COMMA
-    UNGROUPED = text.UNGROUPED  # a decimal mark that cannot be a thousands mark
-    BEYOND_FLOAT = text.BEYOND_FLOAT  # an integer that float64 would round
-    BEYOND_INT64 = text.BEYOND_INT64
-    UNREAD = text.UNREAD  # a number that only Arrow can convert exactly
-    UNSIGNED_EXPONENT = text.UNSIGNED_EXPONENT  # as in 12E3
+    NUMBER = auto()
+    TEXT = auto()
+    NEGATIVE = auto()
+    FRACTION = auto()
+    POINT = auto()
+    COMMA = auto()
+    UNGROUPED = auto()  # a decimal mark that cannot be a thousands mark
+    BEYOND_FLOAT = auto()  # an integer that float64 would round
+    BEYOND_INT64 = auto()
+    UNSIGNED_EXPONENT = auto()  # as in 12E3
     BOOLEAN = auto()
     DATE = auto()
     LOCAL_TIME = auto()
@@ -50,7 +49,16 @@ class Facts(IntFlag):
 
 
 MARKS = Facts.POINT | Facts.COMMA
-_INFINITY = Facts.NUMBER | Facts.FRACTION | Facts.UNREAD
+_INFINITY = Facts.NUMBER | Facts.FRACTION
+# How each fact shows in numbers that stand between semicolons.
+_SIGNS = {
+    Facts.NEGATIVE: ";-",
+    Facts.FRACTION: "[.,eE]|;-0;",  # no integer keeps the sign of -0
+    Facts.POINT: r"\.",
+    Facts.COMMA: ",",
+    Facts.UNGROUPED: r";[+-]?(0?|\d{4,})[.,]|[.,](\d{0,2};|\d{4}|\d*[eE])",
+    Facts.UNSIGNED_EXPONENT: r"E\d",  # R and Julia write a thousand as 1e3
+}
 _TIMES = {
     Facts.DATE: pa.date32(),
     Facts.LOCAL_TIME: pa.timestamp("us"),
@@ -93,19 +101,12 @@ def describe_cells(cells: pa.Array, *, marks: str) -> tuple[Facts, pa.Array]:
     The cells come back as integers if they are all such, since those can be spelt again exactly.
     """
     gaps = Facts.GAP if cells.null_count else Facts.NONE
-    facts, numbers = read_numbers(cells)
+    facts = describe_numbers(cells)
     if facts | Facts.NEGATIVE == Facts.NUMBER | Facts.NEGATIVE:
-        missing = np.isnan(numbers) if gaps else None
-        whole = np.nan_to_num(numbers) if gaps else numbers
-        return facts | gaps, arrays.from_numpy(whole.astype(np.int64), missing=missing)
+        return facts | gaps, cells.cast(pa.int64())
     # Most text is known by its first cells, and Arrow is slow to fail on a whole column.
     if facts == Facts.TEXT and (facts := _describe_cells(cells[:_TRIAL_CELLS])) != Facts.TEXT:
         facts = _describe_cells(cells)
-    if (
-        facts & Facts.UNSIGNED_EXPONENT
-        and not pc.any(pc.match_substring_regex(cells, r"E\d")).as_py()
-    ):
-        facts &= ~Facts.UNSIGNED_EXPONENT  # R and Julia write a thousand as 1e3
     if facts & (Facts.TEXT | MARKS & ~marks_of(marks)):
         facts = Facts.TEXT | formatted(cells)
     return facts | gaps, cells
@@ -118,12 +119,33 @@ def formatted(cells: pa.Array) -> Facts:
     return Facts.FORMATTED if 2 * alike.sum() > len(trial) else Facts.NONE
 
 
-def read_numbers(cells: pa.Array) -> tuple[Facts, Floats]:
-    """Return facts, and values that hold unless those have TEXT or UNREAD."""
-    numbers, (offsets, data) = np.empty(len(cells)), arrays.text_buffers(cells)
-    if len(data) < 8:
-        data = np.frombuffer(data.tobytes().ljust(8), np.uint8)
-    return Facts(text.read_numbers(offsets, data, numbers)), numbers
+def describe_numbers(cells: pa.Array) -> Facts:
+    """Return the facts about cells that spell plain numbers, or TEXT if any does not."""
+    if not len(cells := cells.drop_null()):
+        return Facts.NONE
+    if len(cells) > _TRIAL_CELLS and describe_numbers(cells[:_TRIAL_CELLS]) == Facts.TEXT:
+        return Facts.TEXT
+    # One search of all the cells together is several times quicker than a search of each.
+    [joined] = pc.binary_join(pa.ListArray.from_arrays([0, len(cells)], cells), ";")
+    together = pa.array([text := b";%b;" % joined.as_buffer()])
+
+    def has(pattern: str) -> bool:
+        return bool(pc.match_substring_regex(together, pattern)[0].as_py())
+
+    if np.count_nonzero(np.frombuffer(text, np.uint8) == ord(";")) > len(cells) + 1:
+        return Facts.TEXT
+    if has(r"^;((0|[1-9]\d{0,14});)*$"):  # the commonest kind, in one search
+        return Facts.NUMBER
+    if not has(rf"^;(({_NUMBER});)*$"):
+        return Facts.TEXT
+    facts = Facts.NUMBER | sum(fact for fact, sign in _SIGNS.items() if has(sign))
+    if not has(r";[+-]?\d{16}"):
+        return facts
+    wholes = pc.ascii_ltrim(cells, "+-")
+    if facts & Facts.FRACTION:
+        wholes = pc.replace_substring_regex(wholes, r"^(\d*).*", r"0\1")
+    sizes = try_cast(wholes, pa.uint64())
+    return Facts.TEXT if sizes is None else facts | describe(sizes)
 
 
 def _describe_cells(cells: pa.Array) -> Facts:
@@ -132,10 +154,10 @@ def _describe_cells(cells: pa.Array) -> Facts:
     if tidied.null_count:
         facts |= Facts.GAP
     present = tidied.drop_null()
-    finite = present.filter(pc.invert(pc.is_in(present, value_set=_INFINITE)))
-    if (numbers := read_numbers(finite)[0]) != Facts.TEXT:
+    finite = present.filter(pc.invert(pc.is_in(present, value_set=pa.array(_INFINITE))))
+    if (numbers := describe_numbers(finite)) != Facts.TEXT:
         return facts | numbers | (_INFINITY if len(finite) < len(present) else 0)
-    if pc.all(pc.is_in(pc.ascii_lower(present), value_set=_BOOLEANS)).as_py():
+    if pc.all(pc.is_in(pc.ascii_lower(present), value_set=pa.array(_BOOLEANS))).as_py():
         return facts | Facts.BOOLEAN
     for fact, kind in _TIMES.items():
         if (times := try_cast(present, kind)) is not None:
@@ -154,7 +176,7 @@ def try_cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
 def tidy(cells: pa.Array) -> pa.Array:
     """Trim the cells, and make null those that are blank or say that they are missing."""
     trimmed = pc.utf8_trim_whitespace(cells)
-    return arrays.nullify(trimmed, arrays.to_numpy(pc.is_in(trimmed, value_set=_MISSING)))
+    return arrays.nullify(trimmed, np.asarray(pc.is_in(trimmed, value_set=pa.array(MISSING))))
 
 
 def settle(facts: Facts, *, mark: Facts) -> pa.DataType:
@@ -191,14 +213,8 @@ def parse(cells: pa.Array, kind: pa.DataType, facts: Facts) -> pa.Array:
         return cells.cast(kind)
     if facts & Facts.UNTIDY:
         cells = tidy(cells)
-    elif pa.types.is_floating(kind) and not facts & Facts.UNREAD:
-        return arrays.from_numpy(read_numbers(cells)[1], missing=arrays.is_null(cells))
     return (with_decimal_points(cells) if facts & Facts.COMMA else cells).cast(kind)
 
 
 def with_decimal_points(cells: pa.Array) -> pa.Array:
-    validity, offsets, _ = cells.buffers()
-    _, data = arrays.text_buffers(cells)
-    swapped = pa.py_buffer(np.where(data == ord(","), np.uint8(ord(".")), data))
-    buffers = [validity, offsets, swapped]
-    return pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)
+    return pc.replace_substring(cells, ",", ".")

@@ -28,7 +28,7 @@ def as_wkb(values: pa.Array, name: str, encoding: str | None, faults: Faults) ->
         return _from_text(facts.tidy(values), name, faults)
     if pa.types.is_fixed_size_list(values.type) and values.type.list_size >= 2:
         has_z = values.type.list_size > 2 and values.type.value_field.name != "xym"
-        axes = (pc.list_element(values, at) for at in arrays.from_numpy(np.arange(2 + has_z)))
+        axes = (pc.list_element(values, at) for at in pa.array(np.arange(2 + has_z)))
         return _points(values, *(numbers(axis, name, faults) for axis in axes))
     if pa.types.is_struct(values.type) and {"x", "y"} <= set(values.type.names):
         axes = (values.field(axis) for axis in "xyz" if axis in values.type.names)
@@ -54,7 +54,7 @@ def _from_text(cells: pa.Array, name: str, faults: Faults) -> pa.Array:
     import shapely
 
     # PostGIS writes SRID=4326;POINT(...) and \x0101...
-    text = arrays.to_numpy(pc.replace_substring_regex(cells, r"^((?i:SRID)=\d+;|\\x|0x)", ""))
+    text = np.asarray(pc.replace_substring_regex(cells, r"^((?i:SRID)=\d+;|\\x|0x)", ""))
     in_hex = arrays.flags(pc.match_substring_regex(cells, r"^(\\x|0)"))
     shapes = np.full(len(text), None)
     shapes[in_hex] = _parsed(shapely.from_wkb, text[in_hex])
@@ -96,7 +96,7 @@ def positions(
 
     from geobatch.geometry import antimeridian
 
-    shapes = _parsed(shapely.from_wkb, arrays.to_numpy(wkb))
+    shapes = _parsed(shapely.from_wkb, np.asarray(wkb))
     faults.add(
         shapely.is_missing(shapes) & present,
         lambda row: f"{name} is {wkb[row].as_py()!r:.60}, which is not WKB.",

@@ -39,14 +39,12 @@ def padding(cells: pa.Array, held: Facts) -> tuple[int, int]:
 
 def merged(parts: Iterable[pa.Array]) -> str | None:
     """Show two cells of a column of numbers that differ only in their spelling, if it has any."""
-    cells = arrays.texts()
+    cells = pa.array([], pa.string())
     for part in parts:
         cells = pa.concat_arrays([cells, facts.tidy(part.unique()).drop_null()]).unique()
         if len(cells) > _MOST_CODES:  # these are measurements
             return None
-        numbers = arrays.to_numpy(facts.with_decimal_points(cells).cast(pa.float64())).view(
-            np.int64
-        )
+        numbers = np.asarray(facts.with_decimal_points(cells).cast(pa.float64())).view(np.int64)
         order = np.argsort(numbers, kind="stable")
         if len(same := np.flatnonzero(numbers[order[1:]] == numbers[order[:-1]])):
             return " and ".join(cells[int(at)].as_py() for at in order[same[0] :][:2])

@@ -85,9 +85,7 @@ def to_stored(values: pa.Array, column: Column) -> Any:
         if pa.types.is_nested(kind):
             values = _to_json(values)
         values = values.cast(pa.large_string() if column.dtype == TEXT else pa.large_binary())
-        if values.null_count:
-            values = values.fill_null(arrays.texts("").cast(values.type)[0])
-        return values
+        return values.fill_null("") if values.null_count else values
     if pa.types.is_temporal(kind):
         values = values.cast(pa.date32()) if pa.types.is_date(kind) else values
         values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
@@ -95,10 +93,8 @@ def to_stored(values: pa.Array, column: Column) -> Any:
         values = values.cast(pa.string())  # Arrow's direct cast misses the nearest float
     values = values.cast(pa.from_numpy_dtype(np.dtype(column.dtype)))
     if values.null_count and not pa.types.is_floating(values.type):
-        values = values.fill_null(
-            arrays.from_numpy(np.array([_gap(column.attributes)], column.dtype))[0]
-        )
-    return arrays.to_numpy(values)
+        values = values.fill_null(_gap(column.attributes))
+    return np.asarray(values)
 
 
 def _gap(attributes: Mapping[str, Any]) -> Any:
@@ -122,7 +118,7 @@ def from_stored(stored: Any, attributes: Mapping[str, Any], *, missing: Any = No
             missing = np.isnan(stored)
         elif {"units", "_FillValue"} & set(attributes):
             missing = stored == _gap(attributes)
-        values = arrays.from_numpy(stored, missing=missing)
+        values = pa.array(stored, mask=missing)
         if pa.types.is_date(kind):
             values = values.cast(pa.int32()).cast(pa.date32())
         elif pa.types.is_time32(kind):

@@ -56,7 +56,7 @@ def from_typed(values: pa.Array) -> Floats:
 
 def from_ticks(integers: pa.Array, unit: str) -> Floats:
     """Convert counts of a unit, so that an instant gives the same bits in every unit."""
-    ticks = arrays.to_numpy(integers.drop_null().cast(pa.int64()))
+    ticks = np.asarray(integers.drop_null().cast(pa.int64()))
     seconds, present = np.full(len(integers), np.nan), ~arrays.is_null(integers)
     if unit == "ns":  # float64 would round so many nanoseconds before they are divided
         seconds[present] = ticks // 1000 / 1e6 + ticks % 1000 / 1e9
@@ -67,7 +67,7 @@ def from_ticks(integers: pa.Array, unit: str) -> Floats:
 
 def is_mostly_iso(cells: pa.Array) -> bool:
     """Tell text that holds times from text that holds numbers, despite some stray cells."""
-    if not facts.read_numbers(cells.drop_null()[:64])[0] & facts.Facts.TEXT:
+    if facts.describe_numbers(cells.drop_null()[:64]) != facts.Facts.TEXT:
         return False
     present = facts.tidy(cells).drop_null()
     return bool(2 * arrays.flags(pc.match_substring_regex(present, _DAY)).sum() > len(present))
@@ -79,7 +79,7 @@ def from_text(cells: pa.Array) -> tuple[Floats, NDArray[np.bool_], list[str]]:
     seconds, kinds = np.full(len(cells), np.nan), []
     for kind, (pattern, zone) in _SPELLINGS.items():
         if (alike := arrays.flags(pc.match_substring_regex(cells, pattern))).any():
-            seconds[alike] = _parsed(cells.filter(arrays.from_numpy(alike)), zone)
+            seconds[alike] = _parsed(cells.filter(pa.array(alike)), zone)
             kinds += [kind] * (not np.isnan(seconds[alike]).all())
     return seconds, np.isnan(seconds) & ~arrays.is_null(cells), kinds
 

@@ -13,7 +13,6 @@ from geobatch.coordinates import Floats
 from geobatch.errors import InputError
 from geobatch.readers.base import Batch, FileError, RowError
 from geobatch.readers.columns import arrays, facts, times
-from geobatch.readers.columns.facts import Facts
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _MASK = "To treat such rows as missing, set `on_invalid` to 'mask'."
@@ -68,15 +67,10 @@ def numbers(values: pa.Array, name: str, faults: Faults, *, marks: str = ".") ->
         values = values.cast(pa.string())  # Arrow's direct cast misses the nearest float
     elif pa.types.is_nested(kind) or arrays.is_bytes(kind):
         raise FileError(f"Its column {name!r} holds {kind}, but numbers are needed.")
-    return arrays.to_numpy(values.cast(pa.float64(), safe=False))
+    return np.asarray(values.cast(pa.float64(), safe=False))
 
 
 def _parse(cells: pa.Array, name: str, faults: Faults, marks: str) -> Floats:
-    unusable = Facts.TEXT | Facts.UNREAD | facts.MARKS & ~facts.marks_of(marks)
-    if not facts.read_numbers(cells[:64])[0] & unusable:
-        held, quick = facts.read_numbers(cells)
-        if not held & unusable:
-            return quick
     spelt = facts.with_decimal_points(cells) if "," in marks else cells
     if (parsed := facts.try_cast(spelt, pa.float64())) is None:
         spelt = facts.tidy(spelt)
@@ -89,7 +83,7 @@ def _parse(cells: pa.Array, name: str, faults: Faults, marks: str) -> Floats:
     if "." not in marks:
         grouped = arrays.flags(pc.match_substring(cells, "."))
         faults.add(grouped, lambda row: _no_number(name, cells[row].as_py(), marks))
-    return arrays.to_numpy(parsed)
+    return np.asarray(parsed)
 
 
 def _no_number(name: str, cell: str, marks: str) -> str:

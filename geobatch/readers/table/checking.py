@@ -60,7 +60,7 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
     if roles.pair:
         x, y = (values.numbers(columns[name], name, faults, marks=marks) for name in roles.pair)
         if not reader.typed:  # spares a second parse
-            columns |= zip(roles.pair, map(arrays.from_numpy, (x, y)), strict=True)
+            columns |= zip(roles.pair, map(pa.array, (x, y)), strict=True)
         axes = [x, y]
         for axis, name, tied in roles.hemispheres:
             written = axes[axis]
@@ -93,9 +93,9 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
     if not roles.located:
         gaps = [np.isnan(column) for key, column in numbers.items() if key not in ("lon", "lat")]
         valid = ~np.logical_or.reduce(gaps or [arrays.is_null(wkb)])
-    out |= {key: arrays.from_numpy(column) for key, column in numbers.items()}
+    out |= {key: pa.array(column) for key, column in numbers.items()}
     out |= {kept_key(name): arrays.plain(columns[name]) for name in roles.keep}
-    out["valid"] = arrays.from_numpy(valid)
+    out["valid"] = pa.array(valid)
     counts = {
         "missing": batch.rows - int(np.count_nonzero(valid)) - masked,
         "masked": masked,
@@ -144,4 +144,4 @@ def _finite(
 
 def _track_ids(columns: list[pa.Array]) -> pa.Array:
     texts = [arrays.plain(column).cast(pa.string()) for column in columns]
-    return pc.binary_join_element_wise(*texts, arrays.texts("\0")[0], null_handling="replace")
+    return pc.binary_join_element_wise(*texts, "\0", null_handling="replace")

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from geobatch.errors import InputError
@@ -196,9 +195,8 @@ def read_files(
 
 
 def _partitioned(batch: Batch, found: OpenedFile) -> Batch:
-    repeat = arrays.from_numpy(np.zeros(batch.rows if found.partition else 0, np.int32))
     constants = {
-        key: (arrays.texts(value) if value else pa.nulls(1, pa.string())).take(repeat)
+        key: pa.repeat(pa.scalar(value or None, pa.string()), batch.rows)
         for key, value in found.partition.items()
     }
     return batch._replace(columns=batch.columns | constants)

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
 from geobatch.io import Location
 from geobatch.readers.base import whole
-from geobatch.readers.columns import arrays
 from geobatch.readers.table.parts import read_part, write_part
 from geobatch.readers.table.staged import DERIVED_SPEED
 
@@ -29,7 +29,7 @@ def derive_speeds(folder: Location, parts: Mapping[str, int]) -> int:
     missing = 0
     for name, tracks, ranks, speeds in _steps(folder, parts):
         speeds[ranks == 0] = opening[tracks[ranks == 0]]
-        write_part(folder / f"{name}.{DERIVED_SPEED}", {DERIVED_SPEED: arrays.from_numpy(speeds)})
+        write_part(folder / f"{name}.{DERIVED_SPEED}", {DERIVED_SPEED: pa.array(speeds)})
         missing += int(np.isnan(speeds).sum())
     return missing
 
@@ -42,12 +42,12 @@ def _steps(
     latest, counts = np.empty((0, len(_FIX))), np.empty(0, np.int64)
     for name, rows in parts.items():
         table = read_part(folder / name, (*_FIX, "track"), 0, rows)
-        fixes = np.column_stack([arrays.to_numpy(whole(table[key])) for key in _FIX])
+        fixes = np.column_stack([np.asarray(whole(table[key])) for key in _FIX])
         tracks = np.zeros(rows, np.int64)
         if "track" in table:
             ids = whole(table["track"]).dictionary_encode()
             own = [numbers.setdefault(key, len(numbers)) for key in ids.dictionary.to_pylist()]
-            tracks = np.array(own)[arrays.to_numpy(ids.indices)]
+            tracks = np.array(own)[np.asarray(ids.indices)]
         latest, counts = _grown(latest, tracks, np.nan), _grown(counts, tracks, 0)
 
         order = np.flatnonzero(~np.isnan(fixes).any(axis=1))

@@ -1,11 +1,14 @@
 """Text files as people save them: the same rows as a clean file, or a message that says why not."""
 
+import bz2
 import csv
 import gzip
 import io
+import lzma
 import zipfile
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from geobatch.errors import InputError
@@ -47,6 +50,10 @@ SAME = {
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
     "windows-1252": COMMAS.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode("cp1252")),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zstd of two frames": b"".join(pa.compress(t.encode(), "zstd") for t in (HEADER, BODY)),
+    "bz2": bz2.compress(CLEAN.encode("utf-16")),
+    "xz": lzma.compress(CLEAN.encode()),
     "zip": zipped(points_csv=CLEAN, readme_txt="Hello"),
     "title": "Listings, with latitude and longitude\n\n" + CLEAN,
     "title over semicolons": "Plants, 2019, all\nBy: Office, Zürich\n" + COMMAS,
@@ -54,6 +61,8 @@ SAME = {
     "blank rows": f'\n{HEADER}{LINES[0]}\n  \n,,,,\n"","","","",""\n{"".join(LINES[1:])}\n\n',
     "spaces in the header": "id ,name , LAT , Lon ,price \n" + BODY,
     "space after each comma": CLEAN.replace(",", ", ").replace(",  E", ", E"),
+    "space after a quote": CLEAN.replace('East"', 'East"  '),
+    "blank rows of any width": f"{HEADER},,\n{LINES[0]},,,,,,,\n{''.join(LINES[1:])}",
     "delimiter ends every line": CLEAN.replace("\n", ",\n"),
     "delimiter ends the header": CLEAN.replace("\n", ",\n", 1),
     "delimiter ends the rows": HEADER + BODY.replace("\n", ",\n"),
@@ -76,6 +85,8 @@ REFUSED = {
     "cut short": (CLEAN[:-12], "line 4: The row has 4 fields.*`short_rows`"),
     "stray quote": (CLEAN.replace("Old", '"Old'), "line 2: A quote is out of place"),
     "open quote": (CLEAN.replace("Harbour", '"Harbour'), "line 4: A quote is never closed"),
+    "open quote in the header": ('lon,lat,"n\n1,2,a\n3,4,"b"\n5,6,c\n', "line 1: A quote is out"),
+    "after blank rows": ('lat, lon, n\n  \n,,\n1, 2, "a,\nb"\n\n,\n99, 2, c\n', "line 8: latitude"),
     "two stray quotes": ('lon,lat,n\n1,2,"Big\n3,4,b\n\n5,6,pipe 5"\n', "line 2: Quotes join"),
     "two stray quotes far into a TSV": (
         "lon\tn\tlat\r\n" + "1\ta\t2\r\n" * 300 + '1\t"Big\t2\r\n3\tpipe 5"\t4\r\n',
@@ -97,6 +108,9 @@ REFUSED = {
     "empty": ("", "It is empty"),
     "only blank lines": ("\n \n", "It is empty"),
     "gzip cut short": (gzip.compress(CLEAN.encode())[:-10], "cannot be read"),
+    "zstd cut short": (SAME["zstd"][:-10], "cannot be read"),
+    "bz2 cut short": (SAME["bz2"][:-10], "cannot be read"),
+    "xz damaged": (SAME["xz"][:40] + bytes(20) + SAME["xz"][60:], "cannot be read"),
     "two tables in a zip": (zipped(a_csv=CLEAN, b_csv=CLEAN), "a.csv, b.csv. Choose one"),
     "not text": (np.random.default_rng(0).bytes(4000), "not text"),
     "too many columns": ("lon,lat" + ",c" * 20_000 + "\n1,2" + ",3" * 20_000, "limit is 16,384"),
@@ -172,6 +186,11 @@ def test_missing_and_masked_rows_keep_their_place(read):
     assert table["id"].to_pylist() == [1, 2, 3, 4, 5]
     assert (table["lon"][4].as_py(), table["lon_input"][4].as_py()) == (-10, 350)
     assert read("lon,lat\n1,2\n,\n3,4\n")["valid"].to_pylist() == [True, False, True]
+
+
+def test_a_row_is_blank_only_if_the_columns_left_out_are_too(read):
+    table = read("id,lon,lat\n1,,\n,,\n3,1,2\n", keep=[])
+    assert table["valid"].to_pylist() == [False, True]
 
 
 def test_projected_coordinates(read):

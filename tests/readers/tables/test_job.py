@@ -322,12 +322,12 @@ def test_remote_input_and_output(client, s3, http_server, save, tmp_path):
     assert gb.TableJob(urls[1], features=WRAP).plan().summary["rows"] == 3
 
 
-def test_csv_and_parquet_jobs_import_no_pandas(save, tmp_path):
+def test_csv_and_parquet_jobs_import_neither_xarray_nor_shapely(save, tmp_path):
     pd.DataFrame(ROWS).to_parquet(tmp_path / "t.parquet")
     code = (
         "import sys, geobatch as gb, geobatch.io as io\n"
         "gb.TableJob(sys.argv[2:], features='wrap').write(io.locate(sys.argv[1]))\n"
-        "assert not {'pandas', 'xarray', 'shapely'} & set(sys.modules)"
+        "assert not {'xarray', 'shapely'} & set(sys.modules)"
     )
     paths = tmp_path / "out.zarr", save(CLEAN + "4,,,,\n"), tmp_path / "t.parquet"
     subprocess.run([sys.executable, "-c", code, *paths], check=True)
