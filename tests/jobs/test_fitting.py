@@ -1,5 +1,6 @@
 """Encoders that learn from a table, or look things up elsewhere, inside jobs."""
 
+import pickle
 import runpy
 import shutil
 from pathlib import Path
@@ -143,6 +144,21 @@ def test_a_remote_map_is_read_in_place_and_its_credentials_are_not_stored(
     np.testing.assert_array_equal(store["map"][0], values)
     files = filter(Path.is_file, (tmp_path / "out.zarr").rglob("*"))
     assert not any(s3.options["secret_access_key"].encode() in file.read_bytes() for file in files)
+
+
+def test_resolving_keeps_no_credentials_and_binding_reaches_inside_a_network(
+    s3, tmp_path, monkeypatch
+):
+    values, affine = np.full((2, 4), 7, np.uint8), rasterio.Affine(90, 0, -180, 0, -90, 90)
+    url = s3.upload(write_map(tmp_path / "map.tif", values, affine, 4326))
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"{s3.proxy.url}/elsewhere")
+    monkeypatch.setenv("AWS_ENDPOINT", f"{s3.proxy.url}/elsewhere")
+    position = gb.encoder("raster_sample", path=url).resolved(s3.options)
+    assert s3.options["secret_access_key"].encode() not in pickle.dumps(position)
+    layers = [gb.encoders.Dense(weight=[[2.0]])]
+    network = gb.encoder("network", position=position, layers=layers, dtype="float64")
+    assert network.bound(s3.options).encode(lon=[0], lat=[0]).tolist() == [[14]]
+    assert network.bound(s3.options) == network
 
 
 def test_counted_rows_leave_themselves_out_when_new_rows_follow_them(listings, monkeypatch):
