@@ -44,28 +44,28 @@ class TableRows(Places):
     def variables(self) -> list[Variable]:
         return [
             Variable(
-                name=column.name,
+                name=name,
                 dims=(ROW,),
                 dtype=column.dtype,
                 attributes=column.attributes,
                 value_bytes=column.item_bytes if column.dtype in VARIABLE_LENGTH else None,
             )
-            for column in self._table.columns
+            for name, column in self._table.columns.items()
         ]
 
     def summary(self, features: Mapping[str, Encoder]) -> dict[str, Any]:
         return self._table.summary
 
     def read(self, scratch: Location, names: Sequence[str], region: Region) -> Mapping[str, Values]:
-        return self._table.read(scratch, names, region[ROW].start, region[ROW].stop)
+        return self._table.read_stored(scratch, names, region[ROW].start, region[ROW].stop)
 
     def needs(self, inputs: Sequence[str]) -> Sequence[str]:
         return [column for name in inputs for column in self.columns[name]]
 
     def inputs(self, names: Sequence[str], arrays: Mapping[str, Values]) -> dict[str, Any]:
-        from geobatch.readers.table.staged import _as_input
+        from geobatch.readers.columns.stored import as_input
 
-        return {name: _as_input([arrays[own] for own in self.columns[name]]) for name in names}
+        return {name: as_input([arrays[own] for own in self.columns[name]]) for name in names}
 
     def valid(self, read: Read, region: Region) -> NDArray[np.bool_]:
         return np.asarray(read(["valid"], region)["valid"])

@@ -79,13 +79,12 @@ class TileEntities(Places):
         return dict(self.staged["summary"])
 
     def read(self, scratch: Location, names: Sequence[str], region: Region) -> Mapping[str, Values]:
-        from geobatch.places.tiling.staged import read_entities, read_tiles
+        from geobatch.places.tiling.staged import read_rows
 
-        staged = self.staged
         if "entity" in region:
-            return read_entities(scratch, staged["entities"], region["entity"])
+            return read_rows(scratch, self.staged, "entities", region["entity"])
         if "tile" in region:
-            return read_tiles(scratch, staged["tiles"], staged["entities"], region["tile"])
+            return read_rows(scratch, self.staged, "tiles", region["tile"])
         square: Any = {"region": (0, 0, self.tile_size, self.tile_size), "center": True}
         points = MultiPointProximity(resolution=self.resolution, **square)
         x, y = (axis.ravel() for axis in np.meshgrid(*points.axes))

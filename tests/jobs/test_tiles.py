@@ -12,7 +12,8 @@ from distributed import Client, LocalCluster
 import geobatch as gb
 from geobatch.errors import InputError, StoreError
 from geobatch.jobs.tiles import TileJob
-from geobatch.places.tiling import cutting, partition, reading, spill
+from geobatch.places.tiling import cutting, partition, reading
+from geobatch.readers import spill
 from tests.maps import UTM, X0, Y0, Map, entities, frame, in_degrees, tiled, transformed
 from tests.processes import GEOBATCH, geobatch, shard_bytes, shard_times, started, wait_until
 

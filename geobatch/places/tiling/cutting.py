@@ -16,8 +16,8 @@ from geobatch.places.tiling.clipping import Clipper
 from geobatch.places.tiling.lattice import TileLattice, from_keys, to_keys
 from geobatch.places.tiling.projecting import Projection, projections
 from geobatch.places.tiling.reading import MapFile, joined, part_file
-from geobatch.places.tiling.spill import read_table, write_table
 from geobatch.places.tiling.zones import Zone
+from geobatch.readers.spill import read_table, write_table
 
 MOST_TILES_COVERED = 20 * 10**6
 _FILE_BYTES = 40 * 2**20
@@ -67,8 +67,7 @@ class Cutter:
 
     def _pieces(self, portion: Portion, part: int, counts: Counter[str]) -> Iterator[pa.Table]:
         source = portion.source
-        table = read_table(part_file(self.folder, source.number, part))
-        shapes = {name: table[name].chunk(0) for name in table.column_names}
+        shapes = read_table(part_file(self.folder, source.number, part))
         labels = np.array(portion.labels, np.int16)[np.asarray(shapes["label"])]
         runs = projections(shapes["geometry"], portion.crs, source.file.name, source.rings)
         for first, projection in runs:

@@ -27,8 +27,7 @@ from geobatch.kernels.shapes_wkb import Integers
 from geobatch.places.tiling.cutting import source_of
 from geobatch.places.tiling.lattice import TileLattice, from_keys
 from geobatch.places.tiling.reading import LAND_AREA
-from geobatch.places.tiling.spill import read_range
-from geobatch.places.tiling.staged import write_range
+from geobatch.readers.spill import read_range, write_table
 
 _SAME_OBJECT_METRES = 100
 """Whole copies further apart than this share an id only because an extract was renumbered."""
@@ -59,11 +58,11 @@ class Gatherer:
 
     def __call__(self, item: tuple[int, tuple[int, int, list[str]]]) -> dict[str, Any]:
         number, (start, stop, files) = item
-        read = partial(read_range, column="key", start=start, stop=stop)
+        read = partial(read_range, start=start, stop=stop)
         parts = map_ahead(
             read, (self.folder / file for file in files), self.folder.requests_at_once
         )
-        table = pa.concat_tables(parts).combine_chunks()
+        table = pa.concat_tables(map(pa.table, parts)).combine_chunks()
         counts: Counter[str] = Counter()
         is_shore = np.asarray(table["label"]) == LAND_AREA
         shore = table.filter(is_shore)
@@ -168,7 +167,8 @@ class Gatherer:
         entities = pieces.select(["label", "source_id", "geometry"]).take(rows[order])
         places = {"tile_start": offsets_of(sizes)[:-1], "tile_count": sizes.astype(np.int32)}
         described = pa.table(places | self.lattice.describe(keys))
-        write_range(self.folder, number, entities=entities, tiles=described)
+        write_table(self.folder / f"entities/{number}.arrow", entities)
+        write_table(self.folder / f"tiles/{number}.arrow", described)
         return {
             "entities": len(entities),
             "classes": np.bincount(label, minlength=self.classes).tolist(),

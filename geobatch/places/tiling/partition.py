@@ -14,7 +14,7 @@ from geobatch.places.tiling.cutting import Cutter, Portion, ranges_of
 from geobatch.places.tiling.gathering import Coverage, Gatherer
 from geobatch.places.tiling.lattice import TileLattice
 from geobatch.places.tiling.reading import LAND_AREA, MOST_CLASSES, Contents, MapFile, MapReader
-from geobatch.places.tiling.spill import BATCH_BYTES
+from geobatch.readers.spill import BATCH_BYTES
 from geobatch.workspace import Workspace
 
 # Every gathering task may read from every file of pieces. So tasks stay few while the input is

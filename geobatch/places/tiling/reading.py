@@ -13,10 +13,10 @@ from geobatch.coordinates import WGS84, Box
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import Rings, rings_of
 from geobatch.io import Location
-from geobatch.places.tiling.spill import write_table
 from geobatch.readers.layers import stream_layer
 from geobatch.readers.osm.extract import OSM_SUFFIXES, Extract
 from geobatch.readers.osm.rules import Classes
+from geobatch.readers.spill import write_table
 from geobatch.settings import Value
 
 MOST_CLASSES = 4096

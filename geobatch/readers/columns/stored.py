@@ -12,23 +12,11 @@ from pydantic import JsonValue
 
 from geobatch.readers.columns import arrays
 from geobatch.readers.columns.facts import Facts
-from geobatch.settings import Value
 
 TEXT, BYTES = "string", "variable_length_bytes"
 _SCHEMA = "schema:"
 _NO_INTEGER = int(np.iinfo(np.int64).min)  # also what xarray reads as NaT
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-
-
-class Column(Value):
-    """One variable of a table store."""
-
-    name: str
-    dtype: str
-    """The name of a Zarr v3 data type."""
-    attributes: dict[str, JsonValue] = {}  # noqa: RUF012  # pydantic copies it
-    item_bytes: int
-    """Mean bytes per row."""
 
 
 def spell_type(kind: pa.DataType) -> str:
@@ -78,22 +66,22 @@ def layout(kind: pa.DataType, facts: Facts) -> tuple[str, dict[str, JsonValue], 
     return dtype, {}, gaps
 
 
-def to_stored(values: pa.Array, column: Column) -> Any:
+def to_stored(values: pa.Array, dtype: str, attributes: Mapping[str, Any]) -> Any:
     """Return the values as the store holds them: an Arrow array of text or bytes, else NumPy."""
     kind = values.type
-    if column.dtype in (TEXT, BYTES):
+    if dtype in (TEXT, BYTES):
         if pa.types.is_nested(kind):
             values = _to_json(values)
-        values = values.cast(pa.large_string() if column.dtype == TEXT else pa.large_binary())
+        values = values.cast(pa.large_string() if dtype == TEXT else pa.large_binary())
         return values.fill_null("") if values.null_count else values
     if pa.types.is_temporal(kind):
         values = values.cast(pa.date32()) if pa.types.is_date(kind) else values
         values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
     elif pa.types.is_decimal(kind):
         values = values.cast(pa.string())  # Arrow's direct cast misses the nearest float
-    values = values.cast(pa.from_numpy_dtype(np.dtype(column.dtype)))
+    values = values.cast(pa.from_numpy_dtype(np.dtype(dtype)))
     if values.null_count and not pa.types.is_floating(values.type):
-        values = values.fill_null(_gap(column.attributes))
+        values = values.fill_null(_gap(attributes))
     return np.asarray(values)
 
 
@@ -124,6 +112,17 @@ def from_stored(stored: Any, attributes: Mapping[str, Any], *, missing: Any = No
         elif pa.types.is_time32(kind):
             values = values.cast(pa.int32())
     return values.cast(kind)
+
+
+def as_input(columns: list[Any]) -> Any:
+    """Put stored columns together as one keyword of `Encoder.encode`."""
+    if len(columns) > 1:
+        return np.column_stack(columns)
+    [column] = columns
+    if isinstance(column, np.ndarray) and column.dtype != object:
+        return column
+    wkb = column if isinstance(column, pa.Array) else pa.array(column, pa.large_binary())
+    return arrays.empty_as_null(wkb)
 
 
 def _to_json(values: pa.Array) -> pa.Array:

@@ -106,7 +106,7 @@ class TableSource(TableOptions):
         if filled[0][0].roles.time:
             task = partial(derive_speeds, workspace.folder)
             [notes["rows with no speed"]] = workspace.map("derive speeds", task, [table.parts])
-        if padded := [name for name, origin in table.origins.items() if origin.padded]:
+        if padded := [name for name, column in table.columns.items() if column.padded]:
             search = partial(table.merged_spellings, workspace.folder)
             pairs = zip(padded, workspace.map("compare spellings", search, padded), strict=True)
             notes[spellings.MERGED] = ", ".join(f"{name} ({two})" for name, two in pairs if two)
@@ -132,13 +132,14 @@ def read_points(path: Any, *, storage_options: StorageOptions = None, **options:
         workspace = Workspace(locate(folder), storage_options)
         source.spill_frame(workspace)
         table = source.stage(workspace)
-        columns = [column for column in table.columns if not table.origins[column.name].gaps]
-        values = table.read_arrow(workspace.folder, [c.name for c in columns], 0, table.rows)
+        columns = {name: column for name, column in table.columns.items() if not column.gaps}
+        values = table.read(workspace.folder, list(columns), 0, table.rows)
     for phrase in ("encoding", spellings.MERGED):
         if note := table.summary.get(phrase):
             logging.getLogger("geobatch").warning("%s: %s", phrase, note)
+    originals = {name: own.attributes.get("original_name", "") for name, own in columns.items()}
     fields = [
         pa.field(name, values[name].type, metadata={"original_name": original})
-        for name, original in ((c.name, c.attributes.get("original_name", "")) for c in columns)
+        for name, original in originals.items()
     ]
     return pa.Table.from_arrays(list(values.values()), schema=pa.schema(fields))

@@ -19,8 +19,8 @@ from geobatch.readers.base import MAX_COLUMNS, Batch, FileError, Reader, RowErro
 from geobatch.readers.columns import arrays, facts, frame_index, spellings, stored
 from geobatch.readers.columns.names import find
 from geobatch.readers.options import TableOptions
+from geobatch.readers.spill import write_table
 from geobatch.readers.table.checking import Checked, check, kept_key
-from geobatch.readers.table.parts import write_part
 from geobatch.readers.table.roles import Roles, assign_roles
 from geobatch.settings import Value
 from geobatch.workspace import Workspace
@@ -66,6 +66,9 @@ class OpenedFile(Value):
 
     def rebuild_reader(self) -> Reader:
         return formats.reader_type(self.format)(**self.reader)
+
+
+Files = Sequence[tuple[OpenedFile, list[Piece]]]
 
 
 @dataclass(frozen=True)
@@ -138,7 +141,7 @@ class Stager:
                     for name in set(found.text) & set(found.roles.keep):
                         checked.columns[kept_key(name)] = _as_text(batch.columns[name], name)
                     name = f"rows/{found.number}-{start}-{len(parts)}.arrow"
-                    write_part(self.folder / name, _described(checked, seen, reader, found))
+                    write_table(self.folder / name, _described(checked, seen, reader, found))
                     parts[name] = batch.rows
                     if len(reader.decimal_marks) > 1 and not reader.typed:
                         marks |= _shown_marks(batch, found.roles)
@@ -162,7 +165,7 @@ class Stager:
 
 def read_files(
     workspace: Workspace, stager: Stager, files: Sequence[tuple[Location, FileInfo, dict[str, str]]]
-) -> list[tuple[OpenedFile, list[Piece]]]:
+) -> Files:
     """Read every piece of every file, or raise for the first row that is wrong.
 
     A piece of a text file starts at a guess, which fails if the cut falls inside quotes. Then the
@@ -217,7 +220,7 @@ def _shown_marks(batch: Batch, roles: Roles) -> int:
 
 def _described(
     checked: Checked, seen: dict[str, Seen], reader: Reader, found: OpenedFile
-) -> dict[str, pa.Array]:
+) -> pa.Table:
     """Add what the columns hold to `seen`, and return them as they are spilled."""
     untyped = set(map(kept_key, found.partition if reader.typed else found.roles.keep))
     untyped -= set(map(kept_key, found.text))
@@ -240,7 +243,7 @@ def _described(
             empty=before.empty and values.null_count == len(values),
             padding=(min(before.padding[0], fewest), max(before.padding[1], padded)),
         )
-    return columns
+    return pa.table(columns)
 
 
 def _located(file: Location, reader: Reader, fault: tuple[int, str]) -> InputError:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats
 from geobatch.io import Location
 from geobatch.readers.base import whole
-from geobatch.readers.table.parts import read_part, write_part
+from geobatch.readers.spill import read_range, write_table
 from geobatch.readers.table.staged import DERIVED_SPEED
 
 _FIX = ("lon", "lat", "time")
@@ -29,7 +29,7 @@ def derive_speeds(folder: Location, parts: Mapping[str, int]) -> int:
     missing = 0
     for name, tracks, ranks, speeds in _steps(folder, parts):
         speeds[ranks == 0] = opening[tracks[ranks == 0]]
-        write_part(folder / f"{name}.{DERIVED_SPEED}", {DERIVED_SPEED: pa.array(speeds)})
+        write_table(folder / f"{name}.{DERIVED_SPEED}", pa.table({DERIVED_SPEED: speeds}))
         missing += int(np.isnan(speeds).sum())
     return missing
 
@@ -41,8 +41,8 @@ def _steps(
     numbers: dict[str, int] = {}
     latest, counts = np.empty((0, len(_FIX))), np.empty(0, np.int64)
     for name, rows in parts.items():
-        table = read_part(folder / name, (*_FIX, "track"), 0, rows)
-        fixes = np.column_stack([np.asarray(whole(table[key])) for key in _FIX])
+        table = read_range(folder / name, 0, rows, (*_FIX, "track"))
+        fixes = np.column_stack([table[key] for key in _FIX])
         tracks = np.zeros(rows, np.int64)
         if "track" in table:
             ids = whole(table["track"]).dictionary_encode()

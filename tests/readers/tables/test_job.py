@@ -56,7 +56,7 @@ def test_row_i_is_input_row_i_across_parts_and_blocks(
     run, out, save, cli, small_blocks, monkeypatch
 ):
     monkeypatch.setattr("geobatch.readers.base.BATCH_BYTES", 20_000)
-    monkeypatch.setattr("geobatch.readers.table.parts._STRIDE", 100)
+    monkeypatch.setattr("geobatch.readers.spill.BATCH_ROWS", 100)
     random = np.random.default_rng(0)
     frame = pd.DataFrame(
         {"lon": random.uniform(-180, 180, 2000), "lat": random.uniform(-9, 9, 2000)}
