@@ -43,6 +43,14 @@ def wrap_longitudes(lon: Floats) -> Floats:
     return np.where(beyond, lon - np.copysign(360.0, lon), lon) if beyond.any() else lon
 
 
+def arc_radians(lon: Any, lat: Any, to_lon: Any, to_lat: Any) -> Floats:
+    """Return the angles along great circles between places in degrees, by the haversine formula."""
+    lon, lat, to_lon, to_lat = map(np.radians, (lon, lat, to_lon, to_lat))
+    across = np.cos(lat) * np.cos(to_lat) * np.sin((to_lon - lon) / 2) ** 2
+    haversine = np.minimum(np.sin((to_lat - lat) / 2) ** 2 + across, 1)
+    return np.asarray(2 * np.arcsin(np.sqrt(haversine)))
+
+
 def check_lonlat(*, lon: Floats, lat: Floats) -> None:
     """Raise for the first point that cannot be degrees."""
     invalid = out_of_range(lon=lon, lat=lat)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Floats
 from geobatch.errors import InputError
 from geobatch.kernels import shapes_wkb
-from geobatch.kernels.shapes_wkb import OPEN, SHELL, Bytes, Integers
+from geobatch.kernels.shapes_wkb import OPEN, SHELL, VERTEX_BYTES, Bytes, Integers
 
 Geometries = NDArray[np.object_]
 Flags = NDArray[np.bool_]
@@ -137,7 +137,8 @@ class Wkb:
     def moved_to(self, xy: Floats) -> pa.LargeBinaryArray:
         data = _buffers(self.column)[0].copy()
         raw = np.ascontiguousarray(xy).reshape(-1).view(np.uint8)
-        shapes_wkb.write_vertices(data, self._positions, self.flat.first_vertex, raw)
+        starts = VERTEX_BYTES * self.flat.first_vertex
+        shapes_wkb.copy_runs(raw, starts, data, self._positions, np.diff(starts))
         buffers = [*self.column.buffers()[:2], pa.py_buffer(data)]
         return pa.Array.from_buffers(
             pa.large_binary(), len(self.column), buffers, offset=self.column.offset
@@ -185,8 +186,8 @@ def _from_wkb(wkb: pa.LargeBinaryArray) -> tuple[Flat, Integers]:
     first_path, paths, plain = _find_paths(wkb)
     positions, first_vertex = paths[:, 0].copy(), offsets_of(paths[:, 1])
     xy = np.empty((first_vertex[-1], 2))
-    raw = xy.reshape(-1).view(np.uint8)
-    shapes_wkb.read_vertices(_buffers(wkb)[0], positions, first_vertex, raw)
+    raw, starts = xy.reshape(-1).view(np.uint8), VERTEX_BYTES * first_vertex
+    shapes_wkb.copy_runs(_buffers(wkb)[0], positions, raw, starts, np.diff(starts))
     return Flat(xy, first_vertex, paths[:, 2].copy(), first_path, ~plain | _nulls(wkb)), positions
 
 

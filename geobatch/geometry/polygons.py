@@ -8,10 +8,11 @@ import pyproj
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import check_degrees, ordered, transformer, whole_turn
+from geobatch.coordinates import Floats, check_degrees, ordered, transformer, whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import shifted, unwrapped
 from geobatch.geometry.grid import Grid
+from geobatch.geometry.repair import repair, traced_parts
 
 Polygons = tuple[NDArray[np.object_], NDArray[np.intp]]
 """Polygons, and for each the position of its shape in the input."""
@@ -21,15 +22,16 @@ _METRES_PER_DEGREE = 111_320
 
 
 def valid_polygons(shapes: Any) -> Polygons:
-    parts = np.array(shapes, object)
-    owners = np.arange(len(parts))
-    broken = ~shapely.is_valid(parts)
-    parts[broken] = shapely.make_valid(parts[broken], method="structure")
-    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
-        parts, index = shapely.get_parts(parts, return_index=True)
-        owners = owners[index]
-    kept = (shapely.get_type_id(parts) == shapely.GeometryType.POLYGON) & ~shapely.is_empty(parts)
+    parts, owners = traced_parts(repair(np.array(shapes, object)))
+    kept = shapely.get_type_id(parts) == shapely.GeometryType.POLYGON
     return parts[kept], owners[kept]
+
+
+def ring_vertices(polygons: Any) -> Floats:
+    """Return the vertices as `rasterise` takes them, with a NaN after each ring."""
+    rings = shapely.get_rings(shapely.orient_polygons(polygons))
+    ends = np.cumsum(shapely.get_num_coordinates(rings))
+    return np.insert(shapely.get_coordinates(rings), ends, np.nan, axis=0)
 
 
 def check_polygons(shapes: Any, crs: str) -> None:

@@ -36,12 +36,19 @@ def is_collection(shapes: Geometries) -> NDArray[np.bool_]:
     return np.asarray(shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION)
 
 
-def simple_parts(shape: shapely.Geometry) -> Geometries:
-    """Return the points, lines and polygons of a shape, however deeply they are nested."""
-    parts = shapely.get_parts(shape)
+def traced_parts(shapes: Any) -> tuple[Geometries, NDArray[np.intp]]:
+    """Return all points, lines and polygons, however deeply nested, and the shape of each."""
+    parts = np.array(shapes, object, ndmin=1)
+    owners = np.arange(len(parts))
     while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
-        parts = shapely.get_parts(parts)
-    return np.asarray(parts[~shapely.is_empty(parts)])
+        parts, index = shapely.get_parts(parts, return_index=True)
+        owners = owners[index]
+    kept = shapely.get_num_coordinates(parts) > 0
+    return parts[kept], owners[kept]
+
+
+def simple_parts(shapes: Any) -> Geometries:
+    return traced_parts(shapes)[0]
 
 
 def collect(kind: int, shapes: Any) -> Any:

@@ -6,7 +6,7 @@ A shape is a run of paths, and a path a run of vertices: a point, a line, or a p
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.kernels.jit import helper, kernel
+from geobatch.kernels.jit import kernel
 from geobatch.kernels.words import uint32_at
 
 Bytes = NDArray[np.uint8]
@@ -17,12 +17,6 @@ OPEN, SHELL, HOLE = 0, 1, 2
 
 POINT, LINE, POLYGON, MULTIPOINT, MULTILINE, MULTIPOLYGON, COLLECTION = range(1, 8)
 VERTEX_BYTES = 16
-
-
-@helper
-def _copy(source: Bytes, target: Bytes) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
 
 
 @kernel
@@ -68,17 +62,14 @@ def find_paths(
 
 
 @kernel
-def read_vertices(data: Bytes, positions: Integers, first_vertex: Integers, xy: Bytes) -> None:
-    for path in range(len(positions)):
-        start, stop = VERTEX_BYTES * first_vertex[path], VERTEX_BYTES * first_vertex[path + 1]
-        _copy(data[positions[path] : positions[path] + stop - start], xy[start:stop])
-
-
-@kernel
-def write_vertices(data: Bytes, positions: Integers, first_vertex: Integers, xy: Bytes) -> None:
-    for path in range(len(positions)):
-        start, stop = VERTEX_BYTES * first_vertex[path], VERTEX_BYTES * first_vertex[path + 1]
-        _copy(xy[start:stop], data[positions[path] : positions[path] + stop - start])
+def copy_runs(
+    source: Bytes, reads: Integers, target: Bytes, writes: Integers, sizes: Integers
+) -> None:
+    """Copy runs of bytes, such as each path's vertices out of WKB or back into it."""
+    for run in range(len(sizes)):
+        given, written = source[reads[run] : reads[run] + sizes[run]], target[writes[run] :]
+        for index in range(len(given)):
+            written[index] = given[index]
 
 
 @kernel

@@ -54,7 +54,7 @@ class MaskSource(Settings):
         import shapely
 
         from geobatch.geometry.antimeridian import unwrapped
-        from geobatch.geometry.polygons import project_polygons, valid_polygons
+        from geobatch.geometry.polygons import project_polygons, ring_vertices, valid_polygons
 
         if isinstance(self.mask, Shapes):
             crs = self.mask.crs
@@ -76,23 +76,18 @@ class MaskSource(Settings):
             raise InputError(
                 "The mask lies wholly outside the grid. Check its CRS, and the bounds."
             )
-        rings = shapely.get_rings(shapely.orient_polygons(polygons))
-        cells: Floats = (
-            shapely.get_coordinates(rings) - (grid.x.start, grid.y.start)
-        ) / grid.resolution
-        ends = np.cumsum(shapely.get_num_coordinates(rings))
-        return np.insert(cells * (1, -1), ends, np.nan, axis=0)
+        return (ring_vertices(polygons) - (grid.x.start, grid.y.start)) / (grid.x.step, grid.y.step)
 
 
 def touched_cells(
     rings: Floats, buffer: float, grid: Grid, rows: slice, columns: slice
 ) -> NDArray[np.bool_]:
-    from geobatch.kernels.masks import mark_touched
+    from geobatch.kernels.rasterising import rasterise
 
     touched = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
     for shift in _turns(grid):
         left, top = columns.start + shift, float(rows.start)
-        mark_touched(rings, left, top, buffer / grid.resolution, touched)
+        rasterise(rings, left, top, buffer / grid.resolution, touched)
     return touched
 
 

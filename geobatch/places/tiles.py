@@ -95,13 +95,17 @@ class TileEntities(Places):
         }
 
     def outlines(self, read: Read, region: Region) -> tuple[Floats, Floats]:
-        systems, x0, y0 = read(("tile_crs", "tile_x0", "tile_y0"), region).values()
-        x, y = np.array([x0, y0])[:, :, None] + self.tile_size * OUTLINE[:, None]
-        lon, lat = np.empty_like(x), np.empty_like(y)
-        for crs in set(systems):
-            own = systems == crs
-            lon[own], lat[own] = to_lonlat(crs, x=x[own], y=y[own])
-        return lon, lat
+        corners = read(("tile_crs", "tile_x0", "tile_y0"), region)
+        return tile_outlines(self.tile_size, *corners.values())
+
+
+def tile_outlines(size: float, systems: Values, x0: Values, y0: Values) -> tuple[Floats, Floats]:
+    """Return the corners of tiles and the middles of their sides, in degrees."""
+    x, y = np.array([x0, y0])[:, :, None] + size * OUTLINE[:, None]
+    for crs in set(systems):
+        own = systems == crs
+        x[own], y[own] = to_lonlat(str(crs), x=x[own], y=y[own])
+    return x, y
 
 
 def _variable(name: str, dim: str, dtype: str, meaning: str, size: int | None = None) -> Variable:

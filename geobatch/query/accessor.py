@@ -7,7 +7,7 @@ import xarray as xr
 from geobatch.encoders import Encoder
 from geobatch.errors import SettingsError, StoreError, import_extra
 from geobatch.io import PathLike, StorageOptions, locate
-from geobatch.query import nearby, output, pictures, sampling, tiles
+from geobatch.query import nearby, pictures, sampling, tiles
 from geobatch.query.opening import Origin
 from geobatch.query.points import Points, one_point
 from geobatch.query.similarity import Metric, Query, similar, similarity_map
@@ -87,12 +87,12 @@ class Accessor:
         crs
             The CRS of a box or a bare polygon, if it is not in degrees.
         """
-        from geobatch.query.areas import Areas, Inside
+        from geobatch.query.areas import Areas
         from geobatch.query.clipping import clip_raster
 
         view, areas = self._view, Areas.of(area, crs)
         return (
-            clip_raster(view, areas) if view.is_raster else nearby.rows_where(view, Inside(areas))
+            clip_raster(view, areas) if view.is_raster else nearby.rows_where(view, areas.holding)
         )
 
     def zonal_mean(self, areas: Any, /, *, crs: Any = None, variables: Names = None) -> xr.Dataset:
@@ -222,25 +222,28 @@ class Accessor:
 
         The path ends in .tif, .parquet or .csv. A GeoTIFF holds one variable, a band a feature.
         """
+        from geobatch.query import geotiff, output, tabulating
+
         target, view = locate(path, storage_options), self._view
         suffixes = (*output.RASTER_SUFFIXES, *output.TABLE_SUFFIXES)
         if output.check_output(target, suffixes, overwrite=overwrite) in output.TABLE_SUFFIXES:
-            from geobatch.query.tabulating import tables
-
-            output.write_tables(tables(view.table, variables), target, overwrite=overwrite)
+            output.write_tables(
+                tabulating.tables(view.table, variables), target, overwrite=overwrite
+            )
         else:
-            from geobatch.query.geotiff import write_cog
-
             with output.new_file(target) as file:
-                write_cog(view, variables, file)
+                geotiff.write_cog(view, variables, file)
 
     def tile(self, index: int | str) -> xr.DataArray:
-        """Return the `(entity, feature)` matrix of the tile with this position or `tile_id`."""
-        return tiles.tile(self._dataset, index)
+        """Return the `(entity, feature)` matrix of the tile with this position or `tile_id`.
+
+        The features are the one-hot class, and then the MPP values.
+        """
+        return tiles.entity_matrix(tiles.load_tile(self._dataset, index))
 
     def tile_at(self, *, lon: float, lat: float) -> xr.DataArray:
         """Return the matrix of the tile that holds a point."""
-        return tiles.tile_at(self._dataset, lon=lon, lat=lat)
+        return self.tile(self.find_tile(lon=lon, lat=lat))
 
     def find_tile(self, *, lon: float, lat: float) -> int:
         """Return the position of the tile that holds a point."""
@@ -248,4 +251,7 @@ class Accessor:
 
     def plot_tile(self, index: int | str, *, entity: int | None = None) -> "Figure":
         """Draw a tile's entities by class, and one entity's encoding. Return the figure."""
-        return tiles.plot_tile(self._dataset, index, entity=entity)
+        import_extra("matplotlib", extra="plot")
+        from geobatch.query.tile_plot import draw_tile
+
+        return draw_tile(tiles.load_tile(self._dataset, index), entity)

@@ -2,25 +2,26 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import (
-    Box,
-    Floats,
-    as_floats,
-    checked_box,
-    from_lonlat,
-    whole_turn,
-)
+from geobatch.coordinates import Box, Floats, as_floats, checked_box, from_lonlat, whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import unwrapped
 from geobatch.geometry.grid import Grid, Indices
-from geobatch.geometry.polygons import Polygons, check_polygons, project_polygons, valid_polygons
-from geobatch.kernels.queries import add_coverage
+from geobatch.geometry.polygons import (
+    Polygons,
+    check_polygons,
+    project_polygons,
+    ring_vertices,
+    valid_polygons,
+)
+from geobatch.kernels.rasterising import rasterise
+from geobatch.kernels.regions import PolygonIndex, find_owners, index_polygons
 from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
 
 Shapes = NDArray[np.object_]
@@ -66,43 +67,30 @@ class Areas:
         cells, index = valid_polygons(cells)  # moving vertices can make near edges cross
         return cells, owners[index]
 
+    def holding(self, lon: Floats, lat: Floats) -> Indices:
+        """Return the positions of the points, in degrees, that lie in or on any of the areas."""
+        x, y = map(np.array, from_lonlat(self.crs, lon=lon, lat=lat))
+        outside = np.ones(len(x), np.int64)
+        for turn in _turns(self.crs) if self._index else ():
+            find_owners(outside, x + turn, y, *self._index)
+        return np.flatnonzero(outside == 0)
+
+    @cached_property
+    def _index(self) -> PolygonIndex | tuple[()]:
+        if not len(polygons := valid_polygons(self.shapes)[0]):
+            return ()
+        _, xy, (rings, shells) = shapely.to_ragged_array(polygons, include_z=False, include_m=False)
+        return index_polygons(xy, rings, rings[shells], np.zeros(len(polygons), np.int64))
+
     def _checked(self) -> Self:
-        kinds = shapely.get_type_id(self.shapes)
-        flat = (kinds >= 0) & (shapely.get_dimensions(self.shapes) < 2)
-        if (flat := flat & ~shapely.is_empty(self.shapes)).any():
+        filled = shapely.get_num_coordinates(self.shapes) > 0
+        if (flat := filled & (shapely.get_dimensions(self.shapes) < 2)).any():
             raise InputError(
                 f"Geometry {flat.argmax()} is a {self.shapes[flat][0].geom_type}, which has no "
                 "area. Buffer it, or use geobatch.sample or geobatch.near for points."
             )
         check_polygons(self.shapes, self.crs)
         return replace(self, shapes=unwrapped(self.shapes, self.crs))
-
-
-class Inside:
-    """Tells which points, in degrees, lie in or on any of the areas."""
-
-    def __init__(self, areas: Areas) -> None:
-        self.crs, (self.polygons, _) = areas.crs, valid_polygons(areas.shapes)
-        self.turns = _turns(areas.crs)
-
-    def __call__(self, lon: Floats, lat: Floats) -> Indices:
-        x, y = from_lonlat(self.crs, lon=lon, lat=lat)
-        inside = np.zeros(len(x), bool)
-        order = np.argsort(y) if len(self.polygons) > 1 else None
-        ys = y if order is None else y[order]
-        for polygon in self.polygons:
-            west, south, east, north = polygon.bounds
-            if order is None:
-                band = np.flatnonzero((y >= south) & (y <= north))
-            else:
-                band = order[ys.searchsorted(south) : ys.searchsorted(north, "right")]
-            for turn in self.turns:
-                near = band[(x[band] + turn >= west) & (x[band] + turn <= east)]
-                if len(near):
-                    # A copy, because threads must not share a prepared geometry.
-                    own = shapely.from_wkb(polygon.wkb)
-                    inside[near] |= shapely.intersects_xy(own, x[near] + turn, y[near])
-        return np.flatnonzero(inside)
 
 
 def cell_window(shapes: Any, rows: slice, columns: slice) -> tuple[slice, slice]:
@@ -126,11 +114,9 @@ def cut(shapes: Shapes, rows: slice, columns: slice) -> tuple[Shapes, NDArray[np
 
 def coverage(pieces: Any, rows: slice, columns: slice) -> Floats:
     """Return the exact share of each cell of a window that pieces within it cover."""
-    rings = shapely.get_rings(shapely.orient_polygons(shapely.get_parts(pieces)))
-    vertices, ring = shapely.get_coordinates(rings, return_index=True)
-    changes = np.zeros((rows.stop - rows.start, columns.stop - columns.start + 1))
-    add_coverage(vertices - (columns.start, rows.start), ring.astype(np.intp), changes)
-    shares: Floats = np.abs(changes.cumsum(axis=1)[:, :-1])
+    touched = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
+    rings = ring_vertices(shapely.get_parts(pieces))
+    shares = rasterise(rings, float(columns.start), float(rows.start), 0.0, touched)
     shares[shares < _SLIVER * min(shares.max(initial=0), 1)] = 0
     return shares
 

@@ -22,8 +22,6 @@ Call = tuple[Region, Callable[..., Any]]
 
 DISCRETE_ATTRIBUTE = "geobatch:discrete"
 _WHOLE_ATTRIBUTE = "geobatch:whole_numbers"
-_TASKS_AT_ONCE = 1024
-_SPARE_BLOCKS = 100
 _GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
 
 
@@ -103,10 +101,12 @@ class Field:
             numbers = numbers * len(starts) + np.searchsorted(starts, index, "right") - 1
         return numbers
 
-    def map(self, calls: Iterable[Call], *companions: "Field") -> Iterator[Any]:
+    def map(
+        self, calls: Iterable[Call], *companions: "Field", at_once: int = 1024
+    ) -> Iterator[Any]:
         """Apply each function to its region's values: on the cluster, if there is one."""
         waiting = iter(calls)
-        while batch := list(itertools.islice(waiting, _TASKS_AT_ONCE)):
+        while batch := list(itertools.islice(waiting, at_once)):
             tasks = [
                 delayed(function)(*(field.lazy(region) for field in (self, *companions)))
                 for region, function in batch
@@ -149,26 +149,10 @@ class StoredField(Field):
         return self.selected(self.array.take({dim: self.in_store(dim, at) for dim, at in pairs}))
 
     def lazy(self, region: Region) -> Any:
-        window, picks = {}, []
-        for axis, dim in enumerate(self.array.dims):
-            part = region.get(dim, slice(None))
-            if dim not in self.selection:
-                window[dim] = part
-                continue
-            index = self.selection[dim][part]
-            indexer = as_indexer(index)
-            if isinstance(indexer, slice) and (indexer.step or 1) > 0:
-                window[dim] = indexer
-            else:
-                window[dim] = slice(int(index.min()), int(index.max()) + 1)
-                picks.append((axis, index - index.min()))
-        return delayed(partial(_read, self.array, window, picks, self.axes))()
-
-    def block_starts(self, dim: str) -> Indices:
-        extent = self.layout.shards[self.layout.dims.index(dim)]
-        if dim not in self.selection:
-            return np.arange(0, self.variable.sizes[dim], extent)
-        return np.flatnonzero(np.diff(self.selection[dim] // extent, prepend=-1))
+        if self.selection:
+            return super().lazy(region)
+        # A task of its own costs much less to set up than a slice of a Dask array.
+        return delayed(partial(_read, self.array, region, self.axes))()
 
     def chunk_extent(self, dim: str) -> int:
         size, extent = self.variable.sizes[dim], self.layout.chunks[self.layout.dims.index(dim)]
@@ -197,14 +181,10 @@ def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
             return StoredField(name, variable, places, origin, {})
         # The coordinates suggest a selection. Making it again proves that nothing else happened.
         if variable.chunks and variable.dims == stored.dims and variable.size:
-            selection = _guess_selection(dataset, origin.opened, map(str, variable.dims))
+            selection = dict(_guess_selection(dataset, origin.opened, variable.dims))
             indexers = {dim: as_indexer(index) for dim, index in selection.items()}
             if same_history(variable, stored.isel(indexers)):
-                field = StoredField(name, variable, places, origin, selection)
-                # Shuffled rows would each be a block of their own.
-                most = {dim: len(stored.chunksizes[dim]) + _SPARE_BLOCKS for dim in places}
-                if all(len(field.block_starts(dim)) <= most[dim] for dim in places):
-                    return field
+                return StoredField(name, variable, places, origin, selection)
     return Field(name, variable, places)
 
 
@@ -226,34 +206,22 @@ def group_by(keys: Indices) -> list[Indices]:
 
 
 def _guess_selection(
-    dataset: xr.Dataset, opened: xr.Dataset, dims: Iterable[str]
-) -> dict[str, Indices]:
-    selection = {}
-    for dim in dims:
-        if dim not in dataset.indexes:
-            continue
-        labels = dataset.indexes[dim]
+    dataset: xr.Dataset, opened: xr.Dataset, dims: Iterable[Any]
+) -> Iterator[tuple[str, Indices]]:
+    """Yield the store's positions along each dimension whose labels show a selection."""
+    for dim in filter(dataset.indexes.__contains__, dims):
+        labels, size = dataset.indexes[dim], opened.sizes[dim]
         if dim not in opened.indexes:  # `clip` and `near` label rows with their positions
             index = labels.values if labels.dtype.kind == "i" else np.array([-1])
         elif dim == "lon":  # across the antimeridian, `clip` adds 360
-            first, second = opened.indexes[dim][[0, min(1, opened.sizes[dim] - 1)]]
+            first, second = opened.indexes[dim][[0, min(1, size - 1)]]
             turned = (labels.values - first + (second - first) / 4) % 360
             index = opened.indexes[dim].get_indexer(first + turned, method="nearest")
         else:
             index = opened.indexes[dim].get_indexer(labels)
-        if index.min() >= 0 and index.max() < opened.sizes[dim]:
-            selection[dim] = np.asarray(index, np.intp)
-    return {
-        dim: index
-        for dim, index in selection.items()
-        if not np.array_equal(index, np.arange(opened.sizes[dim]))
-    }
+        if 0 <= index.min() <= index.max() < size and not np.array_equal(index, np.arange(size)):
+            yield dim, np.asarray(index, np.intp)
 
 
-def _read(
-    array: StoredArray, window: Region, picks: list[tuple[int, Indices]], axes: tuple[int, ...]
-) -> NDArray[Any]:
-    values = array.window(window)
-    for axis, index in picks:
-        values = values.take(index, axis)
-    return values.transpose(axes)
+def _read(array: StoredArray, window: Region, axes: tuple[int, ...]) -> NDArray[Any]:
+    return array.window(window).transpose(axes)

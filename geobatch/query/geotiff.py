@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from geobatch.errors import InputError, ResourceError, import_extra
-from geobatch.kernels.queries import halve
+from geobatch.kernels.resampling import halve
 from geobatch.query.fields import Field
-from geobatch.query.view import Names, View
+from geobatch.query.view import Names, View, only
 
 _MAX_BANDS = 65_535
 _TILE_BYTES = 16 * 2**20
-_BLOCKS_AT_ONCE = 4
 _CACHE_MB = 256
 
 
@@ -23,7 +22,7 @@ def write_cog(view: View, name: Names, path: Path) -> None:
     rasterio = import_extra("rasterio", extra="raster")
     copy = import_extra("rasterio.shutil", extra="raster").copy
     view = _north_up(view)
-    raster, field = view.raster, view.only_field(name)
+    raster, field = view.raster, only(view.fields(name))
     bands = view.feature_names(field) or [field.name]
     dtype = np.dtype(np.float32) if field.dtype == np.float16 else field.dtype
     _check_size(field, dtype, path)
@@ -118,9 +117,7 @@ def _check_size(field: Field, dtype: np.dtype[Any], path: Path) -> None:
 
 
 def _write_blocks(file: Any, field: Field, dtype: np.dtype[Any]) -> None:
-    regions = field.blocks()
-    while batch := list(itertools.islice(regions, _BLOCKS_AT_ONCE)):
-        blocks = field.map((region, np.atleast_3d) for region in batch)
-        for region, values in zip(batch, blocks, strict=True):
-            window = tuple((span.start, span.stop) for span in region.values())
-            file.write(np.ascontiguousarray(np.moveaxis(values, -1, 0), dtype), window=window)
+    blocks = field.map(((region, np.atleast_3d) for region in field.blocks()), at_once=4)
+    for region, values in zip(field.blocks(), blocks, strict=True):
+        window = tuple((span.start, span.stop) for span in region.values())
+        file.write(np.ascontiguousarray(np.moveaxis(values, -1, 0), dtype), window=window)

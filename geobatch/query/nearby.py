@@ -1,13 +1,14 @@
 """Rows and tiles by place. Only their coordinates are read, a block at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from geobatch.coordinates import EARTH_RADIUS_KM, Floats
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats, arc_radians
 from geobatch.errors import InputError, SettingsError
 from geobatch.geometry.grid import Indices
 from geobatch.query.fields import as_indexer
@@ -35,10 +36,8 @@ def near(view: View, place: Place, km: float | None, k: int | None) -> xr.Datase
 def nearest_rows(
     view: View, place: Place, km: float | None, k: int | None
 ) -> tuple[Indices, Floats]:
-    best = Best(k)
-    for start, (rows, distances) in _scan(view, partial(_nearest, place, km, k)):
-        best.add(start + rows, distances)
-    return best.result()
+    blocks = _scan(view, partial(_nearest, place, km, k))
+    return best_of(((start + rows, distances) for start, (rows, distances) in blocks), k)
 
 
 def select_rows(view: View, rows: Indices, **scores: Floats) -> xr.Dataset:
@@ -52,11 +51,7 @@ def select_rows(view: View, rows: Indices, **scores: Floats) -> xr.Dataset:
 
 
 def distances_km(place: Place, lon: Floats, lat: Floats) -> Floats:
-    """Great-circle distances, by the haversine formula."""
-    east, north = np.radians(lon - place[0]), np.radians(lat - place[1])
-    across = np.cos(np.radians(lat)) * np.cos(np.radians(place[1]))
-    chord = np.sqrt(np.sin(north / 2) ** 2 + across * np.sin(east / 2) ** 2)
-    return np.asarray(2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(chord, 1)))
+    return EARTH_RADIUS_KM * arc_radians(*place, lon, lat)
 
 
 def lowest(costs: Floats, k: int | None) -> tuple[Indices, Floats]:
@@ -69,31 +64,23 @@ def lowest(costs: Floats, k: int | None) -> tuple[Indices, Floats]:
     return positions, costs[positions]
 
 
-class Best:
-    """The k lowest costs of all that are added, whatever blocks they come in."""
-
-    def __init__(self, k: int | None) -> None:
-        if k is not None and not (isinstance(k, int | np.integer) and k > 0):
-            raise SettingsError(f"k must be a whole number, 1 or more, but is {k!r}.")
-        self._k = k
-        self._parts: list[tuple[Indices, Floats]] = [(np.empty(0, np.intp), np.empty(0))]
-
-    def add(self, positions: Indices, costs: Floats) -> None:
-        self._parts.append((positions, costs))
-        if self._k and len(self._parts) > 64:
-            self._parts = [self.result()]
-
-    def result(self) -> tuple[Indices, Floats]:
-        positions, costs = map(np.concatenate, zip(*self._parts, strict=True))
-        order = np.lexsort((positions, costs))[: self._k]
-        return positions[order], costs[order]
+def best_of(blocks: Iterable[tuple[Indices, Floats]], k: int | None) -> tuple[Indices, Floats]:
+    """Return the positions and costs of the k lowest, given those of each block."""
+    if k is not None and not (isinstance(k, int | np.integer) and k > 0):
+        raise SettingsError(f"k must be a whole number, 1 or more, but is {k!r}.")
+    positions, costs, waiting = np.empty(0, np.intp), np.empty(0), iter(blocks)
+    while batch := list(islice(waiting, 64 if k else None)):
+        positions, costs = map(np.concatenate, zip((positions, costs), *batch, strict=True))
+        order = np.lexsort((positions, costs))[:k]
+        positions, costs = positions[order], costs[order]
+    return positions, costs
 
 
-def _scan(view: View, function: Callable[[Floats, Floats], Any]) -> list[tuple[int, Any]]:
-    lon, lat = map(view.field, view.lonlat_names)
+def _scan(view: View, function: Callable[[Floats, Floats], Any]) -> Iterator[tuple[int, Any]]:
+    lon, lat = map(view.field, view.kind.lonlat)
     regions = list(lon.blocks())
     starts = (region[view.places[0]].start for region in regions)
-    return list(zip(starts, lon.map(((r, function) for r in regions), lat), strict=True))
+    return zip(starts, lon.map(((region, function) for region in regions), lat), strict=True)
 
 
 def _nearest(

@@ -6,14 +6,17 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyarrow import csv
 
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import Location
 from geobatch.io.local import LocalLocation
-
-if TYPE_CHECKING:
-    import pyarrow as pa
+from geobatch.readers.columns import arrays
 
 TABLE_SUFFIXES = (".parquet", ".csv")
 RASTER_SUFFIXES = (".tif", ".tiff")
@@ -49,17 +52,14 @@ def new_file(target: Location) -> Iterator[Path]:
                 target.write(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
 
-def write_tables(tables: Iterable["pa.Table"], target: Location, *, overwrite: bool) -> None:
+def write_tables(tables: Iterable[pa.Table], target: Location, *, overwrite: bool) -> None:
     """Write one or more tables of the same schema as Parquet or CSV, by the target's suffix."""
     suffix = check_output(target, TABLE_SUFFIXES, overwrite=overwrite)
     with new_file(target) as path, path.open("wb") as file:
         (write_csv if suffix == ".csv" else _write_parquet)(tables, file)
 
 
-def write_csv(tables: Iterable["pa.Table"], file: Any) -> None:
-    import pyarrow as pa
-    from pyarrow import csv
-
+def write_csv(tables: Iterable[pa.Table], file: Any) -> None:
     for number, table in enumerate(tables):
         columns = list(map(_csv_column, table.column_names, table.columns))
         names = _inert(pa.array(table.column_names)).to_pylist()
@@ -67,10 +67,7 @@ def write_csv(tables: Iterable["pa.Table"], file: Any) -> None:
         csv.write_csv(pa.Table.from_arrays(columns, names), file, options)
 
 
-def _write_parquet(tables: Iterable["pa.Table"], file: Any) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
+def _write_parquet(tables: Iterable[pa.Table], file: Any) -> None:
     first = next(rest := iter(tables))
     # Features never repeat, and trying a dictionary on each takes most of the time.
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]
@@ -80,11 +77,6 @@ def _write_parquet(tables: Iterable["pa.Table"], file: Any) -> None:
 
 
 def _csv_column(name: str, column: Any) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from geobatch.readers.columns import arrays
-
     column = arrays.plain(column.combine_chunks())
     if pa.types.is_nested(column.type):
         raise InputError(f"CSV cannot hold the column {name!r} ({column.type}). Write Parquet.")
@@ -99,7 +91,5 @@ def _csv_column(name: str, column: Any) -> Any:
 
 def _inert(texts: Any) -> Any:
     """Put an apostrophe before text that a spreadsheet would run."""
-    import pyarrow.compute as pc
-
     numbers = pc.match_substring_regex(texts, _NUMBER)
     return pc.if_else(numbers, texts, pc.replace_substring_regex(texts, _FORMULA, r"'\0"))

@@ -124,15 +124,12 @@ def _step(field: Field, sizes: list[int], reads: int | None) -> int:
 def _principal_axes(vectors: Floats) -> tuple[Floats, Floats, list[float]]:
     mean = vectors.mean(axis=0)
     centred = vectors - mean
-    if centred.shape[1] <= 512:
-        squares, axes = np.linalg.eigh(centred.T @ centred)
-    else:  # the leading directions alone, by subspace iteration
-        basis = np.random.default_rng(0).normal(size=(centred.shape[1], 32))
-        for _ in range(6):
-            basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
-        squares, rotation = np.linalg.eigh((reduced := centred @ basis).T @ reduced)
-        axes = basis @ rotation
-    squares, axes = squares[:-4:-1], axes[:, :-4:-1]
+    # Subspace iteration finds the leading directions alone, however many features there are.
+    basis = np.random.default_rng(0).normal(size=(centred.shape[1], 32))
+    for _ in range(6):
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    squares, rotation = np.linalg.eigh((reduced := centred @ basis).T @ reduced)
+    squares, axes = squares[:-4:-1], basis @ rotation[:, :-4:-1]
     # An axis may point either way. Settling that keeps the colours the same from run to run.
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
     total = max(float(np.vdot(centred, centred)), np.finfo(np.float64).tiny)

@@ -12,8 +12,9 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84, Floats, from_lonlat, to_lonlat
+from geobatch.coordinates import WGS84, Floats, from_lonlat
 from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.places.tiles import tile_outlines
 from geobatch.query.fields import Field
 from geobatch.query.pictures import Colours, Thinned
 from geobatch.query.similarity import Query
@@ -27,7 +28,7 @@ _MAP_INCHES = (8.5, 6.5)
 
 def default_field(view: View, name: str | None) -> Field:
     fields = view.fields(name)
-    return min(fields, key=lambda f: (not f.others, f.name != "tile_count", f.discrete))
+    return min(fields, key=lambda f: (not f.others, not _is_count(view, f), f.discrete))
 
 
 def plot(
@@ -54,7 +55,7 @@ def plot(
         if field.dtype.kind == "i" and names:
             values[values == field.missing] = np.nan
         subject = names[column or 0] if names else ""
-        key = subject or ("entities in the tile" if field.name == "tile_count" else field.name)
+        key = subject or ("entities in the tile" if _is_count(view, field) else field.name)
         style = _scale(values, ids=field.discrete and bool(names))
 
     own_figure = axes is None
@@ -88,6 +89,10 @@ def plot(
     if own_figure:
         _fit_figure(axes)
     return axes
+
+
+def _is_count(view: View, field: Field) -> bool:
+    return view.members is not None and field.name == view.members[1]
 
 
 def _column(feature: str | int, names: list[str]) -> int:
@@ -157,7 +162,7 @@ def _image(axes: Axes, view: View, thinned: Thinned, values: Any, style: dict[st
 
 def _markers(axes: Axes, view: View, thinned: Thinned, values: Any, style: dict[str, Any]) -> Any:
     [rows] = thinned.indices
-    lon, lat = (view.field(name).take(rows).astype(np.float64) for name in view.lonlat_names)
+    lon, lat = (view.field(name).take(rows).astype(np.float64) for name in view.kind.lonlat)
     is_rgba = values.ndim == 2
     shown = np.isfinite(lon + lat) & (values[:, 3] > 0 if is_rgba else np.isfinite(values))
     if not shown.any():
@@ -166,7 +171,8 @@ def _markers(axes: Axes, view: View, thinned: Thinned, values: Any, style: dict[
     size = view.dataset.attrs.get("geobatch:tile_size")
     drawn: Any
     if size and thinned.step == 1 and all(name in view.dataset for name in _FOOTPRINT):
-        corners = _footprints(view, rows[shown], size)
+        squares = (view.field(name).take(rows[shown]) for name in _FOOTPRINT)
+        corners = np.stack(tile_outlines(size, *squares), axis=-1)[:, ::2]
         corners[..., 0] += 360 * np.round((lon[:, None] - corners[..., 0]) / 360)
         paint = {"facecolors": values / 255} if is_rgba else {"array": values}
         drawn = PolyCollection(list(corners), edgecolors="face", linewidths=0.3, **paint)
@@ -184,16 +190,6 @@ def _markers(axes: Axes, view: View, thinned: Thinned, values: Any, style: dict[
 def _unwrapped(lon: Floats) -> Floats:
     """Draw what lies around the antimeridian in one piece."""
     return lon % 360 if np.ptp(lon % 360) < np.ptp(lon) - 90 else lon
-
-
-def _footprints(view: View, rows: NDArray[np.intp], size: float) -> Floats:
-    crs, x0, y0 = (view.field(name).take(rows) for name in _FOOTPRINT)
-    x = x0[:, None] + size * np.array([0, 1, 1, 0])
-    y = y0[:, None] + size * np.array([0, 0, 1, 1])
-    for code in set(crs):
-        own = crs == code
-        x[own], y[own] = to_lonlat(str(code), x=x[own], y=y[own])
-    return np.stack([x, y], axis=-1)
 
 
 def _mark(axes: Axes, view: View, place: tuple[float, float], label: str) -> Any:

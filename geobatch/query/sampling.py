@@ -35,10 +35,10 @@ def sample(view: View, points: Points, method: Method, variables: Names) -> xr.D
         stored = [_recomputable(view, field) for field in fields]
         kept = inside
         if stored[0].origin.store.manifest["places"].get("mask"):
-            blanks = (
+            cells = [
                 field.blank(_nearest(field, raster, rows, columns, inside)) for field in fields
-            )
-            kept = ~np.logical_and.reduce(list(blanks))
+            ]
+            kept = ~np.all(cells, axis=0)
         lon_kept = np.where(kept, lon, np.nan)
         values = [dequantise(f.selected(f.encoder.encode(lon=lon_kept, lat=lat))) for f in stored]
     else:
@@ -85,7 +85,7 @@ def _bilinear(
     field: Field, raster: Grid, rows: Floats, columns: Floats, inside: Flags
 ) -> NDArray[Any]:
     """Blend the four nearest centres, less those that are masked or beyond the raster."""
-    from geobatch.kernels.queries import add_weighted
+    from geobatch.kernels.resampling import add_weighted
 
     working = np.result_type(field.dtype, np.float32)
     out, total = np.zeros((len(inside), field.width), working), np.zeros(len(inside))
@@ -132,18 +132,13 @@ def _recomputable(view: View, field: Field) -> StoredField:
     """The encoder speaks for a variable only while both its values and places are the store's."""
     if isinstance(field, StoredField):
         field.origin.store.check_unreplaced()
-        opened = View(field.origin.opened).raster
-        axes = zip((view.raster.y, view.raster.x), (opened.y, opened.x), strict=True)
-        if view.raster.crs == opened.crs and all(
-            np.allclose(
-                stored.positions(axis.centres(ends)),
-                field.in_store(axis.dim, ends) + 0.5,
-                rtol=0,
-                atol=1e-3,
-            )
-            for axis, stored in axes
-            for ends in [np.array([0, axis.size - 1])]
-        ):
+        grid, opened = view.raster, View(field.origin.opened).raster
+        rows, columns = (np.array([0, size - 1]) for size in grid.shape)
+        shifts = [
+            stored.positions(axis.centres(ends)) - 0.5 - field.in_store(axis.dim, ends)
+            for axis, stored, ends in ((grid.y, opened.y, rows), (grid.x, opened.x, columns))
+        ]
+        if grid.crs == opened.crs and np.abs(shifts).max() <= 1e-3:
             return field
     raise InputError(
         f"{field.name} was computed, loaded or moved after geobatch.open, so the stored encoder "

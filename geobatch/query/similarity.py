@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Floats, as_floats
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid, Indices
-from geobatch.kernels.queries import compare
+from geobatch.kernels.similarity import compare
 from geobatch.query import tiles
 from geobatch.query.fields import Field, StoredField
-from geobatch.query.nearby import Best, Place, distances_km, lowest, nearest_rows, select_rows
+from geobatch.query.nearby import Place, best_of, distances_km, lowest, nearest_rows, select_rows
 from geobatch.query.points import Points, one_point
 from geobatch.query.sampling import sample
 from geobatch.query.view import View
@@ -37,7 +37,7 @@ class Query:
     def of(cls, view: View, field: Field, like: Any, lon: Any, lat: Any, metric: Metric) -> Self:
         if metric not in (known := get_args(Metric)):
             raise SettingsError(f"There is no metric {metric!r}. {suggest(metric, known)}")
-        if field.discrete and view.places == ("tile",):
+        if field.discrete and view.members:
             raise InputError("A tile store has no vector for each tile. Embed its tiles first.")
         if field.discrete:
             raise InputError(f"{field.name} holds ids or codes, which cannot be compared by size.")
@@ -106,14 +106,12 @@ def similar(view: View, field: Field, query: Query, k: int, beyond_km: float) ->
         raise SettingsError(
             "beyond_km needs a place to measure from: lon and lat, a row or a tile."
         )
-    best, regions = Best(k), list(field.blocks())
     raster = view.raster if view.is_raster else None
-    companions = map(view.field, view.lonlat_names) if beyond_km and not raster else ()
+    companions = map(view.field, view.kind.lonlat) if beyond_km and not raster else ()
     shape = tuple(field.variable.sizes[dim] for dim in view.places)
     search = partial(_search, query, k, beyond_km, raster, shape)
-    for found in field.map(((region, partial(search, region)) for region in regions), *companions):
-        best.add(*found)
-    positions, costs = best.result()
+    calls = ((region, partial(search, region)) for region in field.blocks())
+    positions, costs = best_of(field.map(calls, *companions), k)
     scores = -costs if query.cosine else costs
     if raster is None:
         return select_rows(view, positions, **{query.score_name: scores})
@@ -164,7 +162,7 @@ def _position(view: View, like: Any) -> int:
 
 
 def _place_of(view: View, position: Indices) -> Place:
-    lon, lat = (view.field(name).take(position).item() for name in view.lonlat_names)
+    lon, lat = (view.field(name).take(position).item() for name in view.kind.lonlat)
     return lon, lat
 
 
@@ -177,7 +175,7 @@ def _vector_at(view: View, field: Field, place: Place) -> NDArray[Any]:
                 f"The raster has no vector at {describe_place(place)}: it is {status}."
             )
         return np.asarray(found[field.name])
-    if view.places == ("tile",):
+    if view.members:
         return field.take(np.array([tiles.find_tile(view.dataset, lon=lon, lat=lat)]))
     encoder = field.encoder if isinstance(field, StoredField) and field.layout.feature else None
     if isinstance(field, StoredField) and encoder and set(encoder.inputs) == {"lon", "lat"}:

@@ -1,35 +1,54 @@
 """Samples, zones, rows or tiles as a wide table, with a column for each feature."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
+from dask.base import compute
 from numpy.typing import NDArray
 
+from geobatch.coordinates import WGS84
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.places import Places
-from geobatch.query.export_table import arrow_columns, table_rows
 from geobatch.query.opening import Origin
 from geobatch.query.points import INDEX_NAMES
 from geobatch.query.view import Names
 from geobatch.readers.columns import frame_index, stored
 from geobatch.readers.columns.names import distinct
 from geobatch.readers.rasters.grids import raster_dims
-from geobatch.store.layout import BLOCK_BYTES
+from geobatch.store.layout import BLOCK_BYTES, Region, ShardedArray
+from geobatch.store.reading import Store
 
 
 def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
     """Yield all rows in order, in one table or more."""
     dim = _row_dim(dataset)
     names = _columns(dataset, dim, variables)
-    origin = Origin.of(dataset)
-    if origin and dim == "row" and all(origin.shows(dataset, name) for name in names):
+    origin, kept = Origin.of(dataset), []
+    if origin and all(origin.shows(dataset, name) for name in names):
         # The store knows each column's first name and type, which xarray's decoding loses.
-        return table_rows(origin.store, names)
-    return _slices(dataset, dim, names)
+        kept = _stored_columns(origin.store, dim, {*names, "valid"})
+        names = [name for name in names if dataset.variables[name].ndim == 2]
+    others = [dataset.variables[name].transpose(dim, ...) for name in names]
+    made = [column for name in names for column in _column_names(dataset[name], dim)]
+    taken = {*made, *(array.name for array in kept if "original_name" not in array.attributes)}
+    own = [_exported_name(array, taken) for array in kept]
+    header, metadata, schema = distinct([*own, *made]), _geoparquet(kept, own), None
+
+    step = kept[0].shards[0] if kept else max(BLOCK_BYTES // (4 * max(len(header), 1)), 1)
+    for start in range(0, max(dataset.sizes[dim], 1), step):
+        rows = slice(start, start + step)
+        columns = [_restored(origin.store, array, {dim: rows}) for array in kept] if origin else []
+        for part in compute(*(variable[rows] for variable in others)):
+            columns += _arrow(part.values)
+        table = pa.Table.from_arrays(columns, header, metadata=metadata)
+        schema = schema or table.schema
+        yield table.cast(schema)
 
 
 def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
@@ -99,31 +118,62 @@ def _columns(dataset: xr.Dataset, dim: str, variables: Names) -> list[str]:
     return sorted(dict.fromkeys([*coordinates, *wanted]), key=lambda name: dataset[name].ndim)
 
 
-def _slices(dataset: xr.Dataset, dim: str, names: list[str]) -> Iterator[pa.Table]:
-    variables = {name: dataset.variables[name].transpose(dim, ...) for name in names}
-    header = [
-        column
-        for name, variable in variables.items()
-        for column in (
-            [f"{name}_{feature}" for feature in dataset[variable.dims[1]].values]
-            if variable.ndim == 2
-            else [name]
-        )
-    ]
-    size, step = dataset.sizes[dim], max(BLOCK_BYTES // (4 * max(len(header), 1)), 1)
-    plain = xr.Dataset({str(number): value for number, value in enumerate(variables.values())})
-    schema = None
-    for start in range(0, max(size, 1), step):
-        part = plain.isel({dim: slice(start, start + step)}).compute()
-        columns = [column for value in part.variables.values() for column in _arrow(value.values)]
-        table = pa.Table.from_arrays(columns, distinct(header))
-        schema = schema or table.schema
-        yield table.cast(schema)
+def _column_names(array: xr.DataArray, dim: str) -> list[str]:
+    features = [array[other].values for other in array.dims if other != dim]
+    return [f"{array.name}_{one}" for one in features[0]] if features else [str(array.name)]
+
+
+def _stored_columns(store: Store, dim: str, names: Collection[str]) -> list[ShardedArray]:
+    """Return the named arrays that are one column each, less those that flag another's gaps."""
+    columns = [one for one in store.layout.arrays.values() if one.dims == (dim,)]
+    flags = {array.attributes.get("missing_flags") for array in columns}
+    return [array for array in columns if array.name in names and array.name not in flags]
+
+
+def _exported_name(array: ShardedArray, taken: Collection[str]) -> str:
+    original: str = array.attributes.get("original_name", array.name)
+    return original if original and original not in taken else array.name
+
+
+def _restored(store: Store, array: ShardedArray, rows: Region) -> pa.Array:
+    values, flags = store.window(array.name, rows), array.attributes.get("missing_flags")
+    kinds = {stored.TEXT: "string", stored.BYTES: "binary"}
+    kind = kinds.get(array.dtype) or str(pa.from_numpy_dtype(values.dtype))
+    missing = store.window(flags, rows) if flags else None
+    return stored.from_stored(values, {"arrow_type": kind} | array.attributes, missing=missing)
+
+
+def _geoparquet(columns: Sequence[ShardedArray], names: Sequence[str]) -> dict[str, str]:
+    found = {
+        name: array.attributes
+        for name, array in zip(names, columns, strict=True)
+        if "geometry_crs" in array.attributes
+    }
+    if not found:
+        return {}
+    shapes = {
+        name: {"encoding": "WKB", "geometry_types": [], **_crs(facts["geometry_crs"])}
+        | {key: facts[own] for key in ("edges", "epoch") if (own := f"geometry_{key}") in facts}
+        for name, facts in found.items()
+    }
+    primary = max(found, key=lambda name: "geometry_primary" in found[name])
+    return {"geo": json.dumps({"version": "1.1.0", "primary_column": primary, "columns": shapes})}
+
+
+def _crs(crs: Any) -> dict[str, Any]:
+    """GeoParquet reads no `crs` as WGS84, and null as unknown."""
+    if crs == WGS84:
+        return {}
+    import pyproj
+
+    return {"crs": crs and pyproj.CRS.from_user_input(crs).to_json_dict()}
 
 
 def _arrow(values: NDArray[Any]) -> list[pa.Array]:
+    """Split `(rows,)` or `(rows, features)` values into columns."""
     if values.dtype.kind in "biuf":
-        return arrow_columns(values if values.ndim == 2 else values[:, None])
+        dtype = np.float32 if values.dtype == np.float16 else None  # few Parquet readers know it
+        return list(map(pa.array, np.ascontiguousarray(np.atleast_2d(values.T), dtype)))
     if values.ndim == 2:
         return [column for one in values.T for column in _arrow(one)]
     try:

@@ -7,12 +7,14 @@ import numpy as np
 import shapely
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.collections import LineCollection, PatchCollection
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.path import Path
+from shapely.plotting import patch_from_polygon
 
-from geobatch.geometry.repair import simple_parts
+from geobatch.errors import InputError
+from geobatch.geometry.repair import traced_parts
 
 _COLOURS = {
     "motorway": "#c2185b",
@@ -41,8 +43,11 @@ _COLOURS = {
 _MOST_IN_LEGEND = 24
 
 
-def draw_tile(tile: xr.Dataset, size: float, entity: int | None) -> Figure:
+def draw_tile(tile: xr.Dataset, entity: int | None) -> Figure:
     """Draw a Dataset that is loaded, and cut down to one tile and its entities."""
+    if entity is not None and not -tile.sizes["entity"] <= entity < tile.sizes["entity"]:
+        raise InputError(f"There is no entity {entity}: the tile has {tile.sizes['entity']}.")
+    size = tile.attrs["geobatch:tile_size"]
     names = [str(name) for name in tile["class_name"].values]
     labels, shapes = tile["label"].values, shapely.from_wkb(tile["geometry"].values)
     others = plt.get_cmap("tab20")
@@ -77,27 +82,13 @@ def draw_tile(tile: xr.Dataset, size: float, entity: int | None) -> Figure:
 
 
 def _draw_shapes(axes: Axes, shapes: Any, colours: list[Any], *, filled: bool = True) -> None:
-    by_dimension: dict[int, list[tuple[Any, Any]]] = {0: [], 1: [], 2: []}
-    # Large areas first, so that none hides a smaller one.
-    for index in np.argsort(-shapely.area(shapes), kind="stable"):
-        for part in simple_parts(shapes[index]):
-            by_dimension[int(shapely.get_dimensions(part))].append((part, colours[index]))
-    if by_dimension[2]:
-        polygons, fills = zip(*by_dimension[2], strict=True)
-        faces, edges = (fills, "#00000030") if filled else ("none", fills)
-        outlines = [_outline(polygon) for polygon in shapely.orient_polygons(polygons)]
-        axes.add_collection(PathCollection(outlines, facecolors=faces, edgecolors=edges, lw=0.7))
-    if by_dimension[1]:
-        lines, strokes = zip(*by_dimension[1], strict=True)
-        axes.add_collection(
-            LineCollection(list(map(shapely.get_coordinates, lines)), colors=strokes)
-        )
-    if by_dimension[0]:
-        points, dots = zip(*by_dimension[0], strict=True)
-        x, y = shapely.get_coordinates(points).T
-        axes.scatter(x, y, s=12, color=dots, zorder=3)
-
-
-def _outline(polygon: Any) -> Path:
-    rings = shapely.get_rings(polygon)
-    return Path.make_compound_path(*(Path(shapely.get_coordinates(r), closed=True) for r in rings))
+    parts, owners = traced_parts(shapes)
+    order = np.argsort(-shapely.area(parts), kind="stable")  # so that no area hides a smaller one
+    parts, paints = parts[order], to_rgba_array(colours)[owners[order]]
+    points, lines, areas = (shapely.get_dimensions(parts) == dimension for dimension in range(3))
+    outlines = map(patch_from_polygon, shapely.orient_polygons(parts[areas]))
+    faces, edges = (paints[areas], "#00000030") if filled else ("none", paints[areas])
+    axes.add_collection(PatchCollection(outlines, facecolors=faces, edgecolors=edges, lw=0.7))
+    strokes = list(map(shapely.get_coordinates, parts[lines]))
+    axes.add_collection(LineCollection(strokes, colors=paints[lines]))
+    axes.scatter(*shapely.get_coordinates(parts[points]).T, s=12, color=paints[points], zorder=3)

@@ -1,17 +1,14 @@
-"""Reading a tile store back: one tile's entities, as a matrix or as a picture."""
+"""Reading a tile store back: one tile's entities, found by position, id or place."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from geobatch.coordinates import check_lonlat, from_lonlat
-from geobatch.errors import InputError, StoreError, import_extra
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from geobatch.errors import InputError, StoreError
 
 _ABOUT_TILE = ("tile_id", "tile_crs", "tile_x0", "tile_y0", "tile_lon", "tile_lat")
 _NEEDED = {
@@ -22,22 +19,8 @@ _NEEDED = {
 }
 
 
-def tile(dataset: xr.Dataset, index: int | str) -> xr.DataArray:
-    """Return a tile's `(entity, feature)` matrix: the one-hot class, and then the MPP values.
-
-    `index` is a position along `tile`, or a `tile_id`. Each entity's class, id and shape come along
-    as coordinates.
-    """
-    return _matrix(_load(dataset, index))
-
-
-def tile_at(dataset: xr.Dataset, *, lon: float, lat: float) -> xr.DataArray:
-    """Return the matrix of the tile that holds a point; of several, the one most centred on it."""
-    return tile(dataset, find_tile(dataset, lon=lon, lat=lat))
-
-
 def find_tile(dataset: xr.Dataset, *, lon: float, lat: float) -> int:
-    """Return the position of the tile that `tile_at` gives."""
+    """Return the position of the tile that holds a point; of several, the most centred."""
     size = _tile_size(dataset, _ABOUT_TILE)
     check_lonlat(lon=np.array([lon], float), lat=np.array([lat], float))
     # Only nearby tiles: far from its zone, a projection gives coordinates that mean nothing.
@@ -57,17 +40,6 @@ def find_tile(dataset: xr.Dataset, *, lon: float, lat: float) -> int:
             "or its tile had too few entities."
         )
     return min(holders)[1]
-
-
-def plot_tile(dataset: xr.Dataset, index: int | str, *, entity: int | None = None) -> "Figure":
-    """Draw a tile's entities by class and, beside them, the encoding of the one at row `entity`."""
-    import_extra("matplotlib", extra="plot")
-    from geobatch.query.tile_plot import draw_tile
-
-    loaded = _load(dataset, index)
-    if entity is not None and not -loaded.sizes["entity"] <= entity < loaded.sizes["entity"]:
-        raise InputError(f"There is no entity {entity}: the tile has {loaded.sizes['entity']}.")
-    return draw_tile(loaded, _tile_size(dataset), entity)
 
 
 def _tile_size(dataset: xr.Dataset, needed: Iterable[str] = _NEEDED) -> float:
@@ -99,7 +71,8 @@ def _check_order(dataset: xr.Dataset) -> None:
             )
 
 
-def _load(dataset: xr.Dataset, index: int | str) -> xr.Dataset:
+def load_tile(dataset: xr.Dataset, index: int | str) -> xr.Dataset:
+    """Cut a Dataset down to one tile and its entities, and read them."""
     _tile_size(dataset)
     _check_order(dataset)
     if isinstance(index, str):
@@ -114,7 +87,7 @@ def _load(dataset: xr.Dataset, index: int | str) -> xr.Dataset:
     return one.isel(entity=slice(start, start + count)).compute(scheduler="synchronous")
 
 
-def _matrix(loaded: xr.Dataset) -> xr.DataArray:
+def entity_matrix(loaded: xr.Dataset) -> xr.DataArray:
     import shapely
 
     names, labels, mpp = (loaded[name].values for name in ("class_name", "label", "mpp"))

@@ -10,7 +10,7 @@ from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid
 from geobatch.places import Places
 from geobatch.query.fields import Field, StoredField, field_of, with_gaps
-from geobatch.query.opening import dask_name
+from geobatch.query.opening import Origin, dask_name
 from geobatch.readers.rasters.grids import grid_of, raster_dims
 from geobatch.readers.rasters.values import dequantised
 
@@ -44,20 +44,26 @@ class View:
         """The two dimensions of a raster, or the one of rows, tiles or samples."""
         if dims := raster_dims(self.dataset):
             return dims
-        return (str(self.dataset.variables[self.lonlat_names[0]].dims[0]),)
+        return (str(self.dataset.variables[self.kind.lonlat[0]].dims[0]),)
 
     @property
     def is_raster(self) -> bool:
         return len(self.places) == 2
 
+    @property
+    def members(self) -> tuple[str, str] | None:
+        """If each item is a run of entities, as a tile is, the variables that say which."""
+        return None if self.is_raster else self.kind.members
+
     @cached_property
-    def lonlat_names(self) -> tuple[str, str]:
-        """The variables that place the items of a list, as some kind of places names them."""
-        variables = self.dataset.variables
-        for kind in Places.kinds.values():
-            lon, lat = map(variables.get, kind.lonlat)
+    def kind(self) -> type[Places]:
+        """The kind of a list of places: its store's, or any whose coordinates the Dataset has."""
+        origin = Origin.of(self.dataset)
+        own = origin.store.manifest["places"]["kind"] if origin else None
+        for kind in sorted(Places.kinds.values(), key=lambda kind: kind.kind != own):
+            lon, lat = map(self.dataset.variables.get, kind.lonlat)
             if lon is not None and lat is not None and lon.ndim == 1 and lon.dims == lat.dims:
-                return kind.lonlat
+                return kind
         raise InputError(
             "This Dataset has no places. A raster needs its lat and lon (or y and x) dimensions, "
             "a table its lon and lat variables, and tiles their tile_lon and tile_lat."
@@ -99,17 +105,7 @@ class View:
             raise InputError(
                 f"No variable has a vector of floats for each {' and '.join(self.places)}."
             )
-        if len(fields) > 1:
-            names = ", ".join(field.name for field in fields)
-            raise SettingsError(f"There are several embeddings: {names}. Say which variable.")
-        return fields[0]
-
-    def only_field(self, name: Names) -> Field:
-        """Return the named variable, or the only one that there is."""
-        if len(fields := self.fields(name)) > 1:
-            names = ", ".join(field.name for field in fields)
-            raise SettingsError(f"There are several variables: {names}. Name just one.")
-        return fields[0]
+        return only(fields)
 
     def feature_coordinates(self, fields: Iterable[Field]) -> dict[Hashable, xr.Variable]:
         variables = self.dataset.variables
@@ -122,6 +118,13 @@ class View:
                 "Select from all but one of them."
             )
         return [str(name) for dim in field.others for name in self.dataset[dim].values]
+
+
+def only(fields: Sequence[Field]) -> Field:
+    if len(fields) > 1:
+        names = ", ".join(field.name for field in fields)
+        raise SettingsError(f"There are several variables: {names}. Name just one.")
+    return fields[0]
 
 
 def _state(dataset: xr.Dataset) -> list[Any]:

@@ -1,6 +1,6 @@
 """A raster's mean within each polygon, weighted by the area that each cell has inside it."""
 
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.grid import Grid, Indices
-from geobatch.kernels.queries import weighted_sums
 from geobatch.query.areas import Areas, Shapes, cell_window, coverage, cut
 from geobatch.query.fields import Field, group_by
 from geobatch.query.points import labelled
@@ -36,7 +35,7 @@ def zonal_mean(view: View, areas: Areas, variables: Names) -> xr.Dataset:
         means = means.reshape(count, *field.other_shape)
         result[field.name] = xr.Variable(("polygon", *field.others), means, field.plain_attributes)
         inside, area = inside | met, np.maximum(area, sums[:, 1].max(axis=1))
-    missing = shapely.is_missing(areas.shapes) | shapely.is_empty(areas.shapes)
+    missing = shapely.get_num_coordinates(areas.shapes) == 0
     result["status"] = xr.Variable(("polygon",), statuses(area == 0, ~inside, missing))
     result["area_km2"] = xr.Variable(("polygon",), area, {"long_name": "area that has data"})
     coordinates = view.feature_coordinates(fields) | labelled("polygon", areas.labels)
@@ -55,10 +54,8 @@ def _sums(
         block, chosen = blocks[block_numbers[pairs[0]]], shape_numbers[pairs]
         pieces, solid = cut(shapes[chosen], *block)
         if len(pieces):
-            window = cell_window(pieces, *block)
-            calls.append(
-                (dict(zip(raster.dims, window, strict=True)), _Sum(raster, pieces, *window))
-            )
+            region = dict(zip(raster.dims, cell_window(pieces, *block), strict=True))
+            calls.append((region, partial(_window_sums, raster, pieces, *region.values())))
             owners_by_call.append(owners[chosen[solid]])
     sums, met = np.zeros((count, 2, field.width)), np.zeros(count, bool)
     for owner, part in zip(owners_by_call, field.map(calls), strict=True):
@@ -67,25 +64,21 @@ def _sums(
     return sums, met
 
 
-@dataclass(frozen=True)
-class _Sum:
-    raster: Grid
-    pieces: Shapes
-    rows: slice
-    columns: slice
-
-    def __call__(self, values: NDArray[Any]) -> Floats:
-        planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
-        planes = np.ascontiguousarray(planes, np.result_type(planes, np.float32))
-        areas = _cell_areas(self.raster, self.rows, self.columns)
-        out = np.empty((len(self.pieces), 2, len(planes)))
-        for number, piece in enumerate(self.pieces):
-            rows, columns = cell_window(piece, self.rows, self.columns)
-            shares = coverage(piece, rows, columns)
-            top, left = rows.start - self.rows.start, columns.start - self.columns.start
-            weights = shares * areas[top : top + shares.shape[0], left : left + shares.shape[1]]
-            out[number] = weighted_sums(planes, top, left, weights)
-        return out
+def _window_sums(
+    raster: Grid, pieces: Shapes, rows: slice, columns: slice, values: NDArray[Any]
+) -> Floats:
+    """For each piece and feature, sum the weighted values and their weights, less any NaN."""
+    planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+    areas = _cell_areas(raster, rows, columns)
+    out = np.empty((len(pieces), 2, len(planes)))
+    for number, piece in enumerate(pieces):
+        window = cell_window(piece, rows, columns)
+        ys, xs = (shares := coverage(piece, *window)).nonzero()
+        cells = ys + window[0].start - rows.start, xs + window[1].start - columns.start
+        found, weights = planes[:, *cells], shares[ys, xs] * areas[cells]
+        present = ~np.isnan(found)
+        out[number] = np.where(present, found, 0) @ weights, present @ weights
+    return out
 
 
 def _cell_areas(raster: Grid, rows: slice, columns: slice) -> Floats:

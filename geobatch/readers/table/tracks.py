@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from geobatch.coordinates import EARTH_RADIUS_KM, Floats
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats, arc_radians
 from geobatch.io import Location
 from geobatch.readers.base import whole
 from geobatch.readers.spill import read_range, write_table
@@ -73,9 +73,6 @@ def _grown(values: NDArray[Any], tracks: NDArray[np.int64], fill: float) -> NDAr
 
 
 def _speeds(previous: Floats, current: Floats) -> Floats:
-    (lon0, lat0), (lon1, lat1) = np.radians(previous[:, :2].T), np.radians(current[:, :2].T)
-    across = np.cos(lat0) * np.cos(lat1) * np.sin((lon1 - lon0) / 2) ** 2
-    haversine = np.minimum(np.sin((lat1 - lat0) / 2) ** 2 + across, 1)
-    metres = 2000 * EARTH_RADIUS_KM * np.arcsin(np.sqrt(haversine))
+    metres = 1000 * EARTH_RADIUS_KM * arc_radians(*previous[:, :2].T, *current[:, :2].T)
     seconds = current[:, 2] - previous[:, 2]
     return np.asarray(metres / np.where(seconds > 0, seconds, np.nan))

@@ -18,11 +18,9 @@ import xarray as xr
 
 import geobatch as gb
 from geobatch.errors import InputError, StoreError
-from geobatch.io import locate
-from geobatch.query.export_table import table_rows
+from geobatch.query.tabulating import tables
 from geobatch.runtime.cluster import connect
 from geobatch.store import writing
-from geobatch.store.reading import Store
 from tests.tables import CLEAN, ROWS
 
 WRAP = gb.encoder("wrap")
@@ -49,7 +47,7 @@ def run(client, out):
 
 
 def exported(out):
-    return pa.concat_tables(table_rows(Store.open(locate(out))))
+    return pa.concat_tables(tables(gb.open(out)))
 
 
 def test_row_i_is_input_row_i_across_parts_and_blocks(
