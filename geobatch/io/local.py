@@ -59,12 +59,6 @@ class LocalLocation(Location):
             return []
         return [name for name in names if not _UNFINISHED_WRITE.fullmatch(name)]
 
-    def walk(self) -> Iterator[FileInfo]:
-        for name in self.children():
-            child = self / name
-            info = child.stat()
-            yield from [info] if info else child.walk()
-
     def glob(self) -> Iterator[FileInfo]:
         for match in glob.iglob(self.url, recursive=True):  # noqa: PTH207  # an absolute pattern
             if info := self.at(Path(match).as_posix()).stat():

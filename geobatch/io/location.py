@@ -52,17 +52,19 @@ class Location(ABC):
     def stat(self) -> FileInfo | None:
         """Describe the file here. A folder, or nothing at all, gives None."""
 
-    @abstractmethod
     def children(self) -> list[str]:
-        """Return the names of the files and folders directly inside this folder."""
+        """Return the names directly inside this folder. Storage that cannot be listed has none."""
+        return []
 
-    @abstractmethod
     def walk(self) -> Iterator[FileInfo]:
         """Yield every file below this folder, in no particular order."""
+        for name in self.children():
+            child = self / name
+            yield from [info] if (info := child.stat()) else child.walk()
 
-    @abstractmethod
     def glob(self) -> Iterator[FileInfo]:
         """Yield the files that match this location, taken as a pattern with `*`, `**` or `?`."""
+        return iter(())
 
     @abstractmethod
     def read(self, start: int = 0, stop: int | None = None) -> bytes:

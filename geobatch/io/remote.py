@@ -6,8 +6,7 @@ import math
 import re
 import time
 import uuid
-from abc import abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -49,7 +48,7 @@ def locate_url(url: str, credentials: Credentials) -> Location:
     if not place.partition("/")[0]:
         raise SettingsError(f"{scheme}://{place} names no bucket or host.")
     if scheme in WEB_SCHEMES:
-        return WebLocation(url, url, options)
+        return WebLocation(url, url, options, visit=uuid.uuid4().hex)
     return BucketLocation(url, f"{scheme}://{place.partition('/')[0]}", options)
 
 
@@ -62,6 +61,9 @@ class _RemoteLocation(Location):
     """The start of `url` that one client serves."""
     options: Credentials = field(repr=False)
     guard: tuple[float, Callable[[], None]] | None = field(default=None, repr=False, compare=False)
+    visit: str = field(default="", repr=False, compare=False)
+    """A web server may give no sign that a file has changed. So this is new each time that its URL
+    is located, and only the readers of one visit share a local copy."""
 
     @property
     def key(self) -> str:
@@ -79,7 +81,10 @@ class _RemoteLocation(Location):
         except PastTheEndError:
             return b""
         except UnsupportedRangeError:
-            return self._read_otherwise(start, stop)
+            if start < 0:  # Azure cannot count from the end
+                return self.read(max(self.size() + start, 0))
+            with self.as_path() as path:
+                return LocalLocation(str(path)).read(start, stop)
 
     def guarded(self, check: Callable[[], None], latest: Self) -> Self:
         since = time.time() - _MOST_SKEW_SECONDS  # for a copy, whose files came in any order
@@ -100,20 +105,12 @@ class _RemoteLocation(Location):
         return io.BufferedReader(RangeReader(self.read, self.size()))
 
     def as_path(self) -> AbstractContextManager[Path]:
-        return downloaded(self._copy_key(), self.name, self._download)
+        return downloaded((self._describe(self._meta()), self.visit), self.name, self._download)
 
     def zarr_store(self) -> "Store":
         from geobatch.io.zarr_store import LocationStore
 
         return LocationStore(self)
-
-    @abstractmethod
-    def _read_otherwise(self, start: int, stop: int | None) -> bytes:
-        """Read a range that the server will not serve as such."""
-
-    def _copy_key(self) -> Hashable:
-        """Return what tells whether a local copy of the file is still good."""
-        return self._describe(self._meta())
 
     def _get(self, options: Any) -> tuple[Any, bytes]:
         def get(store: Any) -> tuple[Any, bytes]:
@@ -257,19 +254,9 @@ class BucketLocation(_RemoteLocation):
             last, is_sorted = keys[-1], is_sorted and keys == sorted(keys)
             yield from page
 
-    def _read_otherwise(self, start: int, stop: int | None) -> bytes:
-        if start >= 0:
-            raise StorageError(f"{self.root} does not serve byte ranges. Check the endpoint.")
-        return self.read(max(self.size() + start, 0))  # Azure cannot count from the end
 
-
-@dataclass(frozen=True)
 class WebLocation(_RemoteLocation):
     """Read-only, and with no way to list a folder."""
-
-    visit: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False, compare=False)
-    """New each time that a URL is located. A web server may give no sign that a file has changed,
-    so only the readers of one visit share a local copy."""
 
     def stat(self) -> FileInfo | None:
         file = super().stat()
@@ -293,23 +280,11 @@ class WebLocation(_RemoteLocation):
     def at(self, url: str) -> Self:
         return replace(self, url=url, root=self.root if url.startswith(f"{self.root}/") else url)
 
-    def children(self) -> list[str]:
-        return []
-
-    def walk(self) -> Iterator[FileInfo]:
-        return iter(())
-
-    def glob(self) -> Iterator[FileInfo]:
-        return iter(())
-
     def write(self, data: Bytes, *, exclusive: bool = False) -> None:
         self.require_writable()
 
     def delete(self) -> None:
         self.require_writable()
-
-    def _copy_key(self) -> Hashable:
-        return super()._copy_key(), self.visit
 
     def _meta(self) -> Any:
         # Not HEAD, which a URL that was signed for GET refuses.
@@ -317,10 +292,6 @@ class WebLocation(_RemoteLocation):
             return self._send(lambda store: store.get(self.key, options={"range": (0, 1)}).meta)
         except (PastTheEndError, UnsupportedRangeError):
             return self._send(lambda store: store.get(self.key).meta)
-
-    def _read_otherwise(self, start: int, stop: int | None) -> bytes:
-        with self.as_path() as path:
-            return LocalLocation(str(path)).read(start, stop)
 
 
 @lru_cache(maxsize=1024)

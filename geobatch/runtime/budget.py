@@ -44,7 +44,8 @@ def _mean_cost(plan: Plan, scratch: Location, span: range) -> NDArray[np.float64
     warm = False
     for index in random.Random(0).sample(span, min(_MOST_SAMPLES, len(span))):
         cost = measure(index)
-        if not warm and cost[0] > _empty_bytes(plan, index):
+        empty_bytes = sum(map(index_bytes, plan.layout.task(index).arrays))
+        if not warm and cost[0] > empty_bytes:
             cost, warm = measure(index), True  # the first time loads the kernels
         costs.append(cost)
         sizes, seconds = np.transpose(costs)
@@ -52,10 +53,6 @@ def _mean_cost(plan: Plan, scratch: Location, span: range) -> NDArray[np.float64
         if warm and (settled or seconds.sum() > _MOST_SECONDS):
             break
     return np.asarray(np.mean(costs, axis=0))
-
-
-def _empty_bytes(plan: Plan, index: int) -> int:
-    return sum(map(index_bytes, plan.layout.task(index).arrays))
 
 
 def check_disk(plan: Plan, store: Location, scratch: Location, *, share_left: float) -> None:

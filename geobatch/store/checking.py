@@ -1,14 +1,14 @@
 """Finding and mending the damage in a finished store, a task's shards at a time."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from geobatch.errors import DamagedStoreError
-from geobatch.io.ahead import SMALL_FILES, map_ahead
+from geobatch.io.ahead import SMALL_FILES, map_ahead, map_all
 from geobatch.store.documents import read_array, write_json
 from geobatch.store.layout import ShardedArray, Task
 from geobatch.store.metadata import RECEIPTS, ZARR_JSON, array_document, finished_root
@@ -43,33 +43,28 @@ def check_shards(store: Store, task: Task, receipts: ArrayLike) -> dict[str, str
 def check_documents(store: Store, *, repair: bool) -> dict[str, str]:
     """Check each `zarr.json` against the manifest. What a user has added to one is no damage."""
 
-    def check(key: str, expected: dict[str, Any]) -> str | None:
+    root = finished_root(store.layout, store.fingerprint)
+    del root["attributes"]["geobatch:version"]  # that of the writer, not of this reader
+    root["attributes"]["geobatch:format_version"] = store.manifest["format_version"]
+    arrays = store.layout.arrays.values()
+    documents = {f"{array.name}/{ZARR_JSON}": array_document(array) for array in arrays}
+    documents[ZARR_JSON] = root
+
+    def check(key: str) -> str | None:
         try:
             found = json.loads((store.location / key).read())
         except FileNotFoundError:
             found = None
         except ValueError:
             found = {}
-        if (mended := _overlay(found, expected)) == found:
+        if (mended := _overlay(found, documents[key])) == found:
             return None
         if repair:
             write_json(store.location / key, mended)
         return "missing" if found is None else "altered"
 
-    documents = dict(_documents(store))
-    faults = map_ahead(
-        lambda key: check(key, documents[key]), documents, SMALL_FILES, writes=repair
-    )
+    faults = map_all(check, list(documents), SMALL_FILES)
     return {key: fault for key, fault in zip(documents, faults, strict=True) if fault}
-
-
-def _documents(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
-    for array in store.layout.arrays.values():
-        yield f"{array.name}/{ZARR_JSON}", array_document(array)
-    root = finished_root(store.layout, store.fingerprint)
-    del root["attributes"]["geobatch:version"]  # that of the writer, not of this reader
-    root["attributes"]["geobatch:format_version"] = store.manifest["format_version"]
-    yield ZARR_JSON, root
 
 
 def _overlay(found: Any, expected: Any) -> Any:

@@ -28,22 +28,18 @@ _GAP_BYTES = 2**18
 """Fetching this much in vain costs less than another request."""
 
 
-def damaged_shard(store: object, key: str, fault: object) -> DamagedStoreError:
-    return DamagedStoreError(
-        f"The shard {key} of {store} is damaged: {fault}. Mend it with `geobatch verify --repair`."
-    )
-
-
 @contextmanager
 def shard_file(store: Location, array: ShardedArray, shard: Sequence[int]) -> Iterator[Location]:
     """Every shard is written, if only as an empty index, so an absent one is always damage."""
     key = array.key(shard)
     try:
         yield store / key
-    except FileNotFoundError:
-        raise damaged_shard(store, key, "it is missing") from None
-    except DamagedStoreError as fault:
-        raise damaged_shard(store, key, fault) from None
+    except (FileNotFoundError, DamagedStoreError) as error:
+        fault = "it is missing" if isinstance(error, FileNotFoundError) else error
+        raise DamagedStoreError(
+            f"The shard {key} of {store} is damaged: {fault}. "
+            "Mend it with `geobatch verify --repair`."
+        ) from None
 
 
 def chunk_steps(array: ShardedArray) -> list[int]:

@@ -11,7 +11,6 @@ from geobatch.io import Location
 from geobatch.store.chunks import chunk_steps, locate_points, run_starts, visit_chunks
 from geobatch.store.layout import Region, ShardedArray
 
-_FEW_POINTS = 4
 _POINTS_AT_ONCE = 1024
 
 
@@ -57,10 +56,6 @@ def take(
             out[order[start:stop]] = array.fill
             return
         table = chunk.transpose(layout).reshape(shape)
-        if stop - start <= _FEW_POINTS:  # plain indexing is several times quicker to set up
-            for point in range(start, stop):
-                out[order[point]] = table[cells[point]]
-            return
         if stop - start > len(table):
             table = np.ascontiguousarray(table)
         for first in range(start, stop, _POINTS_AT_ONCE):

@@ -12,12 +12,12 @@ from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import SettingsError, StoreError, suggest
 from geobatch.io import Location
-from geobatch.io.ahead import map_ahead
+from geobatch.io.ahead import map_all
 from geobatch.io.local import LocalLocation
 from geobatch.store import picking, shards
 from geobatch.store.chunks import shard_file
 from geobatch.store.documents import read_array, read_json, with_state
-from geobatch.store.layout import Layout, Region, ShardedArray
+from geobatch.store.layout import Layout, Region
 from geobatch.store.metadata import MISSING, RECEIPTS, RECIPE, Root
 from geobatch.store.replacing import beside
 from geobatch.store.report import Report
@@ -97,14 +97,12 @@ class Store:
     def read(self, names: Sequence[str], region: Region) -> dict[str, NDArray[Any]]:
         """Return one task's block of the named arrays."""
 
-        def read(array: ShardedArray) -> NDArray[Any]:
+        def read(name: str) -> NDArray[Any]:
+            array = self.layout.arrays[name]
             with shard_file(self.location, array, array.shard_of(region)) as file:
                 return shards.decode_shard(array, file.read(), array.shape_of(region))
 
-        arrays = map(self.layout.arrays.__getitem__, names)
-        return dict(
-            zip(names, map_ahead(read, arrays, self.location.requests_at_once), strict=True)
-        )
+        return dict(zip(names, map_all(read, names, self.location.requests_at_once), strict=True))
 
     def window(self, name: str, region: Region) -> NDArray[Any]:
         """Return any ascending slices of an array, reading only the chunks that they touch."""

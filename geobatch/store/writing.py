@@ -1,11 +1,8 @@
 """Receipts, and the commit that opens the store once all its shards are durable."""
 
-from collections.abc import Iterable
-
 import xxhash
 
-from geobatch.io import Location
-from geobatch.io.ahead import SMALL_FILES, map_ahead
+from geobatch.io.ahead import SMALL_FILES, map_all
 from geobatch.io.location import Bytes
 from geobatch.store.claim import replace_root
 from geobatch.store.documents import write_array, write_json
@@ -32,19 +29,16 @@ def receipt_for(shard: Bytes) -> Receipt:
     return len(shard), xxhash.xxh3_64_intdigest(shard)
 
 
-def write_array_documents(store: Location, arrays: Iterable[ShardedArray]) -> None:
-    def write(array: ShardedArray) -> None:
-        write_json(store / array.name / ZARR_JSON, array_document(array))
-
-    list(map_ahead(write, arrays, SMALL_FILES, writes=True))
-
-
 def commit(run: Run, layout: Layout, receipts: ReceiptTable) -> None:
     """Open the store to readers. The root goes last, in one atomic write."""
     run.check_ownership()
     write_json(run.folder / MISSING, receipts.missing())
     write_array(run.folder / RECEIPTS, receipts.rows[:, :2])
-    write_array_documents(run.store, layout.arrays.values())
+
+    def describe(array: ShardedArray) -> None:
+        write_json(run.store / array.name / ZARR_JSON, array_document(array))
+
+    map_all(describe, list(layout.arrays.values()), SMALL_FILES)
     replace_root(run, finished_root(layout, run.fingerprint))
 
 
