@@ -31,7 +31,7 @@ def ring_vertices(polygons: Any) -> Floats:
     """Return the vertices as `rasterise` takes them, with a NaN after each ring."""
     rings = shapely.get_rings(shapely.orient_polygons(polygons))
     ends = np.cumsum(shapely.get_num_coordinates(rings))
-    return np.insert(shapely.get_coordinates(rings), ends, np.nan, axis=0)
+    return np.asarray(np.insert(shapely.get_coordinates(rings), ends, np.nan, axis=0))
 
 
 def check_polygons(shapes: Any, crs: str) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Box, Floats, as_floats, checked_box, from_lonlat, whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import unwrapped
+from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Grid, Indices
 from geobatch.geometry.polygons import (
     Polygons,
@@ -24,15 +25,13 @@ from geobatch.kernels.rasterising import rasterise
 from geobatch.kernels.regions import PolygonIndex, find_owners, index_polygons
 from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
 
-Shapes = NDArray[np.object_]
-
 _SLIVER = 1e-9
 """Less than this share of a cell, or of a smaller polygon, is only rounding along an edge."""
 
 
 @dataclass(frozen=True)
 class Areas:
-    shapes: Shapes
+    shapes: Geometries
     crs: str
     labels: Any = None
     """The index of the frame that they came from."""
@@ -102,7 +101,7 @@ def cell_window(shapes: Any, rows: slice, columns: slice) -> tuple[slice, slice]
     )
 
 
-def cut(shapes: Shapes, rows: slice, columns: slice) -> tuple[Shapes, NDArray[np.bool_]]:
+def cut(shapes: Geometries, rows: slice, columns: slice) -> tuple[Geometries, NDArray[np.bool_]]:
     """Return the shapes' pieces within a window, and flag the shapes that have one."""
     window = shapely.box(columns.start, rows.start, columns.stop, rows.stop)
     pieces = np.array(shapes, object)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import whole_turn
 from geobatch.errors import InputError
+from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Axis, Grid, Indices
 from geobatch.places.georeference import placing_attributes
-from geobatch.query.areas import Areas, Shapes, coverage, cut
+from geobatch.query.areas import Areas, coverage, cut
 from geobatch.query.fields import as_indexer
 from geobatch.query.view import View
 from geobatch.readers.rasters.grids import grid_of
@@ -59,7 +60,7 @@ def georeferenced(selection: xr.Dataset, cut_from: Grid | None = None) -> xr.Dat
     return selection
 
 
-def _touched(shapes: Shapes, block_info: dict[Any, Any]) -> NDArray[np.bool_]:
+def _touched(shapes: Geometries, block_info: dict[Any, Any]) -> NDArray[np.bool_]:
     rows, columns = (slice(*span) for span in block_info[None]["array-location"])
     return coverage(cut(shapes, rows, columns)[0], rows, columns) > 0
 

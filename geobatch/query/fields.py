@@ -95,11 +95,11 @@ class Field:
             yield dict(zip(self.places, spans, strict=True))
 
     def block_numbers(self, *indices: Indices) -> Indices:
-        numbers = np.zeros(len(indices[0]), np.intp)
-        for dim, index in zip(self.places, indices, strict=True):
-            starts = self.block_starts(dim)
-            numbers = numbers * len(starts) + np.searchsorted(starts, index, "right") - 1
-        return numbers
+        starts = list(map(self.block_starts, self.places))
+        blocks = [
+            one.searchsorted(at, "right") - 1 for one, at in zip(starts, indices, strict=True)
+        ]
+        return np.asarray(np.ravel_multi_index(blocks, list(map(len, starts))))
 
     def map(
         self, calls: Iterable[Call], *companions: "Field", at_once: int = 1024
@@ -149,10 +149,13 @@ class StoredField(Field):
         return self.selected(self.array.take({dim: self.in_store(dim, at) for dim, at in pairs}))
 
     def lazy(self, region: Region) -> Any:
-        if self.selection:
-            return super().lazy(region)
-        # A task of its own costs much less to set up than a slice of a Dask array.
-        return delayed(partial(_read, self.array, region, self.axes))()
+        window: dict[str, Any] = dict(region)
+        for dim, index in self.selection.items():
+            window[dim] = part = as_indexer(index[region.get(dim, slice(None))])
+            if not isinstance(part, slice) or part.step < 0:
+                return super().lazy(region)
+        # Dask would read all of the block, however small the region is.
+        return delayed(partial(_read, self.array, window, self.axes))()
 
     def chunk_extent(self, dim: str) -> int:
         size, extent = self.variable.sizes[dim], self.layout.chunks[self.layout.dims.index(dim)]
@@ -176,7 +179,8 @@ def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
     variable, origin = dataset.variables[name], Origin.of(dataset)
     stored = origin.opened.variables.get(name) if origin else None
     # xarray decodes times and fill values itself, and notes that it did in the encoding.
-    if origin and stored is not None and not {"units", "_FillValue"} & set(stored.encoding):
+    is_plain = stored is not None and not {"units", "_FillValue"} & set(stored.encoding)
+    if origin and stored is not None and is_plain and with_gaps(variable) is variable:
         if same_history(variable, stored):
             return StoredField(name, variable, places, origin, {})
         # The coordinates suggest a selection. Making it again proves that nothing else happened.
@@ -191,7 +195,7 @@ def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
 def as_indexer(index: Indices) -> slice | Indices:
     """Return a slice where one will do: Dask then reads no more than it covers."""
     if not len(index):
-        return slice(0, 0)
+        return slice(0, 0, 1)
     step = int(index[1] - index[0]) if len(index) > 1 else 1
     if step == 0 or (np.diff(index) != step).any():
         return index

@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from dask.base import is_dask_collection
 from xarray.core.indexing import LazilyIndexedArray
 
 from geobatch.io import PathLike, StorageOptions, locate
@@ -54,7 +53,7 @@ class Origin:
 
 def dask_name(variable: xr.Variable) -> str | None:
     """Dask's name for an array stands for its values: any slice, sum or edit has another."""
-    return variable.data.name if is_dask_collection(variable) else None
+    return None if variable.__dask_graph__() is None else variable.data.name
 
 
 def same_history(one: xr.Variable, opened: xr.Variable) -> bool:

@@ -91,4 +91,5 @@ def _draw_shapes(axes: Axes, shapes: Any, colours: list[Any], *, filled: bool = 
     axes.add_collection(PatchCollection(outlines, facecolors=faces, edgecolors=edges, lw=0.7))
     strokes = list(map(shapely.get_coordinates, parts[lines]))
     axes.add_collection(LineCollection(strokes, colors=paints[lines]))
-    axes.scatter(*shapely.get_coordinates(parts[points]).T, s=12, color=paints[points], zorder=3)
+    x, y = shapely.get_coordinates(parts[points]).T
+    axes.scatter(x, y, s=12, color=paints[points], zorder=3)

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, whole_turn
 from geobatch.errors import InputError
+from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Grid, Indices
-from geobatch.query.areas import Areas, Shapes, cell_window, coverage, cut
+from geobatch.query.areas import Areas, cell_window, coverage, cut
 from geobatch.query.fields import Field, group_by
 from geobatch.query.points import labelled
 from geobatch.query.sampling import statuses
@@ -43,7 +44,7 @@ def zonal_mean(view: View, areas: Areas, variables: Names) -> xr.Dataset:
 
 
 def _sums(
-    field: Field, raster: Grid, shapes: Shapes, owners: Indices, count: int
+    field: Field, raster: Grid, shapes: Geometries, owners: Indices, count: int
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Read each block once, as far as polygons reach into it. Also flag those that met one."""
     blocks = [tuple(region.values()) for region in field.blocks()]
@@ -54,8 +55,9 @@ def _sums(
         block, chosen = blocks[block_numbers[pairs[0]]], shape_numbers[pairs]
         pieces, solid = cut(shapes[chosen], *block)
         if len(pieces):
-            region = dict(zip(raster.dims, cell_window(pieces, *block), strict=True))
-            calls.append((region, partial(_window_sums, raster, pieces, *region.values())))
+            rows, columns = cell_window(pieces, *block)
+            region = {raster.y.dim: rows, raster.x.dim: columns}
+            calls.append((region, partial(_window_sums, raster, pieces, rows, columns)))
             owners_by_call.append(owners[chosen[solid]])
     sums, met = np.zeros((count, 2, field.width)), np.zeros(count, bool)
     for owner, part in zip(owners_by_call, field.map(calls), strict=True):
@@ -65,7 +67,7 @@ def _sums(
 
 
 def _window_sums(
-    raster: Grid, pieces: Shapes, rows: slice, columns: slice, values: NDArray[Any]
+    raster: Grid, pieces: Geometries, rows: slice, columns: slice, values: NDArray[Any]
 ) -> Floats:
     """For each piece and feature, sum the weighted values and their weights, less any NaN."""
     planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)

@@ -105,6 +105,13 @@ def test_a_geotiff_has_a_valid_range_for_each_band(tmp_path):
     np.testing.assert_array_equal(sampled(path, bands=2), [0, np.nan, 1, np.nan])
 
 
+def test_a_valid_range_that_is_given_to_a_stored_variable_holds(world):
+    narrowed = world.assign(h=world.h.assign_attrs(valid_min=0))
+    found, expected = (one.geobatch.sample(**CELLS).h for one in (narrowed, world))
+    assert (expected < 0).any()
+    np.testing.assert_array_equal(found, expected.where(expected >= 0))
+
+
 def test_nodata_that_is_unclear_is_refused():
     with pytest.raises(InputError, match="different nodata values"):
         raster(nodatavals=(0, 255)).geobatch.sample(**CELLS)

@@ -63,6 +63,14 @@ def test_a_box_keeps_the_cells_that_it_overlaps(world, box, first, last, chunks_
         np.testing.assert_allclose(found.h, expected[:, [0, -1], [0, -1]].T, atol=2e-6)
 
 
+def test_a_zone_of_a_selection_reads_only_its_own_chunks(world, chunks_read):
+    zone, part = shapely.box(0, 0, 2, 2), world.sel(lat=slice(80, -80))
+    expected = world.geobatch.zonal_mean(zone)
+    count = len(chunks_read)
+    xr.testing.assert_identical(part.geobatch.zonal_mean(zone), expected)
+    assert len(chunks_read) == 2 * count
+
+
 def test_a_box_on_a_raster_that_crosses_the_antimeridian(pacific):
     np.testing.assert_array_equal(pacific.geobatch.clip((-175, 0, -174, 1)).lon, [185.25, 185.75])
     xr.testing.assert_equal(pacific.geobatch.clip((-180, -90, 180, 90)), pacific)

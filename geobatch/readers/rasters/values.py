@@ -98,7 +98,9 @@ def decoded(variable: "xr.Variable") -> "xr.Variable":
         variable = xr.decode_cf(
             xr.Dataset({"map": variable}), decode_times=False, decode_timedelta=False
         ).variables["map"]
-    return variable.where((variable >= limits[0]) & (variable <= limits[1])) if limits else variable
+    if limits:
+        variable = variable.where((variable >= limits[0]) & (variable <= limits[1]))  # type: ignore[no-untyped-call]
+    return variable
 
 
 def dequantised(dataset: "xr.Dataset") -> "xr.Dataset":
