@@ -4,7 +4,8 @@ import csv
 import inspect
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import wraps
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -12,10 +13,12 @@ from cyclopts import Parameter
 from pydantic.fields import FieldInfo
 
 from geobatch.errors import SettingsError
-from geobatch.jobs.features import name_features
+from geobatch.readers.options import TableOptions
+
+Command = Callable[..., None]
 
 
-def as_option(name: str, field: FieldInfo) -> inspect.Parameter:
+def _as_option(name: str, field: FieldInfo) -> inspect.Parameter:
     """Options are taken as text: the job itself converts and checks them, as for a pipeline."""
     text = field.description or ""
     if name == "path":
@@ -43,10 +46,38 @@ def as_option(name: str, field: FieldInfo) -> inspect.Parameter:
     )
 
 
-def declare(command: Callable[..., None], options: Sequence[inspect.Parameter]) -> None:
-    """Give a command these parameters, which is where Cyclopts finds its options."""
-    command.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
-    command.__annotations__ = {option.name: option.annotation for option in options}
+def with_options(
+    fields: Mapping[str, FieldInfo], omit: Collection[str] = ()
+) -> Callable[[Command], Command]:
+    """Turn a command's `**given` into an option for each field that it does not declare itself.
+
+    The command gets those that the user has set, each as its field takes it.
+    """
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        # Only a job with a `path` takes paths, and its field describes them.
+        own = [option for option in own if option.name != "path"]
+        taken = {*omit, *(option.name for option in own)}
+        added = {name: field for name, field in fields.items() if name not in taken}
+
+        @wraps(command)
+        def converted(*arguments: Any, **given: Any) -> None:
+            for name in added.keys() & given.keys():
+                if (value := given.pop(name)) is not None:
+                    given[name] = _as_setting(name, added[name], value)
+            command(*arguments, **given)
+
+        # The options for reading a table are rarely needed, so help shows them last.
+        names = sorted(added, key=TableOptions.model_fields.__contains__)
+        options = [*own, *(_as_option(name, added[name]) for name in names)]
+        options.sort(key=lambda option: (option.kind, option.default is not option.empty))
+        # These two are where Cyclopts finds a command's options.
+        converted.__signature__ = inspect.Signature(options)  # type: ignore[attr-defined]
+        converted.__annotations__ = {option.name: option.annotation for option in options}
+        return converted
+
+    return decorate
 
 
 def _shapes(annotation: Any) -> Iterator[Any]:
@@ -61,8 +92,10 @@ def _shapes(annotation: Any) -> Iterator[Any]:
         yield origin or annotation
 
 
-def as_setting(name: str, field: FieldInfo, value: Any) -> Any:
+def _as_setting(name: str, field: FieldInfo, value: Any) -> Any:
     if name == "features":
+        from geobatch.jobs.features import name_features  # a query need not import the runtime
+
         return name_features(map(parse_encoder, value))
     if not isinstance(value, list):
         return value

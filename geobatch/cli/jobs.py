@@ -9,7 +9,7 @@ from typing import Any
 
 from cyclopts import Parameter
 
-from geobatch.cli.fields import as_option, as_setting, declare
+from geobatch.cli.fields import with_options
 from geobatch.cli.options import AsJson, Cluster, Flag, Output, Overwrite, show
 from geobatch.jobs import KINDS, job_type
 from geobatch.jobs.base import Job
@@ -55,20 +55,12 @@ def __getattr__(kind: str) -> Callable[..., None]:
     if kind not in KINDS:
         raise AttributeError(kind)
     job = job_type(kind)
-    fields = {name: field for name, field in job.model_fields.items() if name != "output"}
 
-    def command(*path: str, options: RunOptions = RunOptions(), **given: Any) -> None:
-        settings = {
-            name: as_setting(name, fields[name], value)
-            for name, value in given.items()
-            if value is not None
-        }
+    @with_options(job.model_fields, omit=["output"])
+    def command(*path: str, options: RunOptions = RunOptions(), **settings: Any) -> None:
         if path:
             settings["path"] = path[0] if len(path) == 1 else path
         execute(job(**settings), options)
 
-    shared = inspect.signature(command).parameters["options"]
-    own = sorted((as_option(*field) for field in fields.items()), key=lambda option: option.kind)
-    declare(command, [*own, shared])
     command.__doc__ = inspect.cleandoc(job.__doc__ or "").partition("\n")[0]
     return command

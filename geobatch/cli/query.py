@@ -3,13 +3,15 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from geobatch.cli.fields import with_options
 from geobatch.cli.options import Flag, StorePath
 from geobatch.errors import SettingsError, import_extra
 from geobatch.io import locate
+from geobatch.readers.options import ENCODER_OPTIONS, TableOptions
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -28,6 +30,7 @@ _PICTURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
 _BATCH_VALUES = 2**27
 
 
+@with_options(TableOptions.model_fields, omit=ENCODER_OPTIONS)
 def sample(
     store: StorePath,
     points: str,
@@ -36,14 +39,8 @@ def sample(
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     method: Literal["nearest", "bilinear", "exact"] = "nearest",
     variables: Variables = None,
-    lon: str | None = None,
-    lat: str | None = None,
-    crs: str | None = None,
-    keep: Several = None,
-    text: Several = None,
-    encoding: str | None = None,
-    on_invalid: Literal["raise", "mask"] = "raise",
     overwrite: Overwrite = False,
+    **options: Any,
 ) -> None:
     """Add a raster's features, and a status, to each row of a table of points.
 
@@ -57,20 +54,6 @@ def sample(
         Read each point's cell, blend the four nearest, or run the stored encoder at the point.
     variables
         The variables to read. By default, all.
-    lon
-        The longitude (or x) column, if it has an unusual name.
-    lat
-        The latitude (or y) column, likewise.
-    crs
-        The CRS of the coordinates. By default the file's own, or else WGS84.
-    keep
-        The columns to copy to the output. By default, all.
-    text
-        Columns to keep as text, as written, such as codes that look like numbers.
-    encoding
-        The text encoding, such as cp1250. By default it is detected.
-    on_invalid
-        Stop at a row that cannot be a place, or treat it as missing.
     """
     from geobatch.query import open
     from geobatch.query.output import TABLE_SUFFIXES, check_output, write_csv, write_tables
@@ -80,16 +63,7 @@ def sample(
         check_output(locate(output), TABLE_SUFFIXES, overwrite=overwrite)
     dataset = open(store)
     dataset.geobatch.sample(lon=[], lat=[], variables=variables)  # refuse before a long read
-    table = read_points(
-        points,
-        lon=lon,
-        lat=lat,
-        crs=crs,
-        keep=keep,
-        text=text or (),
-        encoding=encoding,
-        on_invalid=on_invalid,
-    )
+    table = read_points(points, **options)
     tables = _sampled(dataset, table, method, variables)
     if output:
         write_tables(tables, locate(output), overwrite=overwrite)

@@ -1,26 +1,21 @@
 """Commands that train on stores and tables. Their options come from the settings' own fields."""
 
-import inspect
 import sys
-from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
-from pydantic.fields import FieldInfo
 
-from geobatch.cli.fields import as_option, declare, parse_encoder
+from geobatch.cli.fields import parse_encoder, with_options
 from geobatch.cli.jobs import RunOptions, execute
 from geobatch.cli.options import AsJson, Flag, show
 from geobatch.errors import SettingsError
 from geobatch.io import Location, locate
-from geobatch.readers.options import TableOptions
-from geobatch.training.examples import UNUSED
+from geobatch.readers.options import ENCODER_OPTIONS
 from geobatch.training.options import CompareOptions, LocationOptions, MgmOptions
 from geobatch.training.splits import Split
 
 train = App(name="train", help="Train a model on tiles or on a table.")
 
-Command = Callable[..., None]
 Table = Annotated[str, Parameter(help="Any table that `geobatch table` reads.", required=True)]
 TilesPath = Annotated[str, Parameter(help="A store that `geobatch tiles` wrote.")]
 ModelFile = Annotated[
@@ -28,6 +23,7 @@ ModelFile = Annotated[
 ]
 Replace = Annotated[Flag, Parameter(help="Replace a model or store that is already there.")]
 
+_UNUSED = ("keep", *ENCODER_OPTIONS)
 _SPLIT = {
     "block_km": "block_km",
     "validation_share": "validation",
@@ -37,24 +33,8 @@ _SPLIT = {
 _SPLIT_FIELDS = {option: Split.model_fields[field] for option, field in _SPLIT.items()}
 
 
-def _with_options(*groups: Mapping[str, FieldInfo]) -> Callable[[Command], Command]:
-    """Turn a command's `**given` into an option for each field that it does not declare itself."""
-
-    def decorate(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
-        taken = {*UNUSED, *(option.name for option in own)}
-        fields = [field for group in groups for field in group.items() if field[0] not in taken]
-        fields.sort(key=lambda field: field[0] in TableOptions.model_fields)  # rarely needed
-        options = [*own, *(as_option(*field) for field in fields)]
-        options.sort(key=lambda option: (option.kind, option.default is not option.empty))
-        declare(command, options)
-        return command
-
-    return decorate
-
-
 @train.command
-@_with_options(MgmOptions.model_fields, _SPLIT_FIELDS)
+@with_options(MgmOptions.model_fields | _SPLIT_FIELDS)
 def mgm(
     tiles: TilesPath,
     /,
@@ -77,7 +57,7 @@ def mgm(
     file = _free_file(output, overwrite)
     if embeddings and not file:
         raise SettingsError("--embeddings needs --output, so that a failed write loses no model.")
-    result = train_mgm(tiles, split=_take_split(given), progress=_tell, **_set(given))
+    result = train_mgm(tiles, split=_take_split(given), progress=_tell, **given)
     show(result, result.to_dict(), as_json=as_json)
     if file:
         result.model.save(file.url)
@@ -103,7 +83,7 @@ def embed(model: str, tiles: TilesPath, /, *, options: RunOptions = RunOptions()
 
 
 @train.command
-@_with_options(LocationOptions.model_fields, _SPLIT_FIELDS)
+@with_options(LocationOptions.model_fields | _SPLIT_FIELDS, omit=_UNUSED)
 def location(
     *table: Table,
     encoder: Annotated[str | None, Parameter(alias="-e")] = None,
@@ -131,7 +111,7 @@ def location(
         test_table=test_table,
         split=_take_split(given),
         progress=_tell,
-        **_set(given),
+        **given,
     )
     show(result, result.to_dict(), as_json=as_json)
     if file:
@@ -139,7 +119,7 @@ def location(
         _tell(f"The model is saved. Use it as: -e network:weights={output}")
 
 
-@_with_options(CompareOptions.model_fields)
+@with_options(CompareOptions.model_fields, omit=_UNUSED)
 def compare(
     *table: Table,
     encoders: Annotated[list[str] | None, Parameter(name=("--encoder", "-e"), negative="")] = None,
@@ -156,16 +136,12 @@ def compare(
     from geobatch.training.comparing import compare
 
     recipes = [parse_encoder(text)[1] for text in encoders or ()]
-    result = compare(table, encoders=recipes, progress=_tell, **_set(given))
+    result = compare(table, encoders=recipes, progress=_tell, **given)
     show(result, result.to_dict(), as_json=as_json)
 
 
-def _set(given: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in given.items() if value is not None}
-
-
 def _take_split(given: dict[str, Any]) -> Split:
-    return Split(**_set({field: given.pop(option, None) for option, field in _SPLIT.items()}))
+    return Split(**{field: given.pop(name) for name, field in _SPLIT.items() if name in given})
 
 
 def _free_file(output: str | None, overwrite: bool) -> Location | None:

@@ -11,7 +11,8 @@ from geobatch.geometry.grid import Grid
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.features import FeatureJob
 from geobatch.places import GridCells, Places
-from geobatch.places.mask import MaskSource
+from geobatch.places.mask import Mask, mask_rings
+from geobatch.readers import inputs
 from geobatch.workspace import Workspace
 
 
@@ -22,7 +23,7 @@ def _fraction(value: Any) -> Any:
         return value
 
 
-class GridJob(FeatureJob, MaskSource):
+class GridJob(FeatureJob):
     """Encode the centre of every cell of a global or regional grid."""
 
     kind: ClassVar[str] = "grid"
@@ -37,6 +38,12 @@ class GridJob(FeatureJob, MaskSource):
         "covers. In degrees, an east less than west crosses the antimeridian.",
     )
     crs: Crs = Field(WGS84, description="The grid's coordinate reference system.")
+    mask: Mask = Field(
+        None, description="A polygon layer. Only the cells that it touches are computed and stored."
+    )
+    mask_buffer: float = Field(
+        0, ge=0, description="Also keep the cells this near to the mask, in the grid's units."
+    )
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
@@ -51,18 +58,23 @@ class GridJob(FeatureJob, MaskSource):
         return self
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        return super().input_files(storage_options) + self.mask_files(storage_options)
+        files = super().input_files(storage_options)
+        if isinstance(self.mask, str):
+            from geobatch.readers.formats import layer_files
+
+            files += inputs.input_files(self.mask, storage_options, layer_files)
+        return files
 
     def grid(self) -> Grid:
         return covering(self.bounds, self.resolution, self.crs)
 
     def places(self, workspace: Workspace) -> GridCells:
-        grid = self.grid()
+        grid, options = self.grid(), workspace.storage_options
         return GridCells(
             crs=grid.crs,
             transform=grid.transform,
             height=grid.shape[0],
             width=grid.shape[1],
-            mask=self.mask_rings(grid, workspace.storage_options),
+            mask=mask_rings(self.mask, self.mask_buffer, grid, options) if self.mask else None,
             mask_buffer=self.mask_buffer,
         )

@@ -94,6 +94,7 @@ class Rerun:
         settings = [given, today["settings"]]
         if stored["revision"] != REVISION:  # it made other things of its input, so values decide
             settings = _without(_without(settings, _is_content), _is_digest)
+            settings = _without(settings, lambda _, key: key == "override_crs")
         if names := differing(*settings):
             yield f"it has another value for {', '.join(names)}"
         inputs = {
@@ -121,7 +122,7 @@ def _is_content(table: Mapping[str, Any], key: str) -> bool:
 
 def _is_digest(table: Mapping[str, Any], key: str) -> bool:
     """Tell what stands for data in memory."""
-    return key in ("data_frame", "digest") and len(table) == 1 and isinstance(table[key], str)
+    return key == "data_frame" and len(table) == 1 and isinstance(table[key], str)
 
 
 def _is_revision(table: Mapping[str, Any], key: str) -> bool:

@@ -2,18 +2,26 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from pydantic import Field
+
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.features import FeatureJob
 from geobatch.places import Places, TableRows
-from geobatch.readers.table.source import TableSource
+from geobatch.readers import formats, inputs
+from geobatch.readers.options import TableOptions
+from geobatch.readers.table.source import stage
 from geobatch.workspace import Workspace
 
 
-class TableJob(FeatureJob, TableSource):
+class TableJob(FeatureJob, TableOptions):
     """Encode every row of a table: CSV, Parquet, a workbook, a vector layer or a data frame."""
 
     kind: ClassVar[str] = "table"
     places_type: ClassVar[type[Places]] = TableRows
+
+    path: inputs.Data = Field(
+        description="The table: files, folders, patterns or URLs. In Python, also a frame."
+    )
 
     if TYPE_CHECKING:
 
@@ -25,12 +33,13 @@ class TableJob(FeatureJob, TableSource):
             super().__init__(**settings, **({} if path is None else {"path": path}))
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        return super().input_files(storage_options) + self.table_files(storage_options)
+        own = inputs.input_files(self.path, storage_options, lambda at: formats.table_files(at)[0])
+        return super().input_files(storage_options) + own
 
     def spill(self, workspace: Workspace) -> None:
-        self.spill_frame(workspace)
+        inputs.spill(self.path, workspace.folder)
 
     def places(self, workspace: Workspace) -> TableRows:
         needs = dict.fromkeys(need for encoder in self.features.values() for need in encoder.inputs)
-        table = self.stage(workspace, list(needs), self.reserved_names, keep_index=True)
+        table = stage(self.path, self, workspace, list(needs), self.reserved_names, keep_index=True)
         return TableRows.staged_as(table)

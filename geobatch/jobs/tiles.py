@@ -7,17 +7,18 @@ from pydantic import Field, model_validator
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.shapes.planar import MultiPointProximity
-from geobatch.io import FileInfo, StorageOptions
+from geobatch.io import FileInfo, StorageOptions, locate
 from geobatch.jobs.base import Job
 from geobatch.places import Places, TileEntities
-from geobatch.places.tiling.settings import TileSource
-from geobatch.readers.frames import Frame
+from geobatch.places.tiling.settings import TileSettings
+from geobatch.readers import inputs
+from geobatch.readers.osm.rules import Classes, read_classes
 from geobatch.workspace import Workspace
 
 _POINTS_A_SIDE = 20
 
 
-class TileJob(Job, TileSource):
+class TileJob(Job, TileSettings):
     """Cut a map into square tiles, and encode the class and shape of every entity in each."""
 
     kind: ClassVar[str] = "tiles"
@@ -59,21 +60,25 @@ class TileJob(Job, TileSource):
         )
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        return self.source_files(storage_options)
+        from geobatch.places.tiling.reading import files_in
+
+        data = inputs.items(self.path) + inputs.items(self.land)
+        return inputs.input_files(data, storage_options, files_in)
 
     def loaded(self, storage_options: StorageOptions = None) -> Self:
-        return self.model_copy(update={"classes": self.rules(storage_options)})
+        return self.model_copy(update={"classes": self._rules(storage_options)})
 
     def spill(self, workspace: Workspace) -> None:
-        for item in self.path:
-            if isinstance(item, Frame):
-                item.spill(workspace.folder)
+        inputs.spill(self.path, workspace.folder)
+        inputs.spill(self.land, workspace.folder / "land")
 
     def encoders(self) -> dict[str, Encoder]:
         return {"mpp": self.encoder}
 
     def places(self, workspace: Workspace) -> TileEntities:
-        found = self.partition(workspace)
+        from geobatch.places.tiling.partition import partition
+
+        found = partition(self, self._rules(workspace.storage_options), workspace)
         return TileEntities(
             entities=sum(found.entities),
             tiles=sum(found.tiles),
@@ -83,6 +88,11 @@ class TileJob(Job, TileSource):
             resolution=self._spacing,
             staged=asdict(found),
         )
+
+    def _rules(self, storage_options: StorageOptions) -> Classes:
+        if isinstance(self.classes, dict):
+            return self.classes
+        return read_classes(locate(self.classes, storage_options) if self.classes else None)
 
     @property
     def _spacing(self) -> float:

@@ -1,5 +1,6 @@
 """The points that a user asks about: arrays, a DataFrame or point geometries, in any CRS."""
 
+import os
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,6 +19,7 @@ from geobatch.coordinates import (
     whole_turn,
 )
 from geobatch.errors import InputError
+from geobatch.readers.crs import settled_crs
 
 INDEX_NAMES = "index_names"
 
@@ -33,12 +35,9 @@ def is_layer(frame: Any) -> bool:
 
 def crs_of_shapes(shapes: Any, crs: Any) -> str:
     """Return the CRS of a GeoDataFrame or GeoSeries, which `crs` may supply but not contradict."""
-    if shapes.crs is None and crs is None:
-        raise InputError("The geometries have no CRS. Give them one with set_crs, or pass crs.")
-    own = crs_text(crs if shapes.crs is None else shapes.crs)
-    if crs is not None and crs_text(crs) != own:
-        raise InputError(f"The geometries are in {own:.40}, which crs contradicts. Leave it out.")
-    return own
+    if own := settled_crs(shapes.crs, crs, None, "The layer"):
+        return own
+    raise InputError("The geometries have no CRS. Give them one with set_crs, or pass crs.")
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ class Points:
         labels = None
         if frame is not None:
             lon, lat, crs = _from_frame(frame, lon, lat, crs)
-            labels = frame.index
+            labels = frame.index if hasattr(frame, "iloc") else None
         x, y = as_floats("lon", lon), as_floats("lat", lat)
         if x.ndim != 1 or x.shape != y.shape:
             raise InputError(
@@ -94,14 +93,19 @@ def one_point(*, lon: Any, lat: Any, crs: Any = None) -> tuple[float, float]:
 
 def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any]:
     from geobatch.readers.columns import names
-    from geobatch.readers.table import memory
+    from geobatch.readers.table import memory, source
 
     if is_layer(frame) and lon is None:
         return *_point_coordinates(np.asarray(frame.geometry)), crs_of_shapes(frame, crs)
+    if not hasattr(frame, "iloc") and (
+        isinstance(frame, str | os.PathLike) or hasattr(frame, "__arrow_c_stream__")
+    ):
+        table = source.read_points(frame, lon=lon, lat=lat, crs=crs, keep=())
+        return table["lon"], table["lat"], WGS84
     if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):
         raise InputError(
             f"Points cannot come from a {type(frame).__name__}. "
-            "Give a pandas DataFrame, or arrays as lon= and lat=."
+            "Give a data frame, a path, or arrays as lon= and lat=."
         )
     columns = [str(column) for column in frame.columns]
     if lon is None:

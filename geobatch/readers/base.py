@@ -1,13 +1,17 @@
 """What the reader of every format provides."""
 
+import zipfile
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
+from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.readers.options import TableOptions
 
@@ -28,6 +32,29 @@ class RowError(Exception):
     def __init__(self, position: int, cause: str) -> None:
         super().__init__(position, cause)
         self.position, self.cause = position, cause
+
+
+def unreadable(file: Location, error: object) -> InputError:
+    cause = str(error).strip().rstrip(".")
+    return InputError(f"{file} cannot be read: {cause}. Download or export it again.")
+
+
+@contextmanager
+def reading(file: Location) -> Iterator[None]:
+    """Turn whatever a reader raises for a bad file into an error that names the file."""
+    try:
+        yield
+    except FileError as error:
+        raise InputError(f"{file} cannot be used. {error}") from None
+    except UnicodeError as error:
+        raise InputError(f"{file} cannot be decoded: {error}. Set `encoding`.") from None
+    except (pa.ArrowInvalid, EOFError, zlib.error, zipfile.BadZipFile, OSError) as error:
+        # Arrow and gzip report damage as an OSError with no number. Others may pass on a retry.
+        if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):
+            if not isinstance(error, PermissionError):
+                raise
+            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
+        raise unreadable(file, error) from None
 
 
 class Batch(NamedTuple):

@@ -9,12 +9,13 @@ OVERRIDE_HELP = "Use crs even where the data declares another CRS."
 
 
 def settled_crs(
-    declared: Any, given: Any, override: bool, source: object = "The data"
+    declared: Any, given: Any, override: bool | None, source: object = "The data"
 ) -> str | None:
     """Return the CRS that data is in, or None if neither the data nor the user says.
 
     `given` states the CRS of data that has none. If the data has `declared` another, that is an
-    error, unless `override` lets `given` win. Errors call the data `source`.
+    error, unless `override` lets `given` win. It is None where there is no such option.
+    Errors call the data `source`.
     """
     given = crs_text(given) if given else None
     if not declared or (given and override):
@@ -24,9 +25,10 @@ def settled_crs(
     except SettingsError as error:
         raise InputError(f"{source}: {error}") from None
     if given and not same_crs(own, given):
+        remedy = "correct its label" if override is None else "set `override_crs`"
         raise InputError(
             f"{source} declares the CRS {own:.60}, but `crs` is {given:.60}. Leave `crs` out or, "
-            "if the data is wrongly labelled, set `override_crs`."
+            f"if the data is wrongly labelled, {remedy}."
         )
     return given or own
 

@@ -1,19 +1,24 @@
-"""pandas, GeoPandas and Dask data frames. They are spilled as GeoParquet, and read like files."""
+"""Data in memory. It is spilled as GeoParquet, and read like files."""
 
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import shapely
 import xxhash
 
+from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.readers import base
 from geobatch.readers.columns.names import distinct
 from geobatch.readers.options import TableOptions
 from geobatch.readers.parquet import ParquetReader
+
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 @dataclass(kw_only=True)
@@ -36,6 +41,30 @@ class FrameReader(ParquetReader):
 
     def place(self, file: Location, position: int) -> str:
         return f"iloc[{self.first_row + position}]"
+
+
+def read_stream(source: Any) -> pa.Table:
+    """Take all the rows of an Arrow stream, which may give them only once.
+
+    Equal rows come out as equal bytes, however they lay in memory, so that a digest is stable.
+    """
+    try:
+        table = pa.table(source)
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        raise InputError(f"This {type(source).__name__} is no table: {error}") from None
+    fields = [field.with_type(_without_views(field.type)) for field in table.schema]
+    table = table.cast(pa.schema(fields, table.schema.metadata))
+    return table.take(np.arange(len(table))).combine_chunks()
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _without_views(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_without_views(kind.value_type))
+    return _VIEWS.get(kind, kind)
 
 
 def frame_digest(frame: Any) -> str:
@@ -80,22 +109,30 @@ def spill_frame(frame: Any, folder: Location) -> None:
             frame, lambda table, n: _write_table(table, folder / f"partition-{n}.frame")
         )
         return
-    size = int(frame.iloc[:1000].memory_usage(deep=True).sum()) // min(len(frame) or 1, 1000)
-    step = max(min(base.BATCH_ROWS, 4 * base.BATCH_BYTES // (size + 1)), 1)
     # Converted whole, since a column of Python objects takes its type from all of them.
     table = _to_arrow(frame)
-    for start in range(0, len(frame) or 1, step):
+    step = max(min(base.BATCH_ROWS, 4 * base.BATCH_BYTES * len(table) // (table.nbytes + 1)), 1)
+    for start in range(0, len(table) or 1, step):
         _write_table(table.slice(start, step), folder / f"rows-{start}.frame")
 
 
 def _write_table(table: pa.Table, file: Location) -> None:
     if not file.stat():  # an earlier attempt's copy may have been read in part
         sink = pa.BufferOutputStream()
-        pq.write_table(table, sink, compression="none", use_dictionary=False)
+        try:
+            pq.write_table(table, sink, compression="none", use_dictionary=False)
+        except pa.ArrowNotImplementedError as error:
+            raise InputError(f"A column of the data frame must be converted: {error}") from None
         file.write(memoryview(sink.getvalue()))
 
 
 def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
+    if isinstance(frame, pa.Table):
+        return frame
+    if not hasattr(frame, "iloc"):  # one shapely geometry
+        return pa.table({"geometry": _wkb([frame], with_srids=True)})
+    if frame.ndim == 1:  # a GeoSeries
+        frame = frame.to_frame("geometry")
     columns, levels = _columns(frame, is_whole=is_whole)
     shapes = {
         name: {"encoding": "WKB", "crs": values.array.crs and values.array.crs.to_json_dict()}
@@ -137,9 +174,8 @@ def _columns(frame: Any, *, is_whole: bool) -> tuple[dict[str, Any], dict[str, A
 
 def _to_array(values: Any) -> pa.Array:
     if values.dtype.name == "geometry":
-        import shapely
-
-        return pa.array(shapely.to_wkb(values.to_numpy()), pa.large_binary())
+        # A shape keeps its SRID when GeoPandas transforms it, so the column's CRS comes first.
+        return _wkb(values.to_numpy(), with_srids=not values.array.crs)
     try:
         array = pa.array(values, from_pandas=True)
         # Periods and intervals would otherwise be bare ordinals.
@@ -147,9 +183,18 @@ def _to_array(values: Any) -> pa.Array:
         # Arrow gives all datetimes the first one's zone, or its lack of one. Text keeps each.
         objects = values.dropna() if values.dtype == object and pa.types.is_temporal(kind) else ()
         mixed = len({getattr(cell, "tzinfo", None) is None for cell in objects}) > 1
-        if not (mixed or isinstance(kind, pa.BaseExtensionType)):
+        if not (mixed or isinstance(kind, pa.BaseExtensionType) or kind == pa.struct([])):
             return array
     except (pa.ArrowException, OverflowError):
         pass  # Python objects of several types, shapely's among them
     cells = zip(values, values.isna(), strict=True)
-    return pa.array([None if missing else str(cell) for cell, missing in cells], pa.large_string())
+    return pa.array([None if gap else _spell(cell) for cell, gap in cells], pa.large_string())
+
+
+def _wkb(shapes: Any, *, with_srids: bool) -> pa.Array:
+    return pa.array(shapely.to_wkb(shapes, include_srid=with_srids), pa.large_binary())
+
+
+def _spell(cell: Any) -> str:
+    srid = shapely.get_srid(cell) if isinstance(cell, shapely.Geometry) else 0
+    return f"SRID={srid};{cell}" if srid > 0 else str(cell)

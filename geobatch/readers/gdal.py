@@ -8,21 +8,21 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import pyarrow as pa
+import pyogrio
 
-from geobatch.errors import InputError, suggest
-from geobatch.io import FileInfo, Location
-from geobatch.readers import geojson, gpx, properties
-from geobatch.readers.encoding import SAMPLE_BYTES, checked_text, detect_encoding, encoding_note
+from geobatch.errors import InputError
+from geobatch.io import Location, locate
+from geobatch.readers import formats, geojson, gpx, kml, properties, text
+from geobatch.readers.base import unreadable
+from geobatch.readers.encoding import SAMPLE_BYTES, detect_encoding, encoding_note
 
-_SIDECARS = (".shx", ".dbf", ".prj", ".cpg")
 _ZIPPED = (".shp", ".gpkg", ".geojson", ".fgb")
-_ZIPPED_ALONE = (".geojsonl", ".geojsons", ".gpx", ".kml")  # beside the others, these are copies
+_ZIPPED_ALONE = (*geojson.SUFFIXES, ".gpx", ".kml")  # beside the others, these are copies
 _BATCH_ROWS = 2**14
 # Times come as text, because GDAL drops their offsets unless the format fixes one for the column.
 _ARROW = {"batch_size": _BATCH_ROWS, "use_pyarrow": True, "datetime_as_string": True}
@@ -30,22 +30,9 @@ _ARROW = {"batch_size": _BATCH_ROWS, "use_pyarrow": True, "datetime_as_string": 
 _Rows = tuple[dict[str, Any], list[str], Iterator[pa.RecordBatch]]
 
 
-def with_sidecars(file: Location) -> list[FileInfo]:
-    """List a file and those beside it that hold part of its content."""
-    others = []
-    if file.url.lower().endswith(".shp"):
-        others = [file.url[:-4] + suffix for suffix in (*_SIDECARS, *map(str.upper, _SIDECARS))]
-    elif file.url.lower().endswith(".gpkg"):
-        others = [f"{file.url}-wal"]  # edits that QGIS has saved. Merely opening leaves it empty
-    beside = [info for url in others if (info := file.at(url).stat()) and info.size]
-    return [*filter(None, [file.stat()]), *beside]
-
-
 @contextmanager
 def opened(file: Location) -> Iterator[str]:
     """Lend the path that GDAL knows the file by."""
-    import pyogrio
-
     # FlatGeobuf's own way to Arrow gives corrupt offsets after a row that has no shape.
     pyogrio.set_gdal_config_options({"OGR_FLATGEOBUF_STREAM_BASE_IMPL": "YES"})
     try:
@@ -58,40 +45,33 @@ def opened(file: Location) -> Iterator[str]:
 
 
 @contextmanager
-def rows(
-    file: Location, path: str, *, survey: geojson.GeoJson | None = None, **arguments: Any
-) -> Iterator[_Rows]:
-    """Lend what pyogrio says of a layer, the names of its columns, and its batches.
-
-    GeoJSON is read twice, unless this is given the `survey` that an earlier call lent.
-    """
-    suffix, opener = layer_suffix(file, path), partial(_open, path)
-    if suffix in geojson.SUFFIXES and not survey:
-        with _parsing(file):
-            encoding, columns = arguments.get("encoding"), arguments.get("columns")
-            survey = geojson.GeoJson.survey(opener, encoding, columns)
-    if survey:
-        meta = {
-            "crs": survey.crs,
-            "geometry_name": "",
-            "geometry_type": "Unknown",
-            "survey": survey,
-        }
-        yield meta, [*survey.names.values(), "wkb_geometry"], _parsed(file, survey.batches(opener))
-    else:
-        with (_gpx_rows if suffix == ".gpx" else _gdal_rows)(file, path, **arguments) as layer:
-            yield layer
+def rows(file: Location, path: str, *, layer: str, **arguments: Any) -> Iterator[_Rows]:
+    """Lend what pyogrio says of a layer, the names of its columns, and its batches."""
+    if (suffix := layer_suffix(file, path)) not in (".gpx", ".kml", ".kmz"):
+        with _gdal_rows(file, path, layer=layer, **arguments) as opened_layer:
+            yield opened_layer
+        return
+    with unparsed_values_ignored(), parsing(file):
+        if suffix == ".gpx":
+            with open_bytes(path) as raw:
+                meta, table = gpx.read(raw, path, layer)
+        else:
+            with file.open() if suffix == ".kmz" else open_bytes(path) as raw:
+                meta, table = kml.read(raw.read(), path, layer)
+    yield meta, table.column_names, iter(table.to_batches(_BATCH_ROWS))
 
 
 def layer_suffix(file: Location, path: str) -> str:
     """Return the suffix of the file, or of the layer in it if it is an archive."""
-    return PurePosixPath(path if path.startswith("/vsizip/") else file.name).suffix.lower()
+    if path.startswith("/vsizip/"):
+        return formats.suffix_of(path)
+    suffix = formats.suffix_of(file.name)
+    # Under any other name, it is here because its content is JSON.
+    return suffix if suffix in (*_ZIPPED, *_ZIPPED_ALONE, ".kmz") else ".json"
 
 
 @contextmanager
 def _gdal_rows(file: Location, path: str, **arguments: Any) -> Iterator[_Rows]:
-    import pyogrio
-
     def batches(reader: Any, times: list[str]) -> Iterator[pa.RecordBatch]:
         left = pyogrio.read_info(path)["features"] if path.lower().endswith(".fgb") else 0
         kinds = _time_types(path, times, arguments) if times else {}
@@ -100,7 +80,7 @@ def _gdal_rows(file: Location, path: str, **arguments: Any) -> Iterator[_Rows]:
             for name, own in kinds.items():
                 position = batch.schema.get_field_index(name)
                 batch = batch.set_column(position, name, properties.column(batch[name], own))
-            yield checked_text(batch, file)
+            yield batch
         if left > 0:
             raise unreadable(file, "it is cut short")
 
@@ -116,8 +96,6 @@ def _time_types(
     path: str, names: list[str], arguments: dict[str, Any]
 ) -> dict[str, list[pa.DataType]]:
     """Find the types that fit each column. None fits one where only some times have an offset."""
-    import pyogrio
-
     kinds = dict.fromkeys(names, properties.TIMES)
     arguments = _ARROW | arguments | {"columns": names, "read_geometry": False}
     with pyogrio.open_arrow(path, **arguments) as (_, reader):
@@ -127,41 +105,26 @@ def _time_types(
 
 
 @contextmanager
-def _gpx_rows(file: Location, path: str, *, layer: str, **_: Any) -> Iterator[_Rows]:
-    import pyogrio
-
-    with unparsed_values_ignored():
-        meta, table = pyogrio.read_arrow(path, layer=layer)
-    with _parsing(file), _open(path) as raw:
-        wrong, right = gpx.values(raw, layer, table.schema)
-        *names, shapes = (name for name in table.column_names if name not in wrong)
-        table = pa.table({name: table[name] for name in names} | right | {shapes: table[shapes]})
-    yield meta, table.column_names, iter(table.to_batches(_BATCH_ROWS))
-
-
-@contextmanager
 def unparsed_values_ignored() -> Iterator[None]:
-    """Silence GDAL about the values of a GPX file, which are not taken from it."""
+    """Silence GDAL about the values of a GPX or KML file, which are not taken from it."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s)Value .* parsed incompletely")
         yield
 
 
-@contextmanager
-def _open(path: str) -> Iterator[IO[bytes]]:
-    """Open what `opened` gave the path of."""
-    if zipped := re.fullmatch(r"/vsizip/\{(.*?)\}/(.*)", path):
-        with zipfile.ZipFile(zipped[1]) as archive, archive.open(zipped[2]) as member:
-            yield member
-    else:
-        with Path(path.removeprefix("/vsisubfile/0,")).open("rb") as raw:
-            yield raw
+def open_bytes(path: str) -> AbstractContextManager[IO[bytes]]:
+    """Open what `opened` gave the path of, and undo any compression."""
+    zipped = re.fullmatch(r"/vsizip/\{(.*?)\}/(.*)", path)
+    file = locate(zipped[1] if zipped else path.removeprefix("/vsisubfile/0,"))
+    return text.open_text(file, text.container_of(file), zipped[2] if zipped else None)
 
 
 @contextmanager
-def _parsing(file: Location) -> Iterator[None]:
+def parsing(file: Location) -> Iterator[None]:
     try:
         yield
+    except InputError:
+        raise
     except UnicodeError:
         raise InputError(f"{file} holds text that is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
@@ -170,18 +133,11 @@ def _parsing(file: Location) -> Iterator[None]:
         raise unreadable(file, "a feature or its CRS is not laid out as the format asks") from None
 
 
-def _parsed(file: Location, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    with _parsing(file):
-        yield from (checked_text(batch, file) for batch in batches)
-
-
 def encoding_of(path: str, layer: str | None) -> str | None:
     """Tell the encoding of a shapefile that declares none, whose bytes GDAL leaves as they are."""
-    import pyogrio
-
     if not (path.startswith("/vsizip/") or path.lower().endswith(".shp")):
         return None
-    if path.lower().endswith(geojson.SUFFIXES):
+    if path.lower().endswith(_ZIPPED_ALONE):
         return None
     if (info := pyogrio.read_info(path, layer=layer))["encoding"] == "UTF-8":
         return None
@@ -204,14 +160,9 @@ def encoding_of(path: str, layer: str | None) -> str | None:
     return encoding
 
 
-def unreadable(file: Location, error: object) -> InputError:
-    cause = str(error).strip().rstrip(".")
-    return InputError(f"{file} cannot be read: {cause}. Download or export it again.")
-
-
 def _check_shapefile_lengths(file: Location) -> None:
     """GDAL reads the lost end of a .shp as rows with no shape, and that of a .dbf as no rows."""
-    for info in with_sidecars(file):
+    for info in filter(None, [file.stat(), *formats.sidecars(file)]):
         suffix, needed = info.url[-4:].lower(), 0
         if suffix == ".shp":
             needed = 2 * int.from_bytes(file.at(info.url).read(24, 28), "big")
@@ -222,22 +173,10 @@ def _check_shapefile_lengths(file: Location) -> None:
             raise unreadable(file, f"its {suffix} file is cut short")
 
 
-def choose_layer(layers: list[str], wanted: str | None, file: Location) -> str:
-    if not layers:
-        raise InputError(f"{file} has no layer with shapes.")
-    if wanted in layers:
-        return wanted
-    if wanted is not None:
-        raise InputError(f"{file} has no layer {wanted!r}. {suggest(wanted, layers)}")
-    if len(layers) > 1:
-        raise InputError(f"{file} has several layers: {', '.join(layers)}. Choose one with layer.")
-    return layers[0]
-
-
 @contextmanager
 def _path(file: Location) -> Iterator[str]:
     _check_shapefile_lengths(file)
-    sidecars = with_sidecars(file)[1:]
+    sidecars = formats.sidecars(file)
     with file.as_path() as path:
         if file.url.lower().endswith(".zip"):
             yield f"/vsizip/{{{path}}}/{_zipped_layer(path, file)}"

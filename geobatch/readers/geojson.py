@@ -5,7 +5,7 @@ import json
 import re
 import struct
 from array import array
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -16,7 +16,7 @@ import pyarrow as pa
 from geobatch.coordinates import WGS84, crs_text
 from geobatch.readers import properties
 
-SUFFIXES = (".geojson", ".json", ".geojsonl", ".geojsons")
+SUFFIXES = (".geojson", ".json", ".geojsonl", ".geojsons", ".jsonl", ".ndjson")
 _BATCH_ROWS = 2**14
 _READ_CHARACTERS = 2**20
 _TOKEN = re.compile(r"[^\s,:\x1e]")
@@ -49,10 +49,8 @@ class GeoJson:
     kinds: dict[str | None, list[pa.DataType]]
 
     @classmethod
-    def survey(
-        cls, opener: Opener, encoding: str | None, columns: Collection[str] | None
-    ) -> Self | None:
-        """Read the file once for its CRS and the types of these columns, or of all."""
+    def survey(cls, opener: Opener, encoding: str | None, *, keep_id: bool) -> Self | None:
+        """Read the file once for its CRS and the types of its columns."""
         encoding = "utf-8-sig" if encoding in (None, "utf-8") else str(encoding)
         declared: set[str] = set()
         kinds: dict[str | None, list[pa.DataType]] = {}
@@ -62,10 +60,9 @@ class GeoJson:
         try:
             while batch := list(islice(rows, _BATCH_ROWS)):
                 for key in dict.fromkeys(chain([_ID], *batch)):
-                    if key is _ID or columns is None or key in columns:
-                        values = [row.get(key) for row in batch]
-                        kinds[key] = properties.fitting(kinds.get(key, properties.ANY), values)
-                        filled |= {key} if values.count(None) < len(values) else set()
+                    values = [row.get(key) for row in batch]
+                    kinds[key] = properties.fitting(kinds.get(key, properties.ANY), values)
+                    filled |= {key} if values.count(None) < len(values) else set()
                 ids = [row[_ID] for row in batch]
                 ids_count_rows &= ids == list(range(count, count + len(ids)))
                 ids_repeat_property &= ids == [row.get("id") for row in batch]
@@ -78,7 +75,7 @@ class GeoJson:
         names = {key: key or "" for key in kinds}
         names[_ID] = "feature_id" if "id" in kinds else "id"
         is_redundant = ids_count_rows or ids_repeat_property
-        if _ID not in filled or (is_redundant and columns is None):
+        if _ID not in filled or (is_redundant and not keep_id):
             del names[_ID]
         else:  # even ids that look like dates are labels
             kinds[_ID] = [kind for kind in kinds[_ID] if kind in properties.NUMBERS[1:]]

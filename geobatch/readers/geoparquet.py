@@ -1,4 +1,4 @@
-"""What a Parquet file says about its shapes: as GeoParquet, or in Parquet's own types."""
+"""What a table says about its shapes: as GeoParquet, as GeoArrow, or in Parquet's own types."""
 
 import json
 import re
@@ -15,14 +15,17 @@ _STRAIGHT_DEGREES = 0.25
 """A great circle of this length stays within about 15 m of the straight line, at mid-latitudes."""
 
 
-def shape_columns(parquet: pq.ParquetFile, file: object) -> dict[str, dict[str, Any]]:
+def shape_columns(
+    schema: pa.Schema, file: object, parquet: pq.ParquetFile | None = None
+) -> dict[str, dict[str, Any]]:
     """Describe each geometry column in GeoParquet's words, the primary one first.
 
     Each has a `crs`, which is None if unknown, and perhaps `encoding`, `edges` and `epoch`.
     """
-    metadata = parquet.metadata.metadata or {}
-    shapes = _native_columns(parquet.schema, metadata)
+    metadata = (parquet.metadata if parquet else schema).metadata or {}
     try:
+        shapes = _geoarrow_columns(schema)
+        shapes |= _native_columns(parquet.schema, metadata) if parquet else {}
         geo = json.loads(metadata.get(b"geo", "{}"))
         for name, column in geo.get("columns", {}).items():
             known = {key: column[key] for key in ("encoding", "edges", "epoch") if key in column}
@@ -32,10 +35,25 @@ def shape_columns(parquet: pq.ParquetFile, file: object) -> dict[str, dict[str, 
             f"The GeoParquet metadata of {file} is damaged. Export it again."
         ) from None
     # Tools that select or rename columns leave the metadata as it was.
-    names = [name for name in shapes if name in parquet.schema_arrow.names]
+    names = [name for name in shapes if name in schema.names]
     return {
         name: shapes[name] for name in sorted(names, key=lambda n: n != geo.get("primary_column"))
     }
+
+
+def _geoarrow_columns(schema: pa.Schema) -> dict[str, Any]:
+    shapes = {}
+    for field in schema:
+        notes = field.metadata or {}
+        kind, facts = (notes.get(b"ARROW:extension:" + key, b"") for key in (b"name", b"metadata"))
+        if isinstance(field.type, pa.ExtensionType):  # a library has registered the type
+            kind, facts = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+        encoding = kind.decode().removeprefix("geoarrow.")
+        if kind.startswith(b"geoarrow.") and encoding != "box":
+            known = json.loads(facts or "{}")
+            edges = {"edges": known["edges"]} if known.get("edges") else {}
+            shapes[field.name] = {"crs": known.get("crs"), "encoding": encoding, **edges}
+    return shapes
 
 
 def _native_columns(schema: pq.ParquetSchema, metadata: dict[bytes, bytes]) -> dict[str, Any]:
@@ -72,18 +90,21 @@ def check_edges(wkb: pa.Array, shape: dict[str, Any], file: object) -> None:
 
 
 def geoarrow_to_wkb(column: pa.Array, encoding: str) -> pa.Array:
-    """Return WKB as it is, and GeoArrow's nested lists of points as WKB."""
-    if encoding == "WKB":
-        return column
+    """Convert GeoArrow's nested lists of points."""
     import shapely
 
-    values = column.storage if isinstance(column, pa.ExtensionArray) else column
+    values = column
     offsets: list[Any] = []
-    while not pa.types.is_struct(values.type):
+    while pa.types.is_list(values.type) or pa.types.is_large_list(values.type):
         offsets.insert(0, np.asarray(values.offsets))
         values = values.values
-    axes = (values.field(axis) for axis in "xyz" if axis in values.type.names)
-    points = np.column_stack([axis.to_numpy(zero_copy_only=False) for axis in axes])
+    if pa.types.is_struct(values.type):
+        axes = (values.field(axis) for axis in "xyz" if axis in values.type.names)
+        points = np.column_stack([axis.to_numpy(zero_copy_only=False) for axis in axes])
+    else:  # x, y and any others are interleaved
+        has_z = values.type.list_size > 2 and values.type.value_field.name != "xym"
+        points = np.asarray(values.values).reshape(-1, values.type.list_size)[:, : 2 + has_z]
+        points = points[values.offset :]
     kind = shapely.GeometryType[encoding.upper()]
     shapes = shapely.from_ragged_array(kind, points, offsets or None)
     shapes[np.asarray(column.is_null())] = None

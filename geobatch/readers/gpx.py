@@ -1,14 +1,13 @@
 """The values in a GPX file as they are written. GDAL turns those that it cannot parse into 0."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import IO, Any
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 import pyarrow as pa
+import pyogrio
 
 from geobatch.readers import properties
 from geobatch.readers.columns.names import distinct
@@ -20,14 +19,15 @@ _TAGS = {
     "route_points": "rtept",
     "track_points": "trkpt",
 }
-_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*|\d*(?=\.))(?P<fraction>(\.\d*)?([eE][+-]?\d+)?)|NaN")
 
 
-def values(raw: IO[bytes], layer: str, schema: pa.Schema) -> tuple[list[str], dict[str, pa.Array]]:
-    """Return the columns of GDAL's `schema` to leave out, and those to take instead.
+def read(raw: IO[bytes], path: str, layer: str) -> tuple[dict[str, Any], pa.Table]:
+    """Take the shapes and the text from GDAL, and the other values from the file itself.
 
     Each innermost element of an extension becomes a column, such as `gpxtpx_hr`.
     """
+    meta, table = pyogrio.read_arrow(path, layer=layer)
+    schema = table.schema
     # GDAL lists the extensions after the last of the standard fields.
     last = schema.names.index("type" if layer in ("routes", "tracks") else "dgpsid")
     standard = schema.names[: last + 1]
@@ -51,14 +51,13 @@ def values(raw: IO[bytes], layer: str, schema: pa.Schema) -> tuple[list[str], di
     kinds: dict[str, list[pa.DataType]] = defaultdict(lambda: properties.NUMBERS + properties.TIMES)
     kinds |= {field.name: [field.type] for field in schema if field.name in standard}
     kinds["time"] = properties.TIMES
-    columns = {}
+    columns = {name: table[name] for name in standard}
     for name in dict.fromkeys(name for row in rows for name in row):
         if kinds[name] != [pa.string()]:
             cells = [row.get(name) for row in rows]
-            parsed = [_number(cell, padded=name in standard) for cell in cells]
-            fitting = properties.fitting(kinds[name], parsed)
-            columns[name] = properties.column(parsed if fitting else cells, fitting)
-    return schema.names[last + 1 : -1], columns
+            numbers = [properties.number(cell, padded=name in standard) for cell in cells]
+            columns[name] = properties.parsed(cells, numbers, kinds[name])
+    return meta, pa.table(columns | {schema.names[-1]: table.column(-1)})
 
 
 def _row(element: Element, standard: list[str]) -> dict[str, str | None]:
@@ -82,11 +81,3 @@ def _leaves(element: Element) -> Iterator[Element]:
 
 def _text(element: Element) -> str | None:
     return (element.text or "").strip() or None
-
-
-def _number(cell: str | None, *, padded: bool) -> Any:
-    """Parse a plain number. A code such as 007 stays text, unless numbers may be `padded`."""
-    if cell and (found := _NUMBER.fullmatch(cell.lstrip("0") or "0" if padded else cell)):
-        with suppress(ValueError):
-            return int(cell) if found["fraction"] == "" else float(cell)
-    return cell

@@ -1,35 +1,41 @@
-"""Vector layers: GeoParquet through Arrow, and the other formats through GDAL."""
+"""The shapes of any table, in their own CRS: for masks, tiles, lookups and areas."""
 
-import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import shapely
 
-from geobatch.coordinates import WGS84, crs_text
-from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.coordinates import WGS84
+from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import rings_of, unwrapped_wkb
-from geobatch.geometry.flat import Geometries, Wkb, plain_wkb, to_shapely
-from geobatch.io import FileInfo, Location, PathLike, StorageOptions, find_files, locate
-from geobatch.readers import gdal
-from geobatch.readers.encoding import checked_text
+from geobatch.geometry.flat import Geometries, Wkb, plain_wkb, to_shapely, to_wkb
+from geobatch.io import Location, StorageOptions
+from geobatch.readers import formats, inputs, properties
+from geobatch.readers.base import Batch, Reader, RowError, reading
+from geobatch.readers.columns import geometry, names, srids
+from geobatch.readers.columns.values import Faults
+from geobatch.readers.geoparquet import check_edges
+from geobatch.readers.options import TableOptions
 from geobatch.readers.partitions import partition_values
-
-PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".parq", ".pq")
-LAYER_SUFFIXES = (*PARQUET_SUFFIXES, ".gpkg", ".shp", ".zip", ".geojson", ".json", ".fgb")
-_BATCH_ROWS = 2**14
+from geobatch.readers.table.checking import check
+from geobatch.readers.table.roles import Roles, assign_roles
 
 
 @dataclass(frozen=True)
 class Layer:
-    """Rows of a vector layer, in the file's order."""
+    """Rows of a table, in order."""
 
     wkb: pa.LargeBinaryArray
     """Two-dimensional WKB, and null where a row has no shape."""
     columns: dict[str, pa.Array]
+    """Those that the option `keep` names."""
     crs: str
+    file: Location
+    decimal_marks: str | None
+    """Set if the file is text, where a column has a type only once it is whole."""
 
     @property
     def shapes(self) -> Geometries:
@@ -37,133 +43,116 @@ class Layer:
 
 
 def read_layer(
-    path: PathLike,
-    *,
-    columns: Sequence[str] = (),
-    layer: str | None = None,
-    crs: str | None = None,
-    storage_options: StorageOptions = None,
+    data: Any, *, storage_options: StorageOptions = None, unwrap: bool = True, **options: Any
 ) -> Layer:
-    """Read a whole layer from a file, or from a folder that holds one.
+    """Read a whole layer, with the options of a table job.
 
-    `layer` picks one of a file's several layers. `crs` stands in for one that the file lacks.
-    Shapes that cross the antimeridian come back unwrapped.
+    Shapes that cross the antimeridian come back unwrapped, unless `unwrap` is false.
     """
-    file = _only_layer(locate(path, storage_options))
-    batches = list(stream_layer(file, columns=columns, layer=layer, crs=crs))
-    if not batches:
-        raise InputError(f"{file} has no rows.")
-    joined = {name: pa.concat_arrays([part.columns[name] for part in batches]) for name in columns}
-    crs, rings = batches[0].crs, rings_of(file.url)
-    shapes = [unwrapped_wkb(Wkb(part.wkb), crs, rings).column for part in batches]
-    return Layer(pa.concat_arrays(shapes), joined, crs)
+    data, chosen, parts = inputs.as_data(data), TableOptions(**options), []
+    with inputs.spilled(data) as scratch:
+        for root in inputs.roots(data, scratch, storage_options):
+            parts += stream_layer(root, chosen)
+    if not parts:
+        raise InputError(f"There are no rows in {data}.")
+    first = parts[0]
+    if other := next((part for part in parts if part.crs != first.crs), None):
+        raise _mixed(data, first.crs, other.crs)
+    columns = {}
+    for name in first.columns:
+        tables = [pa.table({name: part.columns[name]}) for part in parts]
+        try:
+            column = pa.concat_tables(tables, promote_options="permissive")[name].combine_chunks()
+        except pa.ArrowException:
+            raise InputError(f"The files of {data} give {name!r} different types.") from None
+        marks = name not in chosen.text and first.decimal_marks
+        columns[name] = properties.typed(column, marks) if marks else column
+    shapes = [
+        unwrapped_wkb(Wkb(part.wkb), part.crs, rings_of(part.file.url)).column
+        if unwrap
+        else part.wkb
+        for part in parts
+    ]
+    return replace(first, wkb=pa.concat_arrays(shapes), columns=columns)
 
 
-def layer_files(path: PathLike, storage_options: StorageOptions = None) -> list[FileInfo]:
-    """List the files that `read_layer` reads: a shapefile has several."""
-    return gdal.with_sidecars(_only_layer(locate(path, storage_options)))
+def stream_layer(root: Location, options: TableOptions) -> Iterator[Layer]:
+    """Yield the rows of a file, or of the parts in a folder, a batch at a time."""
+    files = [root.at(file.url) for file in formats.layer_files(root)]
+    if len(files) > 1 and formats.format_of(files[0]) == "vector":
+        raise InputError(f"{root} holds {len(files)} layers. Name one, such as {files[0]}.")
+    crs = None
+    for file in files:
+        for part in _file_parts(file, options):
+            if (crs := crs or part.crs) != part.crs:
+                raise _mixed(root, crs, part.crs)
+            yield part
 
 
-def find_layers(location: Location, suffixes: tuple[str, ...] = LAYER_SUFFIXES) -> list[Location]:
-    """Return the file itself, or the layers in a folder or among a pattern's matches."""
-    urls = sorted(file.url for file in find_files(location))
-    if not (layers := [location.at(url) for url in urls if url.lower().endswith(suffixes)]):
-        raise InputError(f"{location} holds no shapes. Give a file of {', '.join(suffixes)}.")
-    return layers
+def _mixed(source: object, one: str, other: str) -> InputError:
+    return InputError(f"{source} has shapes in {one:.60} and in {other:.60}. Save them in one CRS.")
 
 
-def stream_layer(
-    file: Location, *, columns: Sequence[str] = (), layer: str | None = None, crs: str | None = None
-) -> Iterator[Layer]:
-    """Yield one file's rows, a batch at a time."""
-    names = list(dict.fromkeys(columns))
-    parquet = file.url.lower().endswith(PARQUET_SUFFIXES)
-    try:
-        with _open_parquet(file, names) if parquet else _open_gdal(file, names, layer) as opened:
-            declared, batches = opened
-            known = layer_crs(declared or crs, file)
-            for shapes, batch in batches:
-                if len(batch):
-                    yield Layer(plain_wkb(shapes), {name: batch[name] for name in names}, known)
-    except (pa.ArrowInvalid, OSError, zipfile.BadZipFile) as error:
-        raise gdal.unreadable(file, error) from None
+def _file_parts(file: Location, options: TableOptions) -> Iterator[Layer]:
+    with reading(file):
+        reader = formats.reader_type(formats.format_of(file, options.layer)).open(file, options)
+        reader.decimal_marks = options.decimal or reader.decimal_marks
+        label, folders = reader.label(file), partition_values(file.url)
+        header = list(dict.fromkeys([*reader.names, *folders]))
+        kept = {name: names.find(name, header, file=label) for name in options.keep or ()}
+        roles = _roles(reader, options, label)
+        wanted = dict.fromkeys([*roles.columns, *kept.values()])
+        stored = [name for name in wanted if name in reader.names]
+        marks = None if reader.typed else reader.decimal_marks
+        try:
+            for batch in reader.batches(file, stored, reader.cuts[0], reader.cuts[-1]):
+                if not batch.rows:
+                    continue
+                wkb, crs = _shapes(batch, reader, roles, options, label)
+                columns = {
+                    name: batch.columns[own]
+                    if own in batch.columns
+                    else pa.repeat(pa.scalar(folders[own] or None, pa.string()), batch.rows)
+                    for name, own in kept.items()
+                }
+                yield Layer(wkb, columns, crs, file, marks)
+        except RowError as error:
+            place = reader.place(file, error.position)
+            raise InputError(f"{label}, {place}: {error.cause}") from None
 
 
-def layer_crs(declared: Any, source: object) -> str:
-    if not declared:
+def _roles(reader: Reader, options: TableOptions, label: str) -> Roles:
+    """Take the column of shapes or, if there is none, the points that a table job would."""
+    usual = reader.geometry or next(iter(names.geometry_names(reader.names)), None)
+    name = options.geometry or usual
+    if name in reader.shapes and not (reader.shapes[name]["crs"] or options.crs):
         raise InputError(
-            f"{source} has no CRS, so its coordinates cannot be placed on Earth. Save it with one "
+            f"{label} has no CRS, so its coordinates cannot be placed on Earth. Save it with one "
             "(a shapefile keeps it in the .prj file), as in GeoDataFrame.set_crs."
         )
-    try:
-        return crs_text(declared)
-    except SettingsError as error:
-        raise InputError(f"{source}: {error}") from None
+    if not name and not options.lon and len(names.coordinate_pairs(reader.names)) != 1:
+        raise InputError(
+            f"{label} holds no shapes. It needs a column named geometry or wkt, or one pair such "
+            f"as lon and lat. Its columns are: {', '.join(reader.names):.400}."
+        )
+    options = options.model_copy(update={"geometry": name, "keep": ()})
+    return assign_roles(reader, reader.names, options, ("lon", "lat"), label)
 
 
-def check_columns(wanted: Sequence[str], present: Sequence[str], source: object) -> None:
-    for name in wanted:
-        if name not in present:
-            alike = [other for other in present if other.lower() == name.lower()]
-            hint = f"Did you mean {alike[0]!r}?" if alike else suggest(name, present)
-            raise InputError(f"{source} has no column {name!r}. {hint}")
-
-
-def _only_layer(location: Location) -> Location:
-    first, *others = find_layers(location)
-    if others:
-        raise InputError(f"{location} holds {len(others) + 1} layers. Name one, such as {first}.")
-    return first
-
-
-_Opened = tuple[Any, Iterator[tuple[pa.Array, pa.RecordBatch]]]
-"""The CRS that a file declares, and its batches, each with its WKB."""
-
-
-@contextmanager
-def _open_parquet(file: Location, columns: list[str]) -> Iterator[_Opened]:
-    import pyarrow.parquet as pq
-
-    from geobatch.readers.geoparquet import check_edges, geoarrow_to_wkb, shape_columns
-
-    with file.open() as stream:
-        reader = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
-        if not (found := shape_columns(reader, file)):
-            raise InputError(f"{file} has no geometry column. Save it as GeoParquet.")
-        name, shape = next(iter(found.items()))
-        own, folders = reader.schema_arrow.names, partition_values(file.url)
-        check_columns(columns, [*own, *folders], file)
-        stored = [name, *(column for column in columns if column in own)]
-        batches = reader.iter_batches(_BATCH_ROWS, columns=stored, use_threads=False)
-
-        def shapes(batch: pa.RecordBatch) -> pa.Array:
-            wkb = geoarrow_to_wkb(batch[name], shape.get("encoding", "WKB"))
-            if shape.get("edges", "planar") == "planar":
-                return wkb
-            check_edges(wkb, shape, file)
-            # A great circle always takes the short way, whichever way its ring runs.
-            return unwrapped_wkb(Wkb(plain_wkb(wkb)), WGS84, "short").column
-
-        def values(batch: pa.RecordBatch) -> pa.RecordBatch:
-            for key in set(columns) - set(own):
-                value = pa.scalar(folders[key] or None, pa.string())
-                batch = batch.append_column(key, pa.repeat(value, len(batch)))
-            return checked_text(batch, file)
-
-        yield shape["crs"], ((shapes(batch), values(batch)) for batch in batches)
-
-
-@contextmanager
-def _open_gdal(file: Location, columns: list[str], layer: str | None) -> Iterator[_Opened]:
-    import pyogrio
-
-    with gdal.opened(file) as path:
-        if layer or not path.lower().endswith("json"):  # GDAL parses all of it at each opening
-            layers = [name for name, shape in pyogrio.list_layers(path) if shape]
-            layer = gdal.choose_layer(layers, layer, file)
-        arguments: dict[str, Any] = {"layer": layer, "encoding": gdal.encoding_of(path, layer)}
-        with gdal.rows(file, path, columns=columns, **arguments) as (meta, names, batches):
-            if not set(columns) <= set(names):
-                check_columns(columns, pyogrio.read_info(path, **arguments)["fields"], file)
-            geometry = meta["geometry_name"] or "wkb_geometry"
-            yield meta["crs"], ((batch[geometry], batch) for batch in batches)
+def _shapes(
+    batch: Batch, reader: Reader, roles: Roles, options: TableOptions, label: str
+) -> tuple[pa.LargeBinaryArray, str]:
+    if not (name := roles.geometry):
+        places = check(batch, reader, roles, options).columns
+        points = shapely.points(places["lon"], places["lat"])
+        return to_wkb(np.where(places["valid"], points, None)), WGS84
+    faults, declared, cells = Faults(batch.rows), reader.shapes.get(name, {}), batch.columns[name]
+    wkb = geometry.as_wkb(cells, name, declared.get("encoding"), faults)
+    crs = srids.crs_of_cells(cells, wkb, name, roles, faults) or WGS84
+    if faults.first and options.on_invalid == "raise":
+        raise RowError(batch.position(faults.first[0]), faults.first[1])
+    if declared.get("edges", "planar") == "planar":
+        return plain_wkb(wkb), crs
+    check_edges(wkb, declared, label)
+    # A great circle always takes the short way, whichever way its ring runs.
+    return unwrapped_wkb(Wkb(plain_wkb(wkb)), WGS84, "short").column, crs

@@ -6,9 +6,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from geobatch.coordinates import Crs
+from geobatch.readers.crs import OVERRIDE_HELP
 from geobatch.settings import Settings
 
 Quoting = Literal["double", "backslash", "none"]
+ENCODER_OPTIONS = ("columns", "time", "time_unit", "track")
+"""The options that find encoders' other inputs. They mean nothing where only places are read."""
 
 
 def _position_as_text(value: Any) -> Any:
@@ -27,14 +30,15 @@ class TableOptions(Settings):
     )
     lat: ColumnName | None = Field(None, description="The latitude (or y) column, likewise.")
     geometry: ColumnName | None = Field(
-        None, description="The geometry column, as WKB, hex WKB, WKT or GeoArrow."
+        None, description="The geometry column, as WKB, hex WKB, WKT, GeoJSON or GeoArrow."
     )
     crs: Crs | None = Field(
-        None, description="The CRS of the coordinates. By default the file's own, or else WGS84."
+        None, description="The CRS of coordinates that declare none. By default, WGS84."
     )
+    override_crs: bool = Field(False, description=OVERRIDE_HELP)
     centroids: bool = Field(False, description="Place lines and polygons at their centroids.")
     keep: tuple[ColumnName, ...] | None = Field(
-        None, description="The columns to copy into the store. By default, all of them."
+        None, description="The columns to copy to the output. By default, all of them."
     )
     text: tuple[ColumnName, ...] = Field(
         (), description="Columns to keep as text, as written, such as codes that look like numbers."

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -35,14 +35,18 @@ class ParquetReader(Reader):
     def open(cls, file: Location, options: TableOptions) -> Self:
         with file.open() as raw:
             parquet = pq.ParquetFile(raw)
-        metadata = parquet.metadata
-        names = parquet.schema_arrow.names
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+        shapes = shape_columns(schema, file, parquet)
+        return cls._of(schema, metadata.num_rows, shapes, _cuts(metadata))
+
+    @classmethod
+    def _of(cls, schema: pa.Schema, rows: int, shapes: dict[str, Any], cuts: list[int]) -> Self:
+        names = schema.names
         if len(set(names)) < len(names):
             [(twice, _)] = Counter(names).most_common(1)
             raise FileError(f"It has several columns named {twice!r}. Rename them.")
-        shapes = shape_columns(parquet, file)
-        pandas = parquet.schema_arrow.pandas_metadata or {}
-        names, ranges, attributes = _with_index(names, pandas, metadata.num_rows)
+        pandas = schema.pandas_metadata or {}
+        names, ranges, attributes = _with_index(names, pandas, rows)
         return cls(
             names=names,
             ranges=ranges,
@@ -52,7 +56,7 @@ class ParquetReader(Reader):
                 for column in pandas.get("columns", ())
                 if str(column.get("numpy_type")).startswith("period[")
             },
-            cuts=_cuts(metadata),
+            cuts=cuts,
             geometry=next(iter(shapes), None),
             shapes=shapes,
         )
@@ -62,27 +66,32 @@ class ParquetReader(Reader):
     ) -> Iterator[Batch]:
         if start == stop:
             return
+        stored = [name for name in names if name not in self.ranges]
         with file.open() as raw:
-            parquet = pq.ParquetFile(
-                raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
-            )
-            row = sum(parquet.metadata.row_group(group).num_rows for group in range(start))
-
-            stored = [name for name in names if name not in self.ranges]
-
-            def read(rows: int) -> Any:
-                return parquet.iter_batches(rows, range(start, stop), stored, use_threads=False)
-
-            # The footer cannot tell how large dictionary-encoded text is once it is decoded.
-            trial = next(read(_TRIAL_ROWS), None)
-            if trial is None:
-                return
-            rows = base.BATCH_BYTES * len(trial) // max(trial.nbytes, 1)
-            for batch in read(max(min(rows, base.BATCH_ROWS), 1)):
+            for row, batch in self._stored(raw, stored, start, stop):
                 checked_text(batch, self.label(file))
                 table = pa.table({name: self._column(batch, name, row) for name in names})
                 yield from base.slices(table, position=row.__add__, end=stop)
-                row += len(batch)
+
+    def _stored(
+        self, raw: IO[bytes], names: Sequence[str], start: int, stop: int
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Yield the columns that the file holds, each batch after the number of its first row."""
+        parquet = pq.ParquetFile(
+            raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+        )
+        row = sum(parquet.metadata.row_group(group).num_rows for group in range(start))
+
+        def read(rows: int) -> Any:
+            return parquet.iter_batches(rows, range(start, stop), names, use_threads=False)
+
+        # The footer cannot tell how large dictionary-encoded text is once it is decoded.
+        if (trial := next(read(_TRIAL_ROWS), None)) is None:
+            return
+        rows = base.BATCH_BYTES * len(trial) // max(trial.nbytes, 1)
+        for batch in read(max(min(rows, base.BATCH_ROWS), 1)):
+            yield row, batch
+            row += len(batch)
 
     def _column(self, batch: pa.RecordBatch, name: str, row: int) -> pa.Array:
         if name in self.ranges:

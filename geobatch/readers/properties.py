@@ -4,7 +4,9 @@ GDAL guesses types too, and then forces each value to fit: it rounds ids and mov
 """
 
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +16,7 @@ from geobatch.readers.columns import arrays, facts
 TIMES = [pa.timestamp(unit, zone) for unit in ("ms", "us", "ns") for zone in (None, "UTC")]
 NUMBERS = [pa.int32(), pa.int64(), pa.uint64(), pa.float64()]
 ANY = [pa.bool_(), *NUMBERS, pa.date32(), *TIMES]
+_NUMBER = re.compile(r"[+-]?(0|[1-9]\d*|\d*(?=\.))(?P<fraction>(\.\d*)?([eE][+-]?\d+)?)|NaN")
 
 
 def fitting(kinds: Sequence[pa.DataType], values: Any) -> list[pa.DataType]:
@@ -28,6 +31,26 @@ def column(values: Any, kinds: Sequence[pa.DataType]) -> pa.Array:
     if isinstance(values, pa.Array):
         return values
     return _text([_spell(value) for value in values])
+
+
+def parsed(cells: list[str | None], values: list[Any], kinds: Sequence[pa.DataType]) -> pa.Array:
+    """Return the values that were parsed from the cells or, if no type fits them, the cells."""
+    kinds = fitting(kinds, values)
+    return column(values if kinds else cells, kinds)
+
+
+def number(cell: str | None, *, padded: bool = False) -> Any:
+    """Parse a plain number. A code such as 007 stays text, unless numbers may be `padded`."""
+    if cell and (found := _NUMBER.fullmatch(cell.lstrip("0") or "0" if padded else cell)):
+        with suppress(ValueError):
+            return int(cell) if found["fraction"] == "" else float(cell)
+    return cell
+
+
+def typed(cells: pa.Array, marks: str = ".") -> pa.Array:
+    """Give a whole column of text the type that it would get in a CSV file."""
+    held, values = facts.describe_cells(cells, marks=marks)
+    return facts.parse(values, facts.settle(held, mark=facts.marks_of(marks)), held)
 
 
 def _text(cells: list[str | None]) -> pa.Array:

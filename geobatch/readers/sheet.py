@@ -10,9 +10,9 @@ import python_calamine as calamine
 
 from geobatch.errors import InputError, suggest
 from geobatch.io import Location
-from geobatch.readers import base
+from geobatch.readers import base, properties
 from geobatch.readers.base import Batch, FileError, Reader
-from geobatch.readers.columns import facts, spellings
+from geobatch.readers.columns import spellings
 from geobatch.readers.columns.names import distinct, find
 from geobatch.readers.header import SEARCHED_ROWS, find_header, names_coordinates
 from geobatch.readers.options import TableOptions
@@ -65,7 +65,7 @@ class SheetReader(Reader):
             words = _words(cells)
             # Cells that are all text stay text. Others take the one type that loses nothing.
             is_text = name in text or all(isinstance(cell, str) for cell in cells)
-            columns.append(words if is_text else _typed(words))
+            columns.append(words if is_text else properties.typed(words))
             if pa.types.is_floating(columns[-1].type) and (two := spellings.merged([words])):
                 merged.append(f"{name} ({two})")
         if merged:
@@ -121,8 +121,3 @@ def _spell(cell: Any) -> str:
 
 def _words(cells: list[Any]) -> pa.Array:
     return pa.array([None if _is_blank(cell) else _spell(cell) for cell in cells], pa.string())
-
-
-def _typed(words: pa.Array) -> pa.Array:
-    held, values = facts.describe_cells(words, marks=".")
-    return facts.parse(values, facts.settle(held, mark=facts.Facts.POINT), held)

@@ -89,7 +89,7 @@ def _member(file: Location, archive: zipfile.ZipFile, wanted: str | None) -> str
 
 
 @cache
-def _database() -> Any:
+def database_connection() -> Any:
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -107,7 +107,7 @@ def detect_dialect(sample: str, delimiter: str | None) -> tuple[str, Quoting]:
         path = Path(folder, "sample.csv")  # the sniffer takes nothing but a path
         path.write_bytes(sample.encode())
         try:
-            with _database().cursor() as database:
+            with database_connection().cursor() as database:
                 [(found, quote, escape)] = database.execute(
                     f"SELECT Delimiter, Quote, Escape FROM sniff_csv({literal(path)}{given}, "
                     "all_varchar = true, ignore_errors = true, skip = 0, comment = '')"

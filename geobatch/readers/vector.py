@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyogrio
 
+from geobatch.errors import InputError, suggest
 from geobatch.io import Location
 from geobatch.readers import base, gdal, geojson
 from geobatch.readers.base import Batch, Reader
 from geobatch.readers.columns.names import distinct
+from geobatch.readers.encoding import checked_text
 from geobatch.readers.options import TableOptions
 
 _GPX_LAYERS = ("track_points", "route_points", "waypoints")
@@ -20,60 +23,91 @@ _GPX_LAYERS = ("track_points", "route_points", "waypoints")
 @dataclass(kw_only=True)
 class VectorReader(Reader):
     arguments: dict[str, Any]
+    fields: list[str]
+    """What GDAL calls each column."""
+    survey: geojson.GeoJson | None
+    """What a first reading of GeoJSON found. GDAL reads all other formats."""
 
     @classmethod
     def open(cls, file: Location, options: TableOptions) -> Self:
         with gdal.opened(file) as path:
-            suffix = gdal.layer_suffix(file, path)
-            # GDAL would parse all of a GeoJSON file, only to find that it is one layer.
-            has_layers = options.layer or suffix not in geojson.SUFFIXES or _is_topojson(file)
-            found: Any = pyogrio.list_layers(path) if has_layers else [(None, "Unknown")]
-            layers = [name for name, shape in found if shape] or [name for name, _ in found]
-            if suffix == ".gpx" and not options.layer:  # every GPX file has all of its layers
-                layers = [name for name in _GPX_LAYERS if _has_rows(path, name)][:1]
-            layer = gdal.choose_layer(layers, options.layer, file)
+            suffix, survey, notes = gdal.layer_suffix(file, path), None, {}
+            if suffix in geojson.SUFFIXES:
+                opener, keep_id = partial(gdal.open_bytes, path), "id" in (options.keep or ())
+                with gdal.parsing(file):
+                    survey = geojson.GeoJson.survey(opener, options.encoding, keep_id=keep_id)
+            layer = None
+            if options.layer or not survey:
+                layer, notes = _choose_layer(file, path, suffix, options.layer)
             encoding = options.encoding or gdal.encoding_of(path, layer)
             arguments: dict[str, Any] = {"layer": layer, "encoding": encoding}
             if suffix == ".gpkg" and _has_own_keys(path, layer):
                 arguments["return_fids"] = True
-            with gdal.rows(file, path, **arguments) as (meta, fields, _):
-                arguments["survey"] = meta.get("survey")
-        has_shapes = meta["geometry_type"] is not None
-        if has_shapes:
-            fields[-1] = meta["geometry_name"] or "geometry"
-        names, notes = distinct(fields), {"layer": layer} if len(found) > 1 else {}
-        notes |= {"read as": encoding} if encoding else {}
+            if survey:
+                fields, crs, shapes = [*survey.names.values(), ""], survey.crs, "geometry"
+            else:
+                with gdal.rows(file, path, **arguments) as (meta, fields, _):
+                    crs = meta["crs"]
+                    shapes = meta["geometry_type"] and (meta["geometry_name"] or "geometry")
+        names = distinct([*fields[:-1], shapes] if shapes else fields)
         return cls(
             names=names,
-            geometry=names[-1] if has_shapes else None,
-            shapes={names[-1]: {"crs": meta["crs"]}} if has_shapes else {},
-            notes=notes,
+            geometry=names[-1] if shapes else None,
+            shapes={names[-1]: {"crs": crs}} if shapes else {},
+            notes=notes | ({"read as": encoding} if encoding else {}),
             standard_columns=suffix == ".gpx",
             arguments=arguments,
+            fields=fields,
+            survey=survey,
         )
 
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
     ) -> Iterator[Batch]:
         row = 0
-        with (
-            gdal.opened(file) as path,
-            gdal.rows(file, path, **self.arguments) as (*_, batches),
-        ):
-            for batch in batches:
-                table = pa.Table.from_batches([batch]).rename_columns(self.names)
-                yield from base.slices(table.select(names), position=row.__add__)
+        with gdal.opened(file) as path:
+            for batch in self._read(file, path, names):
+                table = pa.Table.from_batches([checked_text(batch.select(names), file)])
+                yield from base.slices(table, position=row.__add__)
                 row += len(batch)
+
+    def _read(self, file: Location, path: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        if self.survey:
+            with gdal.parsing(file):
+                for batch in self.survey.batches(partial(gdal.open_bytes, path)):
+                    yield batch.rename_columns(self.names)
+            return
+        # GDAL skips the other columns, but it picks them by name and ignores case.
+        own = dict(zip(self.fields, self.names, strict=True))
+        is_clear = len({field.casefold() for field in own}) == len(self.fields)
+        columns = [field for field in own if own[field] in names] if is_clear else None
+        with gdal.rows(file, path, columns=columns, **self.arguments) as (_, fields, batches):
+            for batch in batches:
+                yield batch.rename_columns([own[f] for f in fields] if is_clear else self.names)
 
     def place(self, file: Location, position: int) -> str:
         return f"feature {position + 1}"
 
 
-def _is_topojson(file: Location) -> bool:
-    return b'"Topology"' in file.read(0, 2**12)
+def _choose_layer(
+    file: Location, path: str, suffix: str, wanted: str | None
+) -> tuple[str, dict[str, str]]:
+    """Return the layer to read, and a note for the summary if there are others."""
+    found = pyogrio.list_layers(path)
+    layers = [name for name, shape in found if shape] or [name for name, _ in found]
+    if suffix == ".gpx" and not wanted:  # every GPX file has all of its layers
+        layers = [name for name in _GPX_LAYERS if _has_rows(path, name)][:1]
+    if not layers:
+        raise InputError(f"{file} has no layer with shapes.")
+    if wanted is not None and wanted not in layers:
+        raise InputError(f"{file} has no layer {wanted!r}. {suggest(wanted, layers)}")
+    if wanted is None and len(layers) > 1:
+        raise InputError(f"{file} has several layers: {', '.join(layers)}. Choose one with layer.")
+    layer = wanted or layers[0]
+    return layer, {"layer": layer} if len(found) > 1 else {}
 
 
-def _has_own_keys(path: str, layer: str) -> bool:
+def _has_own_keys(path: str, layer: str | None) -> bool:
     """Tell whether a GeoPackage's key is the user's own, or only counts the rows."""
     arguments = {"columns": [], "read_geometry": False, "return_fids": True, "use_pyarrow": True}
     with pyogrio.open_arrow(path, layer=layer, **arguments) as (_, reader):

@@ -22,7 +22,20 @@ def _recipe(recipe: dict[str, Any]) -> dict[str, Any]:
         url: file | {"version": None} if file["version"] == NO_VERSION else file
         for url, file in recipe["inputs"].items()
     }
-    return recipe | {"revision": 1, "code": {}, "inputs": inputs}
+    settings = dict(recipe["settings"])
+    if recipe["job"] == "table":  # `crs` used to win over whatever the data declared
+        settings["override_crs"] = bool(settings.get("crs"))
+    elif recipe["job"] == "tiles":
+        settings["path"] = [
+            {"data_frame": item["digest"]} if isinstance(item, dict) else item
+            for item in settings["path"]
+        ]
+    elif isinstance(mask := settings.get("mask"), dict):  # it used to keep its heights
+        import shapely
+
+        flat = shapely.force_2d(shapely.from_wkb(mask["hex_wkb"]))
+        settings["mask"] = mask | {"hex_wkb": flat.wkb_hex}
+    return recipe | {"revision": 1, "code": {}, "inputs": inputs, "settings": settings}
 
 
 def _manifest(plan: Mapping[str, Any]) -> dict[str, Any]:

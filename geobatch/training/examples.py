@@ -21,9 +21,6 @@ MAX_CLASSES = 1000
 _FEWEST_ROWS = 20
 _NUMBER = r"^-?((0|[1-9]\d*)({0}\d*)?|{0}\d+)([eE][+-]\d+|e\d\d?)?$"
 
-UNUSED = ("keep", "columns", "time", "time_unit", "track")
-"""The options of a table job that mean nothing where only a place and a target are read."""
-
 
 class Target(TableOptions):
     target: ColumnName = Field(description="The column to predict.")

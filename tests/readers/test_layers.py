@@ -13,7 +13,7 @@ import shapely
 import geobatch as gb
 from geobatch.errors import GeobatchError, InputError, SettingsError
 from geobatch.jobs.tiles import TileJob
-from geobatch.readers.layers import layer_files, read_layer
+from geobatch.readers.layers import read_layer
 from geobatch.readers.table.source import read_points
 from tests.maps import UTM, X0, Y0, Map, frame, in_degrees, tiled
 
@@ -48,7 +48,7 @@ WRITERS = {
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_gives_the_same(tmp_path, name):
     WRITERS[name](tmp_path / name)
-    layer = read_layer(tmp_path / name, columns=["number", "use"])
+    layer = read_layer(tmp_path / name, keep=["number", "use"])
     assert layer.crs == FEET
     assert layer.columns["use"].to_pylist() == list(PLOTS["use"])
     assert layer.shapes[1] is None
@@ -62,7 +62,13 @@ def test_feet_become_metres(tmp_path):
     expected = {("plots/0", "Grünfläche"): SHAPES[0].area, ("plots/2", "yard"): SHAPES[2].area}
     assert (areas.sum() / 0.3048**2).to_dict() == pytest.approx(expected, rel=1e-3)
     assert table.attrs["dropped: missing or empty shapes"] == 1
-    assert {file.url[-3:] for file in layer_files(tmp_path)} == {"shp", "shx", "dbf", "prj", "cpg"}
+    assert {file.url[-3:] for file in TileJob(tmp_path).input_files()} == {
+        "shp",
+        "shx",
+        "dbf",
+        "prj",
+        "cpg",
+    }
 
 
 @pytest.mark.parametrize(
@@ -146,7 +152,7 @@ def test_mistakes_about_layers_are_explained(tmp_path):
     for settings, message in [
         ({}, "several layers: old, new"),
         ({"layer": "news"}, "Did you mean 'new'"),
-        ({"layer": "new", "class_column": "USE"}, "no column 'USE'. Did you mean 'use'"),
+        ({"layer": "new", "class_column": "usr"}, "no column 'usr'. Did you mean 'use'"),
     ]:
         with pytest.raises(InputError, match=message):
             tiled(path, **settings)
@@ -156,8 +162,8 @@ def test_mistakes_about_layers_are_explained(tmp_path):
         tiled(frame([]))
     with pytest.raises(InputError, match="too many for classes"):
         tiled(frame([shapely.Point(1, 1)] * 5000, key=range(5000)), class_column="key")
-    with pytest.raises(SettingsError, match="paths or GeoDataFrames"):
-        TileJob(pd.DataFrame())
+    with pytest.raises(SettingsError, match="Give paths, or a frame"):
+        TileJob(7)
     (tmp_path / "notes.txt").write_text("no map")
     with pytest.raises(InputError, match="holds no shapes"):
         tiled(tmp_path / "notes.txt")
@@ -182,7 +188,7 @@ def test_inputs_of_one_name_share_a_class_but_no_id():
 
 
 def as_layer(path, column):
-    return read_layer(path, columns=[column]).columns[column].to_pylist()
+    return read_layer(path, keep=[column]).columns[column].to_pylist()
 
 
 def as_table(path, column):

@@ -79,7 +79,7 @@ def test_an_offset_is_never_dropped(tmp_path, name, times, expected):
     path, column = write_times(tmp_path / name, times), "time" if "gpx" in name else "timestamp"
     assert read_points(path)[column].to_pylist() == (expected or times)
     if name in ("a.fgb", "a.gpkg", "a.geojson", "a.geojson.zip"):
-        assert read_layer(path, columns=[column]).columns[column].to_pylist() == (expected or times)
+        assert read_layer(path, keep=[column]).columns[column].to_pylist() == (expected or times)
 
 
 def test_speed_is_steady_across_a_clock_change(tmp_path):
@@ -118,7 +118,7 @@ def test_no_property_is_altered(tmp_path, monkeypatch, name):
     path, expected = write_json(tmp_path / name, rows), {k: case[1] for k, case in cases.items()}
     assert read_points(path).select(list(cases)).to_pydict() == expected
     if "geojsonl" not in name and "geojsons" not in name:
-        columns = read_layer(path, columns=list(cases)).columns
+        columns = read_layer(path, keep=list(cases)).columns
         assert {key: column.to_pylist() for key, column in columns.items()} == expected
 
 

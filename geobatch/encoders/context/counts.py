@@ -15,8 +15,9 @@ from geobatch.encoders.inputs import read_only
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.encoders.state import Array
 from geobatch.errors import InputError, SettingsError, suggest
-from geobatch.io import InputPath, StorageOptions
+from geobatch.io import StorageOptions
 from geobatch.kernels.trees import Forest, build_tree, count_within
+from geobatch.readers.inputs import Data
 from geobatch.settings import Value
 
 _LEAF_SIZE = 64
@@ -45,7 +46,7 @@ class RadialCounts(ContextEncoder[CountedPoints]):
     radii: Distinct[Annotated[float, Field(gt=0)]] = Field(
         (250.0, 1000.0, 4000.0), min_length=1, description="The distances, in metres."
     )
-    path: InputPath | None = Field(
+    path: Data | None = Field(
         None, description="A table of the points to count. Default: those that it is fitted to."
     )
     category: str | None = Field(None, description="The column that tags each point.")

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from geobatch.coordinates import Crs, Floats, check_degrees, from_lonlat, whole_turn
 from geobatch.encoders.base import DTYPE_HELP, ExactDtype
@@ -17,8 +17,10 @@ from geobatch.encoders.context.base import (
 from geobatch.encoders.inputs import read_only
 from geobatch.encoders.state import Array
 from geobatch.errors import InputError
-from geobatch.io import InputPath, StorageOptions
+from geobatch.io import StorageOptions
 from geobatch.kernels.regions import PolygonIndex, find_owners, index_polygons
+from geobatch.readers.crs import OVERRIDE_HELP
+from geobatch.readers.inputs import Data
 from geobatch.settings import Value
 
 
@@ -55,13 +57,17 @@ class RegionLookup(ContextEncoder[Regions]):
 
     name = "region_lookup"
 
-    path: InputPath = Field(description="A vector layer of polygons, such as census tracts.")
+    path: Data = Field(description="A table or frame of polygons, such as census tracts.")
     columns: Distinct[str] = Field(min_length=1, description="The attributes to look up.")
     categorical: Distinct[str] = Field(
         (), description="Those of the columns whose numbers are codes, to be one-hot like text."
     )
     layer: str | None = Field(None, description="Which layer, if the file has several.")
     crs: Crs | None = Field(None, description="The layer's CRS, if the file lacks one.")
+    override_crs: bool = Field(False, description=OVERRIDE_HELP)
+    options: dict[str, JsonValue] = Field(
+        {}, description="How else to read the table, as in a table job: `geometry` and so on."
+    )
     dtype: ExactDtype = Field("float64", description=DTYPE_HELP)
 
     @model_validator(mode="after")
@@ -87,13 +93,9 @@ class RegionLookup(ContextEncoder[Regions]):
         from geobatch.kernels.shapes_wkb import OPEN, SHELL
         from geobatch.readers.layers import read_layer
 
-        layer = read_layer(
-            self.path,
-            columns=self.columns,
-            layer=self.layer,
-            crs=self.crs,
-            storage_options=storage_options,
-        )
+        own = {"layer": self.layer, "crs": self.crs, "override_crs": self.override_crs}
+        options: dict[str, Any] = {**own, **self.options, "keep": self.columns}
+        layer = read_layer(self.path, storage_options=storage_options, **options)
         flat = flatten(layer.wkb)
         lengths = np.diff(flat.first_vertex)
         kept = (flat.kinds != OPEN) & (lengths > 0)

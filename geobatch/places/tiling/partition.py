@@ -2,18 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from geobatch.coordinates import Box, ordered
-from geobatch.errors import InputError
+from geobatch.coordinates import ordered
+from geobatch.errors import InputError, SettingsError
 from geobatch.places.tiling.cutting import Cutter, Portion, ranges_of
 from geobatch.places.tiling.gathering import Coverage, Gatherer
 from geobatch.places.tiling.lattice import TileLattice
-from geobatch.places.tiling.reading import LAND_AREA, MOST_CLASSES, Contents, MapFile, MapReader
+from geobatch.places.tiling.reading import (
+    LAND_AREA,
+    MOST_CLASSES,
+    Contents,
+    MapFile,
+    MapReader,
+    map_files,
+)
+from geobatch.places.tiling.settings import TileSettings
+from geobatch.readers.osm.rules import Classes, read_classes
 from geobatch.readers.spill import BATCH_BYTES
 from geobatch.workspace import Workspace
 
@@ -37,15 +46,14 @@ class Partition:
     summary: dict[str, Any]
 
 
-def partition(
-    workspace: Workspace,
-    sources: Sequence[MapFile],
-    reader: MapReader,
-    lattice: TileLattice,
-    *,
-    bounds: Box | None,
-    min_entities: int,
-) -> Partition:
+def partition(settings: TileSettings, classes: Classes, workspace: Workspace) -> Partition:
+    sources = map_files(settings, workspace)
+    _refuse_unused_settings(settings, classes, [one for one in sources if not one.is_land])
+    reader = MapReader(
+        workspace.folder, classes, settings.class_column, settings.id_column, settings.layer
+    )
+    lattice = TileLattice(settings.tile_size, settings.stride or settings.tile_size, settings.crs)
+    bounds, min_entities = settings.bounds, settings.min_entities
     receipts = workspace.map("reading", reader, sources)
     inputs = {one: Contents(**found) for one, found in zip(sources, receipts, strict=True)}
     shore = {one: inputs.pop(one) for one in sources if one.is_land}
@@ -97,6 +105,20 @@ def partition(
     sizes = np.sum([found["bytes"] for found in gathered], axis=0) // sum(entities) + 1
     has_osm = any(one.is_osm for one in inputs)
     return Partition(names, entities, tiles, int(sizes[0]), int(sizes[1]), has_osm, summary)
+
+
+def _refuse_unused_settings(settings: TileSettings, classes: Classes, maps: list[MapFile]) -> None:
+    given = [name for name in ("class_column", "id_column", "layer") if getattr(settings, name)]
+    if given and all(one.is_osm for one in maps):
+        raise SettingsError(
+            f"{given[0]} is only for vector layers. Leave it out: a rule file in classes decides "
+            "an extract's classes."
+        )
+    if not any(one.is_osm for one in maps) and classes != read_classes(None):
+        raise SettingsError(
+            "classes is only for OpenStreetMap extracts. Leave it out: class_column gives a "
+            "layer's classes."
+        )
 
 
 def _check_contents(inputs: dict[MapFile, Contents], shore: dict[MapFile, Contents]) -> None:

@@ -12,17 +12,24 @@ import pyarrow.compute as pc
 from geobatch.coordinates import WGS84, Box
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import Rings, rings_of
-from geobatch.io import Location
+from geobatch.io import FileInfo, Location
+from geobatch.places.tiling.settings import TileSettings
+from geobatch.readers import inputs
+from geobatch.readers.columns.names import distinct
+from geobatch.readers.formats import layer_files, plain_name
 from geobatch.readers.layers import stream_layer
+from geobatch.readers.options import TableOptions
 from geobatch.readers.osm.extract import OSM_SUFFIXES, Extract
 from geobatch.readers.osm.rules import Classes
 from geobatch.readers.spill import write_table
 from geobatch.settings import Value
+from geobatch.workspace import Workspace
 
 MOST_CLASSES = 4096
 LAND_AREA = -1
 """The label of the user's land polygons, from which each tile's land entity is made."""
 _PART_BYTES = 8 * 2**20
+_STEP_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,29 @@ class MapFile:
     @property
     def rings(self) -> Rings:
         return "short" if self.is_osm else rings_of(self.file.url)
+
+
+def files_in(root: Location) -> list[FileInfo]:
+    return sorted(layer_files(root, also=OSM_SUFFIXES), key=lambda file: file.url)
+
+
+def map_files(settings: TileSettings, workspace: Workspace) -> list[MapFile]:
+    """List each file once, and the land last. All the files of a frame count as one."""
+    found = {}
+    for data, scratch, is_land in (
+        (settings.path, workspace.folder, False),
+        (settings.land, workspace.folder / "land", True),
+    ):
+        roots = inputs.roots(data, scratch, workspace.storage_options)
+        for item, root in zip(inputs.items(data), roots, strict=True):
+            files = [root.at(f.url) for f in files_in(root)] if isinstance(item, str) else [root]
+            found |= {(file.url, is_land): file for file in files}
+    names = [plain_name(file.name).stem.removesuffix(".shp") for file in found.values()]
+    rows = zip(found.items(), names, distinct(names), strict=True)
+    return [
+        MapFile(number, file, name, prefix, is_land)
+        for number, (((_, is_land), file), name, prefix) in enumerate(rows)
+    ]
 
 
 class Contents(Value):
@@ -90,7 +120,7 @@ class MapReader:
         labels: dict[str, int] = {} if class_column else {layer or source.name: 0}
         first = 0
         columns = [name for name in (class_column, id_column) if name]
-        for batch in stream_layer(source.file, columns=columns, layer=layer):
+        for batch in stream_layer(source.file, TableOptions(keep=tuple(columns), layer=layer)):
             count = len(batch.wkb)
             rows = pa.array(np.arange(first, first + count)).cast(pa.string())
             ids = pc.binary_join_element_wise(source.id_prefix, rows, "/").cast(pa.large_string())
@@ -111,7 +141,7 @@ class MapReader:
                 found["counts"]["dropped: shapes without a class"] += unclassed
                 table = table.filter(label >= 0)
             found["crs"], found["classes"], first = batch.crs, list(labels), first + count
-            yield table
+            yield from (table[at : at + _STEP_ROWS] for at in range(0, len(table), _STEP_ROWS))
 
 
 def joined(tables: Iterable[pa.Table], limit: int) -> Iterator[pa.Table]:

@@ -19,8 +19,7 @@ _WKB_POINT_Z = np.dtype([*_WKB_POINT.descr, ("z", "<f8")])
 
 
 def as_wkb(values: pa.Array, name: str, encoding: str | None, faults: Faults) -> pa.Array:
-    """Return WKB as it is, unchecked, and convert GeoArrow, WKT and hex WKB."""
-    encoding = getattr(values.type, "extension_name", "").removeprefix("geoarrow.") or encoding
+    """Return WKB as it is, unchecked, and convert GeoArrow, WKT, hex WKB and GeoJSON."""
     values = arrays.plain(values)
     if arrays.is_bytes(values.type) or pa.types.is_null(values.type):
         return values.cast(pa.binary())
@@ -58,7 +57,9 @@ def _from_text(cells: pa.Array, name: str, faults: Faults) -> pa.Array:
     in_hex = arrays.flags(pc.match_substring_regex(cells, r"^(\\x|0)"))
     shapes = np.full(len(text), None)
     shapes[in_hex] = _parsed(shapely.from_wkb, text[in_hex])
-    shapes[~in_hex] = _parsed(shapely.from_wkt, text[~in_hex])
+    in_json = arrays.flags(pc.starts_with(cells, "{"))
+    shapes[in_json] = shapely.from_geojson(text[in_json], on_invalid="ignore")
+    shapes[~in_hex & ~in_json] = _parsed(shapely.from_wkt, text[~in_hex & ~in_json])
     faults.add(
         shapely.is_missing(shapes) & ~arrays.is_null(cells),
         lambda row: f"{name} is {cells[row].as_py()!r:.60}, which is not WKT or hex WKB.",

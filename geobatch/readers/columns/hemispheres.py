@@ -1,11 +1,14 @@
 """Coordinates whose sign is in a column of its own, as N or S, and E or W."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from geobatch.coordinates import Floats
 from geobatch.readers.columns import arrays, facts
+from geobatch.readers.columns.names import Tie
 from geobatch.readers.columns.values import Faults
 
 _AXES = ("longitude", "latitude")
@@ -14,16 +17,20 @@ _SIDES = (
     (r"[ns]?e|east(ern)?|este?|ost|leste", r"[ns]?w|west(ern)?|ouest|oeste|ovest"),
     (r"n[ew]?|north(ern)?|nord|norte", r"s[ew]?|south(ern)?|s[uü][drl]"),
 )
+_SIGN_NAME = re.compile(r"(?i)(\b|_|lat|long?|lng|itude)sign(\b|_|lat|lon|lng)")
+_SIGNS = (r"\+|\+?1(\.0*)?|pos(itive)?|plus", r"[-−](1(\.0*)?)?|neg(ative)?|minus")
 
 
 def signed(
-    degrees: Floats, axis: int, cells: pa.Array, name: str, faults: Faults, *, tied: bool
+    degrees: Floats, axis: int, cells: pa.Array, name: str, faults: Faults, *, tied: Tie
 ) -> Floats:
     """Make negative what is west or south. A value that is negative already stays so.
 
-    `tied` says that the column certainly belongs to these coordinates.
+    Unless the column is `tied` to the coordinate for sure, most of its cells must name a side.
     """
-    cells = arrays.plain(cells)
+    cells, is_sign = arrays.plain(cells), bool(_SIGN_NAME.search(name))
+    if is_sign and (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
+        cells = cells.cast(pa.string())
     if not arrays.is_text(cells.type):
         return degrees
     cells = facts.tidy(cells)
@@ -41,11 +48,16 @@ def signed(
         )
 
     plus, minus = map(spelt, _SIDES[axis])
-    if not tied:
+    if is_sign:
+        plus, minus = plus | spelt(_SIGNS[0]), minus | spelt(_SIGNS[1])
+    is_mostly_sides = 2 * (plus | minus).sum() > len(cells) - cells.null_count
+    if tied != "sure" and not (minus.any() and is_mostly_sides):
+        return degrees
+    if tied == "unsure":
         fault(
             minus & (degrees > 0),
-            f"which may or may not be its hemisphere. If it is, move that column next to the "
-            f"{_AXES[axis]}. If not, rename it.",
+            f"which may or may not be its hemisphere. If it is, name that column "
+            f"{_AXES[axis][:3]}_hemisphere. If not, move or rename it.",
         )
         return degrees
     # A column that names no hemisphere at all, such as a reference's id, is something else.

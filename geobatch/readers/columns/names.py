@@ -2,9 +2,10 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, count
+from typing import Literal
 
 from geobatch.errors import InputError, suggest
 
@@ -24,7 +25,8 @@ _NO_PLACE = re.compile(
     r"accuracy|precision|confidence|tolerance|residual|bias|delta|diff(erence)?|change|offset|"
     r"shift|dist(ance)?|max(imum)?|minimum|lower|upper|bound|bnd|bbox|extent|span|range|size|width|"
     r"resolution|spacing|step|interval|idx|sin|cos|normali[sz]ed|standardi[sz]ed|scaled|zscore|"
-    r"speed|velocity|vel|flag|qc|quality|dir|direction|hem|hemi|hemisphere|sign)s?\b"
+    r"speed|velocity|vel|flag|qc|quality|dir|direction|hem|hemi|hemisphere|sign|h|card|"
+    r"cardinal)s?\b"
 )
 # These may say the same, or stand for an accident, a residence or a destination.
 _MAYBE_NO_PLACE = re.compile(
@@ -34,18 +36,25 @@ _OTHER_UNIT = re.compile(
     r"[\W_](rad|radians|(deg(rees)?)?(w|west|s|south))[\W_]*($|[)\]])", re.IGNORECASE
 )
 _AXIS_NAMES = ("lon", "lat")
+_MARKS = r"hem|hemi|hemisphere|ref|dir|direction|ind|indicator|sign|card|cardinal"
 _HEMISPHERE = [
-    re.compile(rf"\b({letters}|hem|hemi|hemisphere|ref|dir|direction|ind|indicator)\b")
+    re.compile(rf"\b({letters}|{_MARKS})\b")
     for letters in (
         "(e|east) ?(or )?(w|west)|(w|west) ?(or )?(e|east)",
         "(n|north) ?(or )?(s|south)|(s|south) ?(or )?(n|north)",
     )
 ]
+_SIDE_WORDS = ({"e", "w", "east", "west"}, {"n", "s", "north", "south"})
+# A name in one word, such as LATNS or hemlat.
+_JOINED = re.compile(rf"\b(?:(lat|long?|lng)({_MARKS}|ns|ew|h)|({_MARKS}|ns|ew)(lat|long?|lng))\b")
 # On its own, such a column more often holds a heading, a wind or an id.
-_VAGUE = re.compile(r"\W*(ref|dir|direction|ind|indicator)[\W\d_]*", re.IGNORECASE)
+_VAGUE = re.compile(r"\W*(ref|dir|direction|ind|indicator|sign|card)[\W\d_]*", re.IGNORECASE)
 _COPY = re.compile(r"( \(\d+\)|\.\d+)$")  # how `distinct` and pandas mark a repeated name
 _OWN_COLUMNS = {("lon", "lat", "valid"), ("lon", "lat", "status")}
 _GEOMETRY_NAMES = {"geometry", "geom", "thegeom", "wkbgeometry", "wkt", "wkb"}
+
+Tie = Literal["sure", "likely", "unsure"]
+"""How well a column's name and position tie it to a coordinate, as its hemisphere."""
 
 
 def fold(name: str) -> str:
@@ -109,31 +118,41 @@ def _describes_a_place(name: str, names: Sequence[str]) -> bool:
     return bool(_NO_PLACE.search(" ".join(words)))
 
 
-def hemisphere_columns(pair: Sequence[str], names: Sequence[str]) -> list[tuple[int, str, bool]]:
+def hemisphere_columns(pair: Sequence[str], names: Sequence[str]) -> list[tuple[int, str, Tie]]:
     """Return each axis of a pair whose hemisphere may be in a column, and that column.
 
-    The flag says whether its name or its position ties it to the coordinate. A column `N/S`
-    elsewhere in the table may as well belong to an address or a land survey.
+    A column `N/S` far from the coordinates may as well belong to an address or a land survey.
+    Where the name says little, as `lat_h` does, the cells have to decide.
     """
-    places, found = [names.index(name) for name in pair], []
+    places = [names.index(name) for name in pair]
     interleaved = abs(places[0] - places[1]) == 2
+    subjects = Counter(frozenset(_subject(name)) for name in names)
+    found: list[tuple[int, str, Tie]] = []
     for axis, place in enumerate(places):
-        choices = []
+        choices, own = [], _subject(pair[axis])
         for position, name in enumerate(names):
-            gap = position - place
-            rest, marked = _HEMISPHERE[axis].subn("", " ".join(_all_words(_COPY.sub("", name))))
-            subject = _subject(rest)
-            if name in pair or not (marked or is_placeholder(name)):
+            if name in pair:
                 continue
-            if subject and subject == _subject(pair[axis]):
+            gap, words = position - place, " ".join(_all_words(_COPY.sub("", name)))
+            rest, marked = _HEMISPHERE[axis].subn("", _JOINED.sub(r"\1\3 \2\4", words))
+            subject, is_between = _subject(rest), gap == 1 and interleaved
+            is_axis = subject == {_AXIS_NAMES[axis]}
+            # As in lat_h, but not in dest_lat_dir, which belongs to the column dest_lat.
+            is_about = own < subject and len(subject - own) == 1
+            is_about = is_about and subjects[frozenset(subject)] <= (not marked)
+            if marked and subject and subject == own:
                 choices.append((0, name))
-            elif subject == {_AXIS_NAMES[axis]} or (not subject and not _VAGUE.fullmatch(name)):
+            elif marked and (is_axis or not (subject or _VAGUE.fullmatch(name))):
                 choices.append(((1, 2, -1, -2).index(gap) + 1 if abs(gap) <= 2 else 9, name))
-            elif gap == 1 and interleaved and (is_placeholder(name) or not subject):
+            elif is_between and (is_placeholder(name) or (marked and not subject)):
                 choices.append((1, name))
+            elif is_about or subject == own or (words in _SIDE_WORDS[axis] and abs(gap) <= 2):
+                found.append((axis, name, "likely"))
+            elif is_between or words in _SIDE_WORDS[axis]:
+                found.append((axis, name, "unsure"))
         if choices:
             distance, name = min(choices)
-            found.append((axis, name, distance < 9))
+            found.append((axis, name, "sure" if distance < 9 else "unsure"))
     return found
 
 

@@ -11,6 +11,7 @@ from geobatch.errors import SettingsError
 from geobatch.readers.base import FileError
 from geobatch.readers.columns import arrays
 from geobatch.readers.columns.values import Faults
+from geobatch.readers.crs import same_crs
 from geobatch.readers.table.roles import Roles
 
 
@@ -19,7 +20,7 @@ def crs_of_cells(
 ) -> str | None:
     """Return the CRS of a column whose cells may each carry an SRID, as those of PostGIS do."""
     cells, crs = arrays.plain(cells), roles.crs
-    if not (arrays.is_text(cells.type) or arrays.is_bytes(cells.type)):
+    if roles.crs_overrides or not (arrays.is_text(cells.type) or arrays.is_bytes(cells.type)):
         return crs
     if wkb.null_count:
         cells = cells.filter(wkb.is_valid())
@@ -32,10 +33,10 @@ def crs_of_cells(
             # A cell without an SRID is in WGS84 only if its neighbours say nothing else.
             kind = srid if srid and own != WGS84 else "4326 or none"
             faults.note_kinds(name, [f"shapes whose SRID is {kind}"])
-        elif srid and own and not _same_crs(own, crs):
+        elif srid and own and crs and not same_crs(own, crs):
             raise FileError(
                 f"Its column {name!r} has the SRID {srid}, but the file or `crs` says "
-                f"{crs:.60}. If the SRID is right, set `crs` to {own!r:.60}. If not, correct it."
+                f"{crs:.60}. Correct one of them, or give the right `crs` and set `override_crs`."
             )
     return crs
 
@@ -69,11 +70,3 @@ def _crs_of_srid(srid: int) -> str | None:
         with suppress(SettingsError):
             return crs_text(f"{authority}:{srid}")
     return None
-
-
-def _same_crs(one: str, other: str | None) -> bool:
-    if one == other:
-        return True
-    from pyproj import CRS
-
-    return CRS(one).to_2d().equals(CRS(other).to_2d(), ignore_axis_order=True)

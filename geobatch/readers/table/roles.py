@@ -1,12 +1,13 @@
 """Which columns of a file play which part."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 from geobatch.coordinates import WGS84, whole_turn
 from geobatch.errors import InputError, suggest
 from geobatch.readers.base import Reader
 from geobatch.readers.columns import names, times
+from geobatch.readers.crs import settled_crs
 from geobatch.readers.options import TableOptions
 from geobatch.settings import Value
 
@@ -17,13 +18,15 @@ class Roles(Value):
     located: bool
     """Whether an encoder needs longitudes and latitudes."""
     pair: tuple[str, ...] | None = None
-    hemispheres: tuple[tuple[int, str, bool], ...] = ()
+    hemispheres: tuple[tuple[int, str, names.Tie], ...] = ()
     """As `names.hemisphere_columns` gives them."""
     geometry: str | None = None
     crs: str | None = WGS84
     """None if the coordinates cannot be placed on Earth."""
     crs_stated: bool = False
     """Whether the options or the file give the CRS. Otherwise an SRID in the cells does."""
+    crs_overrides: bool = False
+    """Whether the CRS holds whatever SRIDs the cells have."""
     rings: Literal["oriented", "unoriented", "short"] = "oriented"
     """What the format keeps of a ring's direction, which matters at the antimeridian."""
     inputs: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
@@ -101,7 +104,8 @@ def assign_roles(
     # Shapes that only a shape encoder reads are often on a plane of their own.
     default = WGS84 if located or pair else None
     declared = {} if pair else reader.shapes.get(geometry or "", {})
-    crs = options.crs or _declared_crs(declared.get("crs", default), file)
+    crs = settled_crs(declared.get("crs"), options.crs, options.override_crs, file)
+    crs = crs or declared.get("crs", default) or None
     if located and not crs:
         raise InputError(f"{file} does not say which CRS its geometry is in. Give `crs`.")
     hemispheres = names.hemisphere_columns(pair, columns) if pair else []
@@ -112,6 +116,7 @@ def assign_roles(
         geometry=geometry,
         crs=crs,
         crs_stated=bool(options.crs or declared.get("crs")),
+        crs_overrides=bool(options.crs and options.override_crs),
         inputs=inputs,
         time=next(iter(time), None),
         counted=tuple(counted),
@@ -135,11 +140,3 @@ def _only_pair(
             f"{file} has several pairs of coordinates: {listed}. Choose with `lon` and `lat`."
         )
     return pairs[0] if len(pairs) == 1 else None
-
-
-def _declared_crs(crs: Any, file: str) -> str | None:
-    if not crs or crs == WGS84:
-        return crs or None
-    from geobatch.readers.layers import layer_crs
-
-    return layer_crs(crs, file)

@@ -2,11 +2,8 @@
 
 import dataclasses
 import itertools
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +12,7 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location
 from geobatch.readers import formats
-from geobatch.readers.base import MAX_COLUMNS, Batch, FileError, Reader, RowError
+from geobatch.readers.base import MAX_COLUMNS, Batch, FileError, Reader, RowError, reading
 from geobatch.readers.columns import arrays, facts, frame_index, spellings, stored
 from geobatch.readers.columns.names import find
 from geobatch.readers.options import TableOptions
@@ -81,8 +78,8 @@ class Stager:
     def open(self, item: tuple[int, Location, FileInfo, dict[str, str]]) -> dict[str, Any]:
         """Find out how to read a file, and read its first piece, which often is all of it."""
         number, file, info, partition = item
-        with _reading(file):
-            kind = formats.format_of(file)
+        with reading(file):
+            kind = formats.format_of(file, self.options.layer)
             reader = formats.reader_type(kind).open(file, self.options)
             reader.decimal_marks = self.options.decimal or reader.decimal_marks
             if len(reader.names) > MAX_COLUMNS:
@@ -130,7 +127,7 @@ class Stager:
         bounds, marks, end, fault = [], 0, start, None
         names = [name for name in found.roles.columns if name not in found.partition]
         try:
-            with _reading(file):
+            with reading(file):
                 for batch in reader.batches(file, names, start, stop):
                     end = batch.end
                     if not batch.rows:
@@ -248,21 +245,3 @@ def _described(
 
 def _located(file: Location, reader: Reader, fault: tuple[int, str]) -> InputError:
     return InputError(f"{reader.label(file)}, {reader.place(file, fault[0])}: {fault[1]}")
-
-
-@contextmanager
-def _reading(file: Location) -> Iterator[None]:
-    try:
-        yield
-    except FileError as error:
-        raise InputError(f"{file} cannot be used. {error}") from None
-    except UnicodeError as error:
-        raise InputError(f"{file} cannot be decoded: {error}. Set `encoding`.") from None
-    except (pa.ArrowInvalid, EOFError, zlib.error, zipfile.BadZipFile, OSError) as error:
-        # Arrow and gzip report damage as an OSError with no number. Others may pass on a retry.
-        if isinstance(error, ConnectionError | TimeoutError) or getattr(error, "errno", None):
-            if not isinstance(error, PermissionError):
-                raise
-            raise InputError(f"{file} cannot be read: {error.strerror}.") from None
-        cause = str(error).strip().rstrip(".")
-        raise InputError(f"{file} cannot be read: {cause}. Download or export it again.") from None

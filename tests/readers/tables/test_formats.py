@@ -14,7 +14,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import shapely
 
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
@@ -233,8 +232,8 @@ def test_a_frame_names_its_bad_row_and_keeps_mixed_objects(small_pieces):
     assert read_points(frame[:4])["7"].to_pylist() == ["1", "a", None, "2.5"]
     with pytest.raises(InputError, match="The data frame has no rows"):
         read_points(frame[:0])
-    with pytest.raises(SettingsError, match="path cannot be"):
-        read_points(shapely.Point(0, 0))
+    with pytest.raises(SettingsError, match="Give paths, or a frame"):
+        read_points(np.zeros((2, 2)))
 
 
 def test_a_frame_is_the_same_job_until_anything_in_it_changes():

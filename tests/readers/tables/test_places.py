@@ -61,6 +61,14 @@ def test_a_doubtful_pair_is_neither_taken_nor_overlooked(read):
         "start_lat,start_lat_ns,start_lon,start_lon_ew",
         "lat,dir,lon,dir",
         "lat,,lon,",
+        "lat,latdir,lon,londir",
+        "LAT,LATNS,LONG,LONGEW",
+        "latitude,lathem,longitude,lonhem",
+        "lat,lat_sign,lon,lon_sign",
+        "lat,lat_h,lon,lon_h",
+        "Latitude,Lat_Card,Longitude,Long_Card",
+        "lat,lat_polar,lon,lon_meridian",
+        "lat,N,lon,E",
     ],
 )
 def test_hemispheres_are_applied(read, header, sign):
@@ -78,9 +86,30 @@ def test_hemispheres_in_other_layouts(read):
     assert places(read_points(frame)) == [(-7, 3)]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "lat,lon,N,E\n3,7,S,W",
+        "lath,lonh,id,x,lat,lon\nS,W,1,2,3,7",
+        "lat,lon,lat_source,lat_a,lon_b\n3,7,gps,S,W",
+        "lat,lon,lat_sign,lon_sign\n3,7,-,-1",
+    ],
+)
+def test_the_cells_tell_a_hemisphere_where_the_name_says_little(read, content):
+    assert places(read(content)) == [(-7, -3)]
+
+
+def test_a_sign_may_be_a_number():
+    frame = pd.DataFrame({"lat": 3, "lon": 7, "lat_sign": [-1, 1], "lonsign": [1.0, -1.0]})
+    assert places(read_points(frame)) == [(7, -3), (-7, 3)]
+
+
 def test_other_letters_are_no_hemispheres(read):
     assert places(read("lat,lon,direction,wind_dir\n3,7,W,S\n")) == [(7, 3)]
     assert places(read("lat,lon,lat_ref,lon_ref\n3,7,4,-8\n")) == [(7, 3)]
+    assert places(read("lat,lon,n,lat_ok\n-3,7,12,N\n")) == [(7, -3)]
+    assert places(read("lat,lon,lat_q\n3,7,S\n3,7,A\n3,7,B\n")) == [(7, 3)] * 3
+    assert places(read("lat,lon,to_lat,to_lat_dir,to_lat_h\n3,7,4,S,S\n")) == [(7, 3)]
     utm = read("easting,northing,hemisphere\n500000,9000000,S\n", crs="EPSG:32733")
     np.testing.assert_allclose(places(utm), [(15, -9.0465)], atol=1e-3)
 
@@ -91,6 +120,7 @@ def test_other_letters_are_no_hemispheres(read):
         ("lat,N/S,lon,E/W\n-3,N,7,E", "contradict"),
         ("lat,N/S,lon,E/W\n3,N,290,W", "contradict"),
         ("lat,N/S,lon,E/W\n3,N,7,O", "no hemisphere"),  # Ost or oeste
+        ("lat,one,lon,other\n35,S,97,W", "may or may not"),
         ("lat,lon,well,township,N/S\n35,-97,a,12,S", "may or may not"),
     ],
 )
@@ -112,6 +142,7 @@ def ewkb(srid, **options):
         ewkb(4807, hex=True),
         "\\x" + ewkb(4807, hex=True, byte_order=0).lower(),
         "SRID=4807;POINT (0 50)",
+        shapely.set_srid(shapely.Point(0, 50), 4807),
     ],
 )
 def test_an_srid_is_honoured(cell):
