@@ -7,14 +7,15 @@ from hypothesis import strategies as st
 
 import geobatch as gb
 from geobatch.errors import InputError, StoreError
-from geobatch.places.mask import touched_cells
+from geobatch.places.mask import mask_rings, touched_cells
 from geobatch.store.shards import index_bytes
 
 
 def kept_cells(job):
     grid = job.grid()
     everything = slice(0, grid.y.size), slice(0, grid.x.size)
-    return touched_cells(job.mask_rings(grid, None), job.mask_buffer, grid, *everything)
+    rings = mask_rings(job.mask, job.mask_buffer, grid, None)
+    return touched_cells(rings, job.mask_buffer, grid, *everything)
 
 
 def cell_boxes(job, grow=0):
