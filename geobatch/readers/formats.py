@@ -92,13 +92,17 @@ def format_of(file: Location, member: str | None = None) -> str:
         return "vector"
     with text.open_text(file, text.container_of(file), member) as stream:
         head = stream.read(_HEAD_BYTES)
-    for name, signature in _OTHER_FORMATS.items():
-        if re.match(signature, head, re.DOTALL):
-            raise FileError(f"It is {name}. Give a table, such as CSV, Parquet or a GeoPackage.")
+    if name := other_format(head):
+        raise FileError(f"It is {name}. Give a table, such as CSV, Parquet or a GeoPackage.")
     words = head.decode(json.detect_encoding(head), "replace")
     if suffix in (".json", *_SUFFIXES["json_records"]) or _JSON_RECORD.match(words):
         return "vector" if _is_geojson(words.lstrip()) else "json_records"
     return next((kind for kind in ("parquet", "feather") if suffix in _SUFFIXES[kind]), "delimited")
+
+
+def other_format(head: bytes) -> str | None:
+    """Name the format of a file that begins like this, if it is known and is no table."""
+    return next((name for name, mark in _OTHER_FORMATS.items() if re.match(mark, head, re.S)), None)
 
 
 def _is_geojson(head: str) -> bool:

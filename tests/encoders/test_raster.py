@@ -189,13 +189,21 @@ def test_mistakes_are_explained(tmp_path):
     encoder = gb.encoder("raster_sample", path=path, crs=4326)
     assert encoder.encode(lon=[0.5], lat=[0.5]).tolist() == [[0.5]]
     (tmp_path / "text.tif").write_text("<html>")
+    (tmp_path / "cut.tif").write_bytes(path.read_bytes()[:20])
+    (tmp_path / "empty.tif").touch()
+    (tmp_path / "map.asc").write_text("ncols 2\nnrows 1\n")
+    xr.Dataset({"v": ("x", [1.0])}).to_netcdf(tmp_path / "map.nc", engine="scipy")
     for changes, message in [
         ({"crs": None}, "has no CRS"),
         ({"categorical": True}, "does not look categorical"),
         ({"bands": 2}, "has bands 1 to 1"),
         ({"patch": 2}, "odd"),
         ({"path": tmp_path / "absent.tif"}, "no file"),
-        ({"path": tmp_path / "text.tif"}, "cannot be read"),
+        ({"path": tmp_path / "text.tif"}, "is an HTML page"),
+        ({"path": tmp_path / "map.nc", "variable": "v"}, "is a NetCDF file"),
+        ({"path": tmp_path / "map.asc"}, "is not a TIFF file"),
+        ({"path": tmp_path / "empty.tif"}, "is not a TIFF file"),
+        ({"path": tmp_path / "cut.tif"}, "damaged or cut short"),
         ({"path": tmp_path}, "nor a Zarr store"),
     ]:
         with pytest.raises((InputError, SettingsError), match=message):

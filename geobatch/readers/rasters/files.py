@@ -57,6 +57,13 @@ def open_raster(
 ) -> Raster:
     if location.stat() is None:
         return _Zarr(location, variable, crs, override_crs)
+    if not (head := bytes(location.read(0, 512))).startswith((b"II*", b"II+", b"MM\0")):
+        from geobatch.readers.formats import other_format
+
+        raise InputError(
+            f"{location} is {other_format(head) or 'not a TIFF file'}. A map must be a GeoTIFF or "
+            "a Zarr store. Convert other rasters with gdal_translate, or with xarray's to_zarr."
+        )
     if variable:
         raise InputError(f"{location} is no Zarr store, so it has no variables. Choose bands.")
     # Users of COGs often turn the listing of folders off, which would hide a mask file.
@@ -125,8 +132,7 @@ class _GeoTiff(Raster):
                 return self._context.run(function, *arguments, **keywords)
         except self._rasterio.errors.RasterioError as error:
             raise InputError(
-                f"{self._location} cannot be read as a GeoTIFF. Download it again, or convert it "
-                "with gdal_translate."
+                f"{self._location} is a TIFF file that is damaged or cut short. Download it again."
             ) from error
 
 
