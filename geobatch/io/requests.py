@@ -40,7 +40,7 @@ def request(root: str, options: Credentials, url: str, send: Callable[[Any], Ans
     """Return `send(store)`. It must read the whole answer, and be safe to repeat.
 
     obstore retries the faults that may pass, but not every answer that is cut off halfway. That
-    gives a `GenericError`, after which the request is made once more.
+    gives a `GenericError`, as a server that stays down does, and the request is made once more.
     """
     for patient in (False, root in _answering):
         store = client_for(root, options, patient=patient)

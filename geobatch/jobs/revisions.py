@@ -20,6 +20,7 @@ from geobatch.store import checking
 from geobatch.store.documents import with_state
 from geobatch.store.layout import Layout, Task
 from geobatch.store.reading import Store
+from geobatch.store.receipts import ReceiptTable
 from geobatch.store.recipe import Recipe, differing
 from geobatch.store.run import WRITE_STAGE, Run
 from geobatch.store.shards import encode_shard
@@ -78,13 +79,11 @@ def adopt(run: Run, plan: Plan, recipe: Recipe) -> None:
 def _receipts(store: Store, run: Run) -> Receipts:
     layout = store.layout
     if run.committed:
-        table = checking.read_receipts(store)
-        return {index: table[layout.task(index).rows].tolist() for index in range(layout.tasks)}
-    done = [index for index, flag in enumerate(run.done(WRITE_STAGE, layout.tasks)) if flag]
-    return {
-        index: [receipt[array.name][:2] for array in layout.task(index).arrays]
-        for index, receipt in zip(done, run.load_receipts(WRITE_STAGE, done), strict=True)
-    }
+        table, done = checking.read_receipts(store), list(range(layout.tasks))
+    else:
+        done = [index for index, flag in enumerate(run.done(WRITE_STAGE, layout.tasks)) if flag]
+        table = ReceiptTable(run, layout).complete(done)
+    return {index: table[layout.task(index).rows, :2].tolist() for index in done}
 
 
 def _changes(store: Store, run: Run, plan: Plan, scratch: Location) -> Iterator[str]:

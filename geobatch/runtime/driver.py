@@ -167,7 +167,7 @@ class Driver:
             for index, receipt in workspace.complete(WRITE_STAGE, task, indices, done, task_bytes):
                 receipts.add(index, receipt)
             self._heart.note(Status("running", "committing"))
-            receipts.complete()
+            receipts.complete(indices)
             if not receipts.void_lost():
                 writing.commit(run, layout, receipts)
                 return

@@ -3,9 +3,10 @@
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -43,15 +44,15 @@ class ReceiptTable:
             write_array(self._copy, self.rows)
             self._due = start + max(_SAVE_SECONDS, _PAUSE_PER_SAVE * (time.monotonic() - start))
 
-    def complete(self) -> None:
-        """Read the receipts of the tasks that reported to another driver."""
-        for _, span, sizes in self._column(0):
-            unknown = span.start + np.flatnonzero(~sizes.all(axis=1))
-            for first in range(0, len(unknown), _BATCH):
-                indices = unknown[first : first + _BATCH].tolist()
-                receipts = self._run.load_receipts(WRITE_STAGE, indices)
-                for index, receipt in zip(indices, receipts, strict=True):
-                    self.add(index, receipt)
+    def complete(self, done: Iterable[int]) -> NDArray[np.uint64]:
+        """Add the receipts of those tasks that reported to another driver, and return all rows."""
+        known = np.concatenate([sizes.all(axis=1) for _, _, sizes in self._column(0)])
+        unknown = (index for index in done if not known[index])
+        while indices := list(islice(unknown, _BATCH)):
+            receipts = self._run.load_receipts(WRITE_STAGE, indices)
+            for index, receipt in zip(indices, receipts, strict=True):
+                self.add(index, receipt)
+        return self.rows
 
     def missing(self) -> dict[str, tuple[int, int]]:
         """Return how many of each feature's rows or cells have no value, and how many it has."""
