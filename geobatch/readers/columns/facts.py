@@ -98,12 +98,14 @@ def marks_of(marks: str) -> Facts:
 def describe_cells(cells: pa.Array, *, marks: str) -> tuple[Facts, pa.Array]:
     """Return the facts about a file's cells, where numbers may use these decimal `marks`.
 
-    The cells come back as integers if they are all such, since those can be spelt again exactly.
+    The cells come back as integers if they are all counts, since those can be spelt again exactly.
     """
     gaps = Facts.GAP if cells.null_count else Facts.NONE
+    if (integers := try_cast(cells, pa.int64())) and integers.cast(pa.string()).equals(cells):
+        least = pc.min(integers).as_py()
+        if least is not None and least >= 0:
+            return Facts.NUMBER | describe(integers), integers
     facts = describe_numbers(cells)
-    if facts | Facts.NEGATIVE == Facts.NUMBER | Facts.NEGATIVE:
-        return facts | gaps, cells.cast(pa.int64())
     # Most text is known by its first cells, and Arrow is slow to fail on a whole column.
     if facts == Facts.TEXT and (facts := _describe_cells(cells[:_TRIAL_CELLS])) != Facts.TEXT:
         facts = _describe_cells(cells)
@@ -134,8 +136,6 @@ def describe_numbers(cells: pa.Array) -> Facts:
 
     if np.count_nonzero(np.frombuffer(text, np.uint8) == ord(";")) > len(cells) + 1:
         return Facts.TEXT
-    if has(r"^;((0|[1-9]\d{0,14});)*$"):  # the commonest kind, in one search
-        return Facts.NUMBER
     if not has(rf"^;(({_NUMBER});)*$"):
         return Facts.TEXT
     facts = Facts.NUMBER | sum(fact for fact, sign in _SIGNS.items() if has(sign))
