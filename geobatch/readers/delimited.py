@@ -84,7 +84,7 @@ class DelimitedReader(Reader):
     def _read_head(self, file: Location, options: TableOptions) -> int:
         """Settle the dialect and the names, and return where the rows start."""
         with self._stream(file) as stream:
-            head = stream.read(_HEAD)
+            head: bytes = stream.read(_HEAD)
         skipped = len(_BOM) * head.startswith(_BOM)
         head = head[skipped:] + b"\n" * (len(head) < _HEAD)
         if options.delimiter and options.quoting:
@@ -98,7 +98,7 @@ class DelimitedReader(Reader):
         if not records:
             raise FileError(f"Its first row does not end within {_HEAD:,} bytes.")
         first, is_header = find_header(map(self._cells, records), options)
-        header, *below = records[first:][:_DIALECT_ROWS]
+        header, below = records[first], records[first + 1 :][:_DIALECT_ROWS]
         self._decode_strictly(head[: header.end()], skipped)
         _, *later = self._cells(header)
         self.padded = bool(later) and all(cell.startswith(" ") for cell in later)
