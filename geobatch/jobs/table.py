@@ -1,6 +1,6 @@
 """The table job: a row of features for each row of a geotagged table."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
@@ -23,14 +23,8 @@ class TableJob(FeatureJob, TableOptions):
         description="The table: files, folders, patterns or URLs. In Python, also a frame."
     )
 
-    if TYPE_CHECKING:
-
-        def __init__(self, path: Any = None, **settings: Any) -> None: ...
-
-    else:
-
-        def __init__(self, path=None, **settings):
-            super().__init__(**settings, **({} if path is None else {"path": path}))
+    def __init__(self, path: Any = None, **settings: Any) -> None:
+        super().__init__(**settings, **({} if path is None else {"path": path}))
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
         own = inputs.input_files(self.path, storage_options, lambda at: formats.table_files(at)[0])

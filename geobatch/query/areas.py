@@ -23,7 +23,7 @@ from geobatch.geometry.polygons import (
 )
 from geobatch.kernels.rasterising import rasterise
 from geobatch.kernels.regions import PolygonIndex, find_owners, index_polygons
-from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer
+from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer, needs_reading
 
 _SLIVER = 1e-9
 """Less than this share of a cell, or of a smaller polygon, is only rounding along an edge."""
@@ -43,6 +43,11 @@ class Areas:
         if is_layer(areas):
             shapes, labels = np.asarray(areas.geometry), areas.index
             return cls(shapes, crs_of_shapes(areas, crs), labels)._checked()
+        if needs_reading(areas):
+            from geobatch.readers.layers import read_layer
+
+            layer = read_layer(areas, crs=crs)
+            return cls(layer.shapes, layer.crs)._checked()
         crs, items = crs_or_wgs84(crs), np.atleast_1d(np.asarray(areas, object))
         if items.ndim == 1 and shapely.is_valid_input(items).all():
             return cls(items, crs)._checked()

@@ -33,6 +33,12 @@ def is_layer(frame: Any) -> bool:
     return type(frame).__name__ == "GeoSeries" or bool(getattr(frame, "active_geometry_name", None))
 
 
+def needs_reading(data: Any) -> bool:
+    """Recognise a path, or a table that is not of pandas."""
+    is_stream = hasattr(data, "__arrow_c_stream__") and not hasattr(data, "iloc")
+    return is_stream or isinstance(data, str | os.PathLike)
+
+
 def crs_of_shapes(shapes: Any, crs: Any) -> str:
     """Return the CRS of a GeoDataFrame or GeoSeries, which `crs` may supply but not contradict."""
     if own := settled_crs(shapes.crs, crs, None, "The layer"):
@@ -55,7 +61,7 @@ class Points:
         labels = None
         if frame is not None:
             lon, lat, crs = _from_frame(frame, lon, lat, crs)
-            labels = frame.index if hasattr(frame, "iloc") else None
+            labels = None if needs_reading(frame) else frame.index
         x, y = as_floats("lon", lon), as_floats("lat", lat)
         if x.ndim != 1 or x.shape != y.shape:
             raise InputError(
@@ -97,9 +103,7 @@ def _from_frame(frame: Any, lon: Any, lat: Any, crs: Any) -> tuple[Any, Any, Any
 
     if is_layer(frame) and lon is None:
         return *_point_coordinates(np.asarray(frame.geometry)), crs_of_shapes(frame, crs)
-    if not hasattr(frame, "iloc") and (
-        isinstance(frame, str | os.PathLike) or hasattr(frame, "__arrow_c_stream__")
-    ):
+    if needs_reading(frame):
         table = source.read_points(frame, lon=lon, lat=lat, crs=crs, keep=())
         return table["lon"], table["lat"], WGS84
     if not hasattr(frame, "columns") or not hasattr(frame, "iloc"):

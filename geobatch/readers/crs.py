@@ -17,20 +17,20 @@ def settled_crs(
     error, unless `override` lets `given` win. It is None where there is no such option.
     Errors call the data `source`.
     """
-    given = crs_text(given) if given else None
-    if not declared or (given and override):
-        return given
+    stated = crs_text(given) if given else None
+    if not declared or (stated and override):
+        return stated
     try:
         own = crs_text(declared)
     except SettingsError as error:
         raise InputError(f"{source}: {error}") from None
-    if given and not same_crs(own, given):
+    if stated and not same_crs(own, stated):
         remedy = "correct its label" if override is None else "set `override_crs`"
         raise InputError(
-            f"{source} declares the CRS {own:.60}, but `crs` is {given:.60}. Leave `crs` out or, "
+            f"{source} declares the CRS {own:.60}, but `crs` is {stated:.60}. Leave `crs` out or, "
             f"if the data is wrongly labelled, {remedy}."
         )
-    return given or own
+    return stated or own
 
 
 def same_crs(one: str, other: str) -> bool:

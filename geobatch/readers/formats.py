@@ -120,7 +120,7 @@ def _is_geojson(head: str) -> bool:
 
 def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:
     """Return the files of a table in row order, and the others that were found beside them."""
-    found = sorted(find_files(location), key=lambda file: (_natural(file.url), file.url))
+    found = sorted(find_files(location), key=lambda file: natural(file.url))
     if any(file.url == f"{location.url}/zarr.json" for file in found):
         raise InputError(
             f"{location} is a Zarr store. Give the table that it was made from, or an export of it."
@@ -146,7 +146,12 @@ def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:
 def layer_files(location: Location, also: tuple[str, ...] = ()) -> list[FileInfo]:
     """Return the files that hold shapes. They may be of several formats, or end in `also`."""
     layers = [file for file in find_files(location) if file.url.lower().endswith(_LAYERS + also)]
-    return sorted(layers, key=lambda file: _natural(file.url)) or table_files(location)[0]
+    return sorted(layers, key=lambda file: natural(file.url)) or table_files(location)[0]
+
+
+def may_be_a_part(file: Location) -> bool:
+    """Tell whether its format splits a table into files. In the others, each is a layer."""
+    return suffix_of(file.name) not in (*_SUFFIXES["vector"], ".zip", ".json")
 
 
 def sidecars(file: Location) -> list[FileInfo]:
@@ -159,6 +164,7 @@ def sidecars(file: Location) -> list[FileInfo]:
     return [info for url in others if (info := file.at(url).stat()) and info.size]
 
 
-def _natural(url: str) -> list[str | int]:
-    """Sort part.2 before part.10."""
-    return [int(word) if odd % 2 else word for odd, word in enumerate(re.split(r"([0-9]+)", url))]
+def natural(name: str) -> tuple[list[str | int], str]:
+    """Sort part.2 before part.10, and class 2 before class 10."""
+    words = re.split(r"([0-9]{1,18})", name)
+    return [int(word) if odd % 2 else word for odd, word in enumerate(words)], name

@@ -22,7 +22,7 @@ from geobatch.readers.base import unreadable
 from geobatch.readers.encoding import SAMPLE_BYTES, detect_encoding, encoding_note
 
 _ZIPPED = (".shp", ".gpkg", ".geojson", ".fgb")
-_ZIPPED_ALONE = (*geojson.SUFFIXES, ".gpx", ".kml")  # beside the others, these are copies
+_ZIPPED_ALONE = (".geojsonl", ".geojsons", ".gpx", ".kml")  # beside the others, these are copies
 _BATCH_ROWS = 2**14
 # Times come as text, because GDAL drops their offsets unless the format fixes one for the column.
 _ARROW = {"batch_size": _BATCH_ROWS, "use_pyarrow": True, "datetime_as_string": True}
@@ -44,21 +44,13 @@ def opened(file: Location) -> Iterator[str]:
         raise unreadable(file, str(error).partition("; It might help")[0]) from None
 
 
-@contextmanager
-def rows(file: Location, path: str, *, layer: str, **arguments: Any) -> Iterator[_Rows]:
-    """Lend what pyogrio says of a layer, the names of its columns, and its batches."""
-    if (suffix := layer_suffix(file, path)) not in (".gpx", ".kml", ".kmz"):
-        with _gdal_rows(file, path, layer=layer, **arguments) as opened_layer:
-            yield opened_layer
-        return
-    with unparsed_values_ignored(), parsing(file):
-        if suffix == ".gpx":
-            with open_bytes(path) as raw:
-                meta, table = gpx.read(raw, path, layer)
-        else:
-            with file.open() if suffix == ".kmz" else open_bytes(path) as raw:
-                meta, table = kml.read(raw.read(), path, layer)
-    yield meta, table.column_names, iter(table.to_batches(_BATCH_ROWS))
+def read_xml(file: Location, path: str, layer: str | None) -> tuple[dict[str, Any], pa.Table]:
+    """Read a layer of GPX or KML whole, with its values as they are written."""
+    suffix = layer_suffix(file, path)
+    source = file.open() if suffix == ".kmz" else open_bytes(path)
+    with unparsed_values_ignored(), parsing(file), source as raw:
+        read = gpx.read if suffix == ".gpx" else kml.read
+        return read(raw, path, str(layer))
 
 
 def layer_suffix(file: Location, path: str) -> str:
@@ -71,7 +63,9 @@ def layer_suffix(file: Location, path: str) -> str:
 
 
 @contextmanager
-def _gdal_rows(file: Location, path: str, **arguments: Any) -> Iterator[_Rows]:
+def rows(file: Location, path: str, **arguments: Any) -> Iterator[_Rows]:
+    """Lend what pyogrio says of a layer, the names of its columns, and its batches."""
+
     def batches(reader: Any, times: list[str]) -> Iterator[pa.RecordBatch]:
         left = pyogrio.read_info(path)["features"] if path.lower().endswith(".fgb") else 0
         kinds = _time_types(path, times, arguments) if times else {}
@@ -137,7 +131,7 @@ def encoding_of(path: str, layer: str | None) -> str | None:
     """Tell the encoding of a shapefile that declares none, whose bytes GDAL leaves as they are."""
     if not (path.startswith("/vsizip/") or path.lower().endswith(".shp")):
         return None
-    if path.lower().endswith(_ZIPPED_ALONE):
+    if path.lower().endswith(geojson.SUFFIXES):
         return None
     if (info := pyogrio.read_info(path, layer=layer))["encoding"] == "UTF-8":
         return None
@@ -195,9 +189,9 @@ def _zipped_layer(path: Path, file: Location) -> str:
     with zipfile.ZipFile(path) as archive:
         names = [PurePosixPath(name) for name in archive.namelist()]
     names = [name for name in names if not name.name.startswith(".")]  # macOS adds such twins
-    layers = [name for name in names if name.suffix.lower() in _ZIPPED] or [
-        name for name in names if name.suffix.lower() in _ZIPPED_ALONE
-    ]
+    for suffixes in (_ZIPPED, _ZIPPED_ALONE, geojson.SUFFIXES):
+        if layers := [name for name in names if name.suffix.lower() in suffixes]:
+            break
     if len(layers) == 1:
         return str(layers[0])
     if len(places := {(name.parent, name.suffix.lower()) for name in layers}) == 1:

@@ -4,7 +4,7 @@ import re
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 import pyogrio
@@ -15,11 +15,11 @@ _DECLARED_TYPE = re.compile(rb"""(<(?:\w+:)?SimpleField\b[^>]*?\stype\s*=\s*)(["
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 
 
-def read(content: bytes, path: str, layer: str) -> tuple[dict[str, Any], pa.Table]:
+def read(raw: IO[bytes], path: str, layer: str) -> tuple[dict[str, Any], pa.Table]:
     """Read a copy in which every field is text, and give a type only to those that fit one."""
     with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
         copy = Path(folder, Path(path).name)  # a layer without a name is called after its file
-        copy.write_bytes(content)
+        copy.write_bytes(raw.read())
         with pyogrio.open_arrow(copy, layer=layer, use_pyarrow=True) as (_, reader):
             declared = reader.schema
         _declare_as_text(copy)

@@ -1,6 +1,6 @@
 """The shapes of any table, in their own CRS: for masks, tiles, lookups and areas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from geobatch.geometry.flat import Geometries, Wkb, plain_wkb, to_shapely, to_wk
 from geobatch.io import Location, StorageOptions
 from geobatch.readers import formats, inputs, properties
 from geobatch.readers.base import Batch, Reader, RowError, reading
-from geobatch.readers.columns import geometry, names, srids
+from geobatch.readers.columns import arrays, geometry, names, srids
 from geobatch.readers.columns.values import Faults
 from geobatch.readers.geoparquet import check_edges
 from geobatch.readers.options import TableOptions
@@ -49,15 +49,12 @@ def read_layer(
 
     Shapes that cross the antimeridian come back unwrapped, unless `unwrap` is false.
     """
-    data, chosen, parts = inputs.as_data(data), TableOptions(**options), []
+    data, chosen = inputs.as_data(data), TableOptions(**options)
     with inputs.spilled(data) as scratch:
-        for root in inputs.roots(data, scratch, storage_options):
-            parts += stream_layer(root, chosen)
+        parts = list(stream_layer(inputs.roots(data, scratch, storage_options), chosen))
     if not parts:
         raise InputError(f"There are no rows in {data}.")
     first = parts[0]
-    if other := next((part for part in parts if part.crs != first.crs), None):
-        raise _mixed(data, first.crs, other.crs)
     columns = {}
     for name in first.columns:
         tables = [pa.table({name: part.columns[name]}) for part in parts]
@@ -76,21 +73,20 @@ def read_layer(
     return replace(first, wkb=pa.concat_arrays(shapes), columns=columns)
 
 
-def stream_layer(root: Location, options: TableOptions) -> Iterator[Layer]:
-    """Yield the rows of a file, or of the parts in a folder, a batch at a time."""
-    files = [root.at(file.url) for file in formats.layer_files(root)]
-    if len(files) > 1 and formats.format_of(files[0]) == "vector":
-        raise InputError(f"{root} holds {len(files)} layers. Name one, such as {files[0]}.")
+def stream_layer(roots: Sequence[Location], options: TableOptions) -> Iterator[Layer]:
+    """Yield the rows of files, or of the parts in folders, a batch at a time."""
     crs = None
-    for file in files:
-        for part in _file_parts(file, options):
+    for root in roots:
+        files = [root.at(file.url) for file in formats.layer_files(root)]
+        if len(files) > 1 and not all(map(formats.may_be_a_part, files)):
+            raise InputError(f"{root} holds {len(files)} layers. Name one, such as {files[0]}.")
+        for part in (part for file in files for part in _file_parts(file, options)):
             if (crs := crs or part.crs) != part.crs:
-                raise _mixed(root, crs, part.crs)
+                raise InputError(
+                    f"{part.file} has shapes in {part.crs:.60}, but those before them are in "
+                    f"{crs:.60}. Save them in one CRS."
+                )
             yield part
-
-
-def _mixed(source: object, one: str, other: str) -> InputError:
-    return InputError(f"{source} has shapes in {one:.60} and in {other:.60}. Save them in one CRS.")
 
 
 def _file_parts(file: Location, options: TableOptions) -> Iterator[Layer]:
@@ -145,7 +141,7 @@ def _shapes(
     if not (name := roles.geometry):
         places = check(batch, reader, roles, options).columns
         points = shapely.points(places["lon"], places["lat"])
-        return to_wkb(np.where(places["valid"], points, None)), WGS84
+        return arrays.nullify(to_wkb(points), ~np.asarray(places["valid"])), WGS84
     faults, declared, cells = Faults(batch.rows), reader.shapes.get(name, {}), batch.columns[name]
     wkb = geometry.as_wkb(cells, name, declared.get("encoding"), faults)
     crs = srids.crs_of_cells(cells, wkb, name, roles, faults) or WGS84

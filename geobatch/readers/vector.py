@@ -26,17 +26,19 @@ class VectorReader(Reader):
     fields: list[str]
     """What GDAL calls each column."""
     survey: geojson.GeoJson | None
-    """What a first reading of GeoJSON found. GDAL reads all other formats."""
+    """What a first reading of GeoJSON found."""
+    table: pa.Table | None
+    """All the rows of GPX or KML."""
 
     @classmethod
     def open(cls, file: Location, options: TableOptions) -> Self:
         with gdal.opened(file) as path:
-            suffix, survey, notes = gdal.layer_suffix(file, path), None, {}
+            suffix, survey, table = gdal.layer_suffix(file, path), None, None
             if suffix in geojson.SUFFIXES:
                 opener, keep_id = partial(gdal.open_bytes, path), "id" in (options.keep or ())
                 with gdal.parsing(file):
                     survey = geojson.GeoJson.survey(opener, options.encoding, keep_id=keep_id)
-            layer = None
+            layer, notes = None, dict[str, str]()
             if options.layer or not survey:
                 layer, notes = _choose_layer(file, path, suffix, options.layer)
             encoding = options.encoding or gdal.encoding_of(path, layer)
@@ -44,21 +46,26 @@ class VectorReader(Reader):
             if suffix == ".gpkg" and _has_own_keys(path, layer):
                 arguments["return_fids"] = True
             if survey:
-                fields, crs, shapes = [*survey.names.values(), ""], survey.crs, "geometry"
+                fields = [*survey.names.values(), ""]
+                meta = {"crs": survey.crs, "geometry_type": "Unknown", "geometry_name": ""}
+            elif suffix in (".gpx", ".kml", ".kmz"):
+                meta, table = gdal.read_xml(file, path, layer)
+                fields = table.column_names
             else:
-                with gdal.rows(file, path, **arguments) as (meta, fields, _):
-                    crs = meta["crs"]
-                    shapes = meta["geometry_type"] and (meta["geometry_name"] or "geometry")
+                with gdal.rows(file, path, **arguments) as described:
+                    meta, fields, _ = described
+        shapes = meta["geometry_type"] and (meta["geometry_name"] or "geometry")
         names = distinct([*fields[:-1], shapes] if shapes else fields)
         return cls(
             names=names,
             geometry=names[-1] if shapes else None,
-            shapes={names[-1]: {"crs": crs}} if shapes else {},
+            shapes={names[-1]: {"crs": meta["crs"]}} if shapes else {},
             notes=notes | ({"read as": encoding} if encoding else {}),
             standard_columns=suffix == ".gpx",
             arguments=arguments,
             fields=fields,
             survey=survey,
+            table=table,
         )
 
     def batches(
@@ -72,6 +79,9 @@ class VectorReader(Reader):
                 row += len(batch)
 
     def _read(self, file: Location, path: str, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        if self.table is not None:
+            yield from self.table.rename_columns(self.names).to_batches()
+            return
         if self.survey:
             with gdal.parsing(file):
                 for batch in self.survey.batches(partial(gdal.open_bytes, path)):

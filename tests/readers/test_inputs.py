@@ -1,6 +1,7 @@
 """Whatever a table job reads, from a file or from memory, also serves as a mask, map or lookup."""
 
 import gzip
+import io
 import json
 import zipfile
 
@@ -201,6 +202,30 @@ def test_encoders_take_frames_and_their_stores_need_them_no_more(tmp_path):
     job(AREAS.copy()).run(store)
     with pytest.raises(StoreError, match="different job"):
         job(AREAS.assign(people=1)).run(store)
+
+
+def test_queries_take_files_and_streams_and_sample_has_a_tables_options(cli, tmp_path):
+    grid = gb.GridJob(resolution=1, bounds=(8, 46, 12, 48), features="wrap")
+    stored = grid.run(store := tmp_path / "a.zarr").geobatch
+    WKT.to_csv(path := tmp_path / "areas.csv", sep="!", index=False)
+    MERCATOR.to_file(layer := tmp_path / "areas.gpkg")
+    expected = stored.sample(**INSIDE).wrap.values
+    np.testing.assert_array_equal(stored.sample(pl.DataFrame(INSIDE)).wrap, expected)
+    for areas in (layer, MERCATOR.to_arrow()):
+        np.testing.assert_allclose(stored.zonal_mean(areas).wrap, expected[::-1], rtol=1e-6)
+
+    options = "--delimiter", "!", "--centroids", "--keep", "use,people"
+    status, out, _ = cli("sample", store, path, *options)
+    table = pd.read_csv(io.StringIO(out))
+    assert (status, list(table.columns[:2])) == (0, ["use", "people"])
+    np.testing.assert_allclose(table.filter(like="wrap"), expected[::-1], rtol=1e-6)
+
+
+def test_a_duckdb_relation_keeps_its_types():
+    rows = duckdb.connect().sql("SELECT 1.5 lon, 2.25 lat, 'a' AS name, [1] AS list, NULL AS gap")
+    assert read_points(rows).to_pylist() == [
+        {"lon": 1.5, "lat": 2.25, "valid": True, "name": "a", "list": [1], "gap": None}
+    ]
 
 
 def test_a_job_shows_none_of_its_sources_methods():

@@ -1,6 +1,5 @@
 """The stages in order: read the inputs, cut them into pieces, and gather each tile's pieces."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -22,6 +21,7 @@ from geobatch.places.tiling.reading import (
     map_files,
 )
 from geobatch.places.tiling.settings import TileSettings
+from geobatch.readers.formats import natural
 from geobatch.readers.osm.rules import Classes, read_classes
 from geobatch.readers.spill import BATCH_BYTES
 from geobatch.workspace import Workspace
@@ -145,7 +145,7 @@ def _classes(
     """Return the store's class names, the labels of water, and that of land."""
     ruled = reader.classes if any(one.is_osm for one in inputs) else {}
     others = {name for found in inputs.values() for name in found.classes} - set(ruled)
-    names = [*ruled, *sorted(others, key=_natural)]
+    names = [*ruled, *sorted(others, key=natural)]
     if len(names) > MOST_CLASSES:
         raise InputError(
             f"The inputs have over {MOST_CLASSES:,} classes. Use another class_column."
@@ -157,12 +157,6 @@ def _classes(
         names += [] if land in names else [land]
     water = [label for label, name in enumerate(names) if roles.get(name) == "water"]
     return names, water, None if land is None else names.index(land)
-
-
-def _natural(name: str) -> tuple[list[Any], str]:
-    """Sort class 2 before class 10."""
-    words = re.split(r"([0-9]{1,18})", name)
-    return [int(word) if at % 2 else word for at, word in enumerate(words)], name
 
 
 def _portions(inputs: dict[MapFile, Contents], names: list[str]) -> list[Portion]:

@@ -57,20 +57,19 @@ def files_in(root: Location) -> list[FileInfo]:
 
 def map_files(settings: TileSettings, workspace: Workspace) -> list[MapFile]:
     """List each file once, and the land last. All the files of a frame count as one."""
-    found = {}
-    for data, scratch, is_land in (
-        (settings.path, workspace.folder, False),
-        (settings.land, workspace.folder / "land", True),
-    ):
-        roots = inputs.roots(data, scratch, workspace.storage_options)
+
+    def files(data: inputs.Data | None, scratch: Location) -> list[Location]:
+        roots, found = inputs.roots(data, scratch, workspace.storage_options), []
         for item, root in zip(inputs.items(data), roots, strict=True):
-            files = [root.at(f.url) for f in files_in(root)] if isinstance(item, str) else [root]
-            found |= {(file.url, is_land): file for file in files}
-    names = [plain_name(file.name).stem.removesuffix(".shp") for file in found.values()]
-    rows = zip(found.items(), names, distinct(names), strict=True)
+            found += [root.at(f.url) for f in files_in(root)] if isinstance(item, str) else [root]
+        return list({file.url: file for file in found}.values())
+
+    maps = files(settings.path, workspace.folder)
+    every = maps + files(settings.land, workspace.folder / "land")
+    names = [plain_name(file.name).stem.removesuffix(".shp") for file in every]
     return [
-        MapFile(number, file, name, prefix, is_land)
-        for number, (((_, is_land), file), name, prefix) in enumerate(rows)
+        MapFile(number, *named, is_land=number >= len(maps))
+        for number, named in enumerate(zip(every, names, distinct(names), strict=True))
     ]
 
 
@@ -120,7 +119,8 @@ class MapReader:
         labels: dict[str, int] = {} if class_column else {layer or source.name: 0}
         first = 0
         columns = [name for name in (class_column, id_column) if name]
-        for batch in stream_layer(source.file, TableOptions(keep=tuple(columns), layer=layer)):
+        options = TableOptions.model_validate({"keep": columns, "layer": layer})
+        for batch in stream_layer([source.file], options):
             count = len(batch.wkb)
             rows = pa.array(np.arange(first, first + count)).cast(pa.string())
             ids = pc.binary_join_element_wise(source.id_prefix, rows, "/").cast(pa.large_string())

@@ -49,7 +49,7 @@ def signed_pair(
     axes = [as_floats(name, column(name)) for name in pair]
     faults = values.Faults(len(axes[0]))
     for axis, name, tied in names.hemisphere_columns(pair, header):
-        cells = pa.array([_as_text(cell) for cell in column(name)], pa.string())
+        cells = _to_arrow(np.asarray(column(name)))
         axes[axis] = hemispheres.signed(axes[axis], axis, cells, name, faults, tied=tied)
     return [_checked(axis, faults) for axis in axes]
 
