@@ -2,12 +2,16 @@
 
 import math
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
+from dask.system import CPU_COUNT
 from numpy.typing import NDArray
 
 from geobatch.errors import DamagedStoreError
@@ -15,7 +19,7 @@ from geobatch.io import Location
 from geobatch.io.ahead import map_all
 from geobatch.io.local import LocalLocation
 from geobatch.store import shards
-from geobatch.store.layout import ShardedArray
+from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
 Use = TypeVar("Use")
 Indices = NDArray[np.intp]
@@ -26,6 +30,9 @@ Span = tuple[int, int, Use]
 _REQUEST_BYTES = 4 * 2**20
 _GAP_BYTES = 2**18
 """Fetching this much in vain costs less than another request."""
+_BATCH_BYTES = 2**20
+_MANY_CHUNKS = 64
+"""Fewer are not worth threads, or loading a kernel."""
 
 
 @contextmanager
@@ -101,9 +108,9 @@ def visit_chunks(
 ) -> None:
     """Call `visit(use, values)` for each numbered chunk and its use, perhaps from many threads.
 
-    A chunk that holds no data is visited with None.
+    A chunk that holds no data is visited with None. The values last only as long as the call.
     """
-    wanted = _by_shard(array, chunks, uses)
+    wanted, many = _by_shard(array, chunks, uses), len(chunks) >= _MANY_CHUNKS
 
     def spans(tail: bytes, shard: Shard) -> Iterator[Span[Use]]:
         numbers, uses = zip(*wanted[shard], strict=True)
@@ -120,27 +127,81 @@ def visit_chunks(
         for _, use in wanted[shard]:
             visit(use, chunk)
 
+    def decode(
+        source: int | bytes, left: list[Span[Use]], read: Callable[[int, int], bytes]
+    ) -> None:
+        if many and array.dtype not in VARIABLE_LENGTH and _has_kernel():
+            left = _visit_by_kernel(source, array, left, visit)
+        for offset, size, use in left:
+            visit(use, shards.decode_chunk(array, read(offset, size)))
+
     def read_local(shard: Shard) -> None:
+        def read(offset: int, size: int) -> bytes:
+            file.seek(offset)
+            return file.read(size)
+
         with shard_file(store, array, shard) as location, location.open() as file:
             file.seek(max(file.seek(0, os.SEEK_END) - shards.index_bytes(array), 0))
-            for offset, size, use in spans(file.read(), shard):
-                file.seek(offset)
-                visit(use, shards.decode_chunk(array, file.read(size)))
+            decode(file.fileno(), list(spans(file.read(), shard)), read)
 
     def read_remote(shard: Shard) -> None:
         def fetch(run: list[Span[Use]]) -> None:
             first = run[0][0]
-            data = memoryview(file.read(first, run[-1][0] + run[-1][1]))
-            for offset, size, use in run:
-                visit(use, shards.decode_chunk(array, data[offset - first :][:size]))
+            data = file.read(first, run[-1][0] + run[-1][1])
+            within = [(offset - first, size, use) for offset, size, use in run]
+            decode(data, within, lambda offset, size: data[offset : offset + size])
 
         with shard_file(store, array, shard) as file:
             runs = _nearby(spans(file.read(-shards.index_bytes(array)), shard))
             map_all(fetch, runs, math.ceil(store.requests_at_once / len(wanted)))
 
-    # A disk gets one thread. Chunks decode so quickly that more would only contend for the GIL.
-    read = read_local if isinstance(store, LocalLocation) else read_remote
-    map_all(read if array.sharded else read_plain, list(wanted), store.requests_at_once)
+    if isinstance(store, LocalLocation):
+        read, threads = read_local, CPU_COUNT if many else 1
+    else:
+        read, threads = read_remote, store.requests_at_once
+    map_all(read if array.sharded else read_plain, list(wanted), threads)
+
+
+@cache
+def _has_kernel() -> bool:
+    """Windows has no `pread`, and a build of either library may hide its functions."""
+    from numcodecs import blosc
+
+    from geobatch.kernels.decoding import link
+
+    try:
+        crc32c = import_module("google_crc32c._crc32c").__file__
+        link({"blosc_decompress_ctx": blosc.__file__, "crc32c_value": crc32c, "pread": None})
+    except (ImportError, AttributeError, OSError, TypeError):
+        return False
+    return sys.maxsize > 2**32
+
+
+def _visit_by_kernel(
+    source: int | bytes,
+    array: ShardedArray,
+    spans: list[Span[Use]],
+    visit: Callable[[Use, NDArray[Any]], None],
+) -> list[Span[Use]]:
+    """Return the spans that are left if a chunk is unsound, for the libraries to say why.
+
+    `source` is a file's descriptor, or the bytes that were fetched.
+    """
+    from geobatch.kernels.decoding import read_chunks
+
+    chunk_bytes = shards.chunk_bytes(array)
+    count = max(min(_BATCH_BYTES // chunk_bytes, len(spans)), 1)
+    octets = np.empty((count, chunk_bytes), np.uint8)
+    chunks = list(octets.view(array.numpy_dtype).reshape(count, *array.chunks))
+    places = np.array([span[:2] for span in spans], np.uint64).view(np.int64)
+    descriptor, fetched = (source, b"") if isinstance(source, int) else (-1, source)
+    data = np.frombuffer(fetched, np.uint8)
+    for first in range(0, len(spans), count):
+        if not read_chunks(descriptor, data, places[first : first + count], octets):
+            return spans[first:]
+        for span, chunk in zip(spans[first : first + count], chunks, strict=False):
+            visit(span[2], chunk)
+    return []
 
 
 def _nearby(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:

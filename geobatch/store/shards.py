@@ -71,7 +71,7 @@ def encode_shard(array: ShardedArray, values: Values) -> memoryview:
         plain_bytes = sum(map(len, packed))
     else:
         frames = _compressed((_pad(array, chunk) for chunk in chunks.values()), blosc.SHUFFLE)
-        plain_bytes = len(chunks) * math.prod(array.chunks) * array.numpy_dtype.itemsize
+        plain_bytes = len(chunks) * chunk_bytes(array)
     overhead = len(chunks) * (blosc.MAX_OVERHEAD + _CHECKSUM_BYTES) + index_bytes(array)
     shard, end = aligned_buffer(plain_bytes + overhead), 0
 
@@ -131,6 +131,10 @@ def chunk_counts(array: ShardedArray) -> tuple[int, ...]:
     return tuple(shard // chunk for shard, chunk in zip(array.shards, array.chunks, strict=True))
 
 
+def chunk_bytes(array: ShardedArray) -> int:
+    return math.prod(array.chunks) * array.numpy_dtype.itemsize
+
+
 def index_bytes(array: ShardedArray) -> int:
     return 16 * math.prod(chunk_counts(array)) + _CHECKSUM_BYTES
 
@@ -142,7 +146,7 @@ def decode_index(array: ShardedArray, tail: bytes) -> NDArray[np.uint64]:
     return np.frombuffer(_checked(tail), "<u8").reshape(*chunk_counts(array), 2)
 
 
-def decode_chunk(array: ShardedArray, data: Bytes) -> NDArray[Any]:
+def decode_chunk(array: ShardedArray, data: bytes) -> NDArray[Any]:
     raw = blosc.decompress(_checked(data))
     if array.dtype in VARIABLE_LENGTH:
         values: NDArray[Any] = _text_codec(array).decode(raw)

@@ -6,7 +6,7 @@ import shapely
 import geobatch as gb
 from geobatch.encoders import Dense, Network
 from geobatch.jobs.tiles import TileJob
-from geobatch.store import shards
+from geobatch.store import chunks, shards
 from tests.maps import frame, in_degrees
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=4)
@@ -134,4 +134,5 @@ def chunks_read(monkeypatch):
         return decode(array, data)
 
     monkeypatch.setattr(shards, "decode_chunk", record)
+    monkeypatch.setattr(chunks, "_has_kernel", lambda: False)
     return seen

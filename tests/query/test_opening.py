@@ -1,4 +1,5 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 import geobatch as gb
 from geobatch.errors import DamagedStoreError
 from geobatch.io import locate
+from geobatch.store import shards
 from geobatch.store.reading import Store
 
 
@@ -50,6 +52,15 @@ def test_any_points_equal_what_zarr_reads(stored, seed, count, spread):
     rows, columns = np.random.default_rng(seed).integers(-spread, spread, (2, count)) + 45
     taken = store.take("h", lon=columns, lat=rows)
     np.testing.assert_array_equal(taken, values[:, rows, columns].T)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other builds may hide their C functions")
+def test_many_chunks_are_decoded_by_the_kernel(world_path, monkeypatch):
+    world = gb.open(world_path)
+    monkeypatch.delattr(shards, "decode_chunk")
+    values = Store.open(locate(world_path)).window("h", {})
+    expected = world.geobatch.encoder("h").encode_grid(lon=world.lon, lat=world.lat)
+    np.testing.assert_array_equal(values, expected)
 
 
 @given(share=st.floats(0, 1, exclude_max=True), bit=st.integers(0, 7), cut=st.booleans())
