@@ -13,7 +13,7 @@ SCALE_OF_ATTRIBUTE = "geobatch:scale_of"
 """On the scales, the name of the int8 variable. A product of the two inherits it in xarray."""
 
 NO_DATA = -128
-_LEVELS = 127
+LEVELS = 127
 
 
 def scale_name(feature: str) -> str:
@@ -59,7 +59,7 @@ def dequantise(stored: Any, scales: Any = None, *, axis: int | tuple[()] = -1) -
 def quantise(values: NDArray[Any], *, axis: int) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
     """Return the levels and scales of the vectors along `axis`. A missing one has a NaN scale."""
     largest = np.maximum(values.max(axis, keepdims=True), -values.min(axis, keepdims=True))
-    scales = np.where(np.isfinite(largest), largest / _LEVELS, np.nan).astype(np.float32)
+    scales = np.where(np.isfinite(largest), largest / LEVELS, np.nan).astype(np.float32)
     levels = values / np.maximum(scales, np.finfo(np.float32).tiny)
     np.fmax(np.rint(levels, out=levels), NO_DATA, out=levels)  # fmax replaces NaN
     return levels.astype(np.int8), scales.squeeze(axis)

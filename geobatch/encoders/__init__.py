@@ -7,11 +7,12 @@ from geobatch.encoders.context.regions import RegionLookup
 from geobatch.encoders.discrete.buckets import BucketCross, Buckets
 from geobatch.encoders.discrete.indices import IndexEncoder
 from geobatch.encoders.discrete.sdr import CoordinateSDR, GeospatialSDR, overlap
-from geobatch.encoders.learned.geoclip import EqualEarth, GeoCLIP
+from geobatch.encoders.learned.geoclip import GeoCLIP
 from geobatch.encoders.learned.layers import Dense, Fourier, Sum, residual
 from geobatch.encoders.learned.network import Network
 from geobatch.encoders.learned.onnx import Onnx
 from geobatch.encoders.learned.satclip import SatCLIP
+from geobatch.encoders.position.equal_earth import EqualEarth
 from geobatch.encoders.position.harmonics import SphericalHarmonics
 from geobatch.encoders.position.multiscale import (
     DFS,

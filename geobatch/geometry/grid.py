@@ -156,7 +156,7 @@ class Grid:
         """A cell's shorter side, in the unit of the CRS."""
         return min(abs(self.x.step), abs(self.y.step))
 
-    @property
+    @cached_property
     def cell_km(self) -> float:
         """A cell's side: at the equator for degrees, as the CRS measures it otherwise."""
         import pyproj
@@ -194,7 +194,12 @@ class Grid:
 
     def window_lonlat(self, rows: slice, columns: slice) -> tuple[Floats, Floats]:
         """Return a window's cell centres in degrees, row by row, with NaN off the map."""
-        x, y = (axis.ravel() for axis in np.meshgrid(self.x.centres(columns), self.y.centres(rows)))
+        down, across = np.mgrid[rows, columns]
+        return self.lonlat_on_map(down.ravel(), across.ravel())
+
+    def lonlat_on_map(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
+        """Like `lonlat` for a list of cells, but those off the map are NaN."""
+        x, y = self.x.centres(columns), self.y.centres(rows)
         lon, lat = to_lonlat(self.crs, x=x, y=y)
         if not self.in_degrees:
             # Past the edge of a world map, PROJ wraps around instead of failing. Such a point

@@ -28,7 +28,7 @@ from geobatch.store.claim import abandon, claim
 from geobatch.store.layout import BLOCK_BYTES, CHUNK_BYTES
 from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
-from geobatch.store.report import Report
+from geobatch.store.report import Report, describe_lattices
 from geobatch.store.run import Run
 from geobatch.store.status import CANCEL, read_order, write_order
 from geobatch.store.writing import finish
@@ -115,7 +115,9 @@ class Job(Settings):
         with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
             plan = self.prepare_here(Workspace(locate(folder), storage_options))
             measured = estimate(plan, locate(folder)) if measure else None
-        return Report(self.kind, plan.layout, plan.summary, plan.task_bytes, measured)
+        lattices = {name: lattice.model_dump() for name, lattice in plan.lattices.items()}
+        summary = plan.summary | describe_lattices(lattices, errors={})
+        return Report(self.kind, plan.layout, summary, plan.task_bytes, measured)
 
     def to_xarray(self, *, storage_options: StorageOptions = None) -> "xr.Dataset":
         """Return what `run` would, as a lazy Dataset whose blocks are computed on demand.

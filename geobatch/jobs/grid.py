@@ -12,6 +12,7 @@ from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.features import FeatureJob
 from geobatch.places import GridCells, Places
 from geobatch.places.mask import Mask, mask_rings
+from geobatch.places.plan import Plan
 from geobatch.readers import inputs
 from geobatch.workspace import Workspace
 
@@ -44,6 +45,11 @@ class GridJob(FeatureJob):
     mask_buffer: float = Field(
         0, ge=0, description="Also keep the cells this near to the mask, in the grid's units."
     )
+    interpolate: bool = Field(
+        True,
+        description="On a fine grid, run learned encoders on a lattice and interpolate between "
+        "its nodes, within a checked bound.",
+    )
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
@@ -67,6 +73,10 @@ class GridJob(FeatureJob):
 
     def grid(self) -> Grid:
         return covering(self.bounds, self.resolution, self.crs)
+
+    def prepare(self, workspace: Workspace) -> Plan:
+        plan = super().prepare(workspace)
+        return plan.with_lattices() if self.interpolate else plan
 
     def places(self, workspace: Workspace) -> GridCells:
         grid, options = self.grid(), workspace.storage_options

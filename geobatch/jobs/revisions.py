@@ -14,6 +14,7 @@ from geobatch.io import Location
 from geobatch.io.ahead import map_ahead
 from geobatch.jobs.code import own_code
 from geobatch.places import Places
+from geobatch.places.lattice.blocks import Lattice
 from geobatch.places.plan import Plan
 from geobatch.runtime import blocks
 from geobatch.store import checking
@@ -70,7 +71,9 @@ def adopt(run: Run, plan: Plan, recipe: Recipe) -> None:
     for array in (array for group in layout["groups"] for array in group["arrays"]):
         array["attributes"] = plan.layout.arrays[array["name"]].attributes
     layout = Layout(attributes=plan.layout.attributes, groups=layout["groups"])
-    replace(plan, layout=layout).save(run, replace=True)
+    # The shards that are still to come are computed in the same way as those that it has.
+    lattices = {name: Lattice(**one) for name, one in run.manifest()["lattices"].items()}
+    replace(plan, layout=layout, lattices=lattices).save(run, replace=True)
     if earlier != run.manifest_file:
         earlier.delete()
     run.save_recipe(recipe, replace=True)

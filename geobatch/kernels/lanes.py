@@ -10,6 +10,7 @@ with too few entries is padded with zeros, so `load(table, row)` reads a row of 
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -146,6 +147,10 @@ def greater(a: Any, b: Any) -> Lanes:
     return np.where(a < b, b, a)
 
 
+def square_root(a: Any) -> Lanes:
+    return np.sqrt(a)
+
+
 _elementwise(operator.add, 2, ir.IRBuilder.fadd)
 _elementwise(operator.sub, 2, ir.IRBuilder.fsub)
 _elementwise(operator.mul, 2, ir.IRBuilder.fmul)
@@ -153,6 +158,7 @@ _elementwise(operator.truediv, 2, ir.IRBuilder.fdiv)
 _elementwise(operator.neg, 1, ir.IRBuilder.fneg)
 _elementwise(abs, 1, _llvm("fabs"))
 _elementwise(round, 1, _llvm("rint"))
+_elementwise(square_root, 1, _llvm("sqrt"))
 _elementwise(multiply_add, 3, _llvm("fmuladd"))
 _elementwise(lesser, 2, _choose(">"))
 _elementwise(greater, 2, _choose("<"))
@@ -280,16 +286,19 @@ def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
 def _stored(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Convert a value (third argument) to the elements of an array (first)."""
     array, _, kind = signature.args[:3]
-    if array.dtype != types.uint16:
+    if isinstance(array.dtype, types.Float):
         return _convert(context, builder, values[2], kind, _LanesType(array.dtype, _count(kind)))
     single = _convert(context, builder, values[2], kind, _LanesType(types.float32))
+    if array.dtype == types.int8:
+        whole = builder.fptosi(_llvm("rint")(builder, single), ir.VectorType(_INT32, LANES))
+        return builder.trunc(whole, ir.VectorType(ir.IntType(8), LANES))
     half = builder.fptrunc(single, ir.VectorType(ir.HalfType(), LANES))
     return builder.bitcast(half, ir.VectorType(ir.IntType(16), LANES))
 
 
 @_intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write consecutive elements. A uint16 array receives the bits of float16."""
+    """Write consecutive elements. A uint16 array receives the bits of float16, and int8 rounds."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         vector = _stored(context, builder, signature, values)
@@ -298,23 +307,42 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return types.void(array, index, value), lower
 
 
+def _store_masked(
+    context: Any, builder: Any, signature: Any, values: Any, is_whole: Any, mask: Callable[[], Any]
+) -> None:
+    vector = _stored(context, builder, signature, values)
+    pointer = _address(context, builder, signature, values)
+    # Without AVX-512 a masked store is slow, so whole lanes take a plain one.
+    with builder.if_else(is_whole, likely=True) as (whole, ragged):
+        with whole:
+            builder.store(vector, pointer, align=1)
+        with ragged:
+            name = f"llvm.masked.store.{_suffix(vector.type)}.p0"
+            _call(builder, name, ir.VoidType(), vector, pointer, _INT32(1), mask())
+
+
 @_intrinsic
 def store_some(_: Any, array: Any, index: Any, value: Any, count: Any) -> Any:
     """Like `store`, but write no more than `count` elements."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        vector = _stored(context, builder, signature, values)
-        pointer = _address(context, builder, signature, values)
-        # Without AVX-512 a masked store is slow, so only a ragged end takes one.
-        with builder.if_else(_is_whole(builder, values[3]), likely=True) as (whole, ragged):
-            with whole:
-                builder.store(vector, pointer, align=1)
-            with ragged:
-                name = f"llvm.masked.store.{_suffix(vector.type)}.p0"
-                mask = _first(builder, values[3])
-                _call(builder, name, ir.VoidType(), vector, pointer, _INT32(1), mask)
+        mask = partial(_first, builder, values[3])
+        _store_masked(context, builder, signature, values, _is_whole(builder, values[3]), mask)
 
     return types.void(array, index, value, types.intp), lower
+
+
+@_intrinsic
+def store_where(_: Any, array: Any, index: Any, value: Any, bits: Any) -> Any:
+    """Like `store`, but write only the lanes whose bit is set."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        flags = builder.trunc(values[3], ir.IntType(LANES))
+        mask = partial(builder.bitcast, flags, ir.VectorType(ir.IntType(1), LANES))
+        is_whole = builder.icmp_signed("==", flags, flags.type(-1))
+        _store_masked(context, builder, signature, values, is_whole, mask)
+
+    return types.void(array, index, value, types.uint64), lower
 
 
 @_intrinsic

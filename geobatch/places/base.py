@@ -113,6 +113,10 @@ class Places(Settings):
         first_row = region[self.dims[0]].start
         return encoder.encode_rows(first_row, **self.inputs(encoder.inputs, arrays))
 
+    def in_mask(self, region: Region) -> NDArray[np.bool_]:
+        """Flag the items that are to be encoded."""
+        return np.ones([region[dim].stop - region[dim].start for dim in self.item_dims], bool)
+
     # What batches and queries ask, given a way to `read` the store.
 
     @property

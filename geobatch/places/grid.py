@@ -79,17 +79,22 @@ class GridCells(Places):
         self, encoder: Encoder, region: Region, arrays: Mapping[str, Values]
     ) -> NDArray[Any] | None:
         grid, (rows, columns) = self.grid, self._window(region)
-        if not (kept := self._in_mask(rows, columns)).any():
+        if not (kept := self.in_mask(region)).any():
             return None
         if kept.all() and grid.crs == WGS84:
             return encoder.encode_grid(lon=grid.x.centres(columns), lat=grid.y.centres(rows))
-        lon, lat = grid.window_lonlat(rows, columns)
-        cells = np.flatnonzero(kept)
+        down, across = np.divmod(cells := np.flatnonzero(kept), kept.shape[1])
+        lon, lat = grid.lonlat_on_map(down + rows.start, across + columns.start)
         out = np.empty((encoder.width, kept.size), encoder.output_dtype)
         if len(cells) < kept.size:
             out.fill(encoder.missing_value)
-        set_columns(out, cells, encoder.encode(lon=lon[cells], lat=lat[cells]))
+        set_columns(out, cells, encoder.encode(lon=lon, lat=lat))
         return out.reshape(-1, *kept.shape)
+
+    def in_mask(self, region: Region) -> NDArray[np.bool_]:
+        if self.mask is None:
+            return super().in_mask(region)
+        return touched_cells(self.mask, self.mask_buffer, self.grid, *self._window(region))
 
     def centres(self, read: Read, region: Region) -> tuple[Floats, Floats]:
         rows, columns = np.ogrid[self._window(region)]
@@ -97,15 +102,10 @@ class GridCells(Places):
 
     def valid(self, read: Read, region: Region) -> NDArray[np.bool_]:
         """A cell is valid if it is inside the mask, and on the map."""
-        valid = self._in_mask(*(window := self._window(region)))
+        valid, window = self.in_mask(region), self._window(region)
         if self.crs != WGS84 and valid.any():
             valid &= ~np.isnan(self.grid.window_lonlat(*window)[0]).reshape(valid.shape)
         return valid
 
     def _window(self, region: Region) -> tuple[slice, slice]:
         return region[self.grid.y.dim], region[self.grid.x.dim]
-
-    def _in_mask(self, rows: slice, columns: slice) -> NDArray[np.bool_]:
-        if self.mask is not None:
-            return touched_cells(self.mask, self.mask_buffer, self.grid, rows, columns)
-        return np.ones((rows.stop - rows.start, columns.stop - columns.start), bool)

@@ -1,17 +1,20 @@
 """The one plan, which joins any places to any encoders, and computes any block of their store."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
+from geobatch.encoders.learned.base import LearnedEncoder
 from geobatch.encoders.recipes import from_recipe, to_recipe
 from geobatch.places.base import Places, Read
 from geobatch.places.features import as_stored, feature_variables
-from geobatch.quantise import SCALE_ATTRIBUTE
+from geobatch.places.lattice.blocks import Lattice, interpolate
+from geobatch.places.lattice.planning import find_lattice
+from geobatch.quantise import LEVELS, SCALE_ATTRIBUTE, dequantise, scale_name
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.layout import BlockGroup, Layout, Region, ShardedArray, Variable
 from geobatch.store.metadata import FORMAT_VERSION, MANIFEST
@@ -19,6 +22,7 @@ from geobatch.store.run import Run
 from geobatch.store.shards import Values
 
 _STAGED = "staged.json"
+_SMALLEST_SCALE = 0.1  # of a typical vector. Rounding errors do not shrink with a vector's values
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Plan:
     layout: Layout
     summary: dict[str, Any]
     """What the job found in its input, shown after a run and by `geobatch info`."""
+    lattices: Mapping[str, Lattice] = field(default_factory=dict)
+    """The features that are interpolated, and how."""
 
     @classmethod
     def join(
@@ -58,6 +64,15 @@ class Plan:
         )
         return cls(places, features, layout, places.summary(features))
 
+    def with_lattices(self) -> Self:
+        """Interpolate each feature of a grid for which that pays."""
+        assert self.places.grid
+        found = {
+            name: find_lattice(encoder, self.places.grid, self.layout.arrays[name].shards[-2:])
+            for name, encoder in self.features.items()
+        }
+        return replace(self, lattices={name: one for name, one in found.items() if one})
+
     def manifest(self, state: dict[str, Any] | None = None) -> dict[str, Any]:
         """Return the document that docs/store.md describes. Its arrays are put into `state`."""
         fields = self.places.model_dump(mode="json", context=state)
@@ -66,6 +81,7 @@ class Plan:
             "layout": self.layout.model_dump(mode="json"),
             "places": {"kind": self.places.kind, **fields},
             "features": {name: to_recipe(one, state) for name, one in self.features.items()},
+            "lattices": {name: one.model_dump(mode="json") for name, one in self.lattices.items()},
             "summary": self.summary,
         }
 
@@ -81,7 +97,8 @@ class Plan:
         staged = read_json(file) if (file := run.work / _STAGED).stat() else {}
         features = {name: from_recipe(recipe) for name, recipe in manifest["features"].items()}
         places = places_type(**fields, staged=staged)
-        return cls(places, features, Layout(**manifest["layout"]), manifest["summary"])
+        lattices = {name: Lattice(**one) for name, one in manifest["lattices"].items()}
+        return cls(places, features, Layout(**manifest["layout"]), manifest["summary"], lattices)
 
     @property
     def task_bytes(self) -> int:
@@ -114,21 +131,46 @@ class Plan:
         values: Mapping[str, Values],
     ) -> Iterator[tuple[ShardedArray, Values]]:
         encoder = self.features[feature]
-        encoded = self.places.encode(encoder, region, values)
-        stored = {} if encoded is None else as_stored(self.places, feature, encoder, encoded)
+        if feature in self.lattices:
+            stored = self._interpolated(wanted.get(feature, self.layout.arrays[feature]), region)
+        else:
+            encoded = self.places.encode(encoder, region, values)
+            stored = {} if encoded is None else as_stored(self.places, feature, encoder, encoded)
         for array in wanted.values():
             if array.feature == feature:
                 # A blank is a view of one value, so that an ocean costs next to nothing.
                 yield array, stored[array.name] if stored else array.blank(region)
 
+    def _interpolated(self, array: ShardedArray, region: Region) -> dict[str, Values]:
+        encoder, lattice, grid = (
+            self.features[array.name],
+            self.lattices[array.name],
+            self.places.grid,
+        )
+        assert grid
+        assert isinstance(encoder, LearnedEncoder)
+        if not (kept := self.places.in_mask(region)).any():
+            return {}
+        values, scales = interpolate(encoder, lattice, grid, array, region, kept)
+        return {array.name: values, scale_name(array.name): scales}
+
     def agrees(self, array: ShardedArray, stored: NDArray[Any], computed: Values) -> bool:
-        """Tell whether two computations of a block differ by no more than CPU types do."""
+        """Tell whether two computations of a block differ by no more than their methods allow."""
         fresh = np.asarray(computed, array.numpy_dtype)
         if SCALE_ATTRIBUTE in array.attributes:  # a value may round to either neighbour
             return bool((np.abs(stored.astype(np.int16) - fresh) <= 1).all())
         if array.feature is None or fresh.dtype.kind != "f":
             return np.array_equal(stored, fresh, equal_nan=fresh.dtype.kind == "f")
-        # One block's values may all be small, so the scale is at least that of a sine.
-        scale = np.fmax.reduce(np.abs(fresh), axis=None, initial=1)
-        tolerance = self.features[array.feature].tolerance * float(scale)
-        return np.allclose(stored, fresh, rtol=0, atol=tolerance, equal_nan=True)
+        encoder, fresh = self.features[array.feature], dequantise(fresh)
+        share, sizes = encoder.tolerance, np.where(np.isfinite(fresh), np.abs(fresh), 0)
+        if not isinstance(encoder, LearnedEncoder):
+            # One block's values may all be small, so the scale is at least that of a sine.
+            scale = sizes.max(initial=1)
+        else:
+            axes = tuple(axis for axis, dim in enumerate(array.dims) if dim not in self.places.dims)
+            typical = encoder.typical_size / (1 if array.name == array.feature else LEVELS)
+            scale = sizes.max(axes, keepdims=True, initial=_SMALLEST_SCALE * typical)
+            share += encoder.error_bound * (array.feature in self.lattices)
+        # Below its smallest normal number, a type rounds more coarsely.
+        allowed = np.maximum(share * scale, np.finfo(array.numpy_dtype).smallest_subnormal)
+        return np.allclose(stored, fresh, rtol=0, atol=allowed, equal_nan=True)

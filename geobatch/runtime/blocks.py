@@ -1,6 +1,7 @@
 """What a task does with one block of a plan: write it, compare it, or write it again."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from geobatch.errors import DamagedStoreError
 from geobatch.io.ahead import map_ahead
 from geobatch.places.base import Read
 from geobatch.places.plan import Plan
+from geobatch.store.chunked import ChunkedBlock
 from geobatch.store.layout import Region, ShardedArray, Task
 from geobatch.store.reading import Store
 from geobatch.store.run import Run
@@ -20,13 +22,15 @@ from geobatch.store.writing import Receipt, receipt_for
 
 def write_block(
     run: Run, plan: Plan, arrays: Iterable[ShardedArray], region: Region, read: Read
-) -> dict[str, tuple[int, int, int]]:
-    """Compute and store one shard of each array. Return its receipt, and its missing vectors."""
+) -> dict[str, tuple[float, ...]]:
+    """Compute and store one shard of each array, and return a row of `ReceiptTable` for each."""
 
-    def write(encoded: tuple[ShardedArray, Values, memoryview]) -> tuple[str, tuple[int, int, int]]:
+    def write(encoded: tuple[ShardedArray, Values, memoryview]) -> tuple[str, tuple[float, ...]]:
         array, values, _ = encoded
-        missing = _count_missing(array, values, region) if array.feature else 0
-        return array.name, (*_write_shard(run, plan, region, *encoded), missing)
+        receipt = _write_shard(run, plan, region, *encoded)
+        if isinstance(values, ChunkedBlock):
+            return array.name, (*receipt, values.missing, values.error)
+        return array.name, (*receipt, _count_missing(array, values, region) if array.feature else 0)
 
     # Shards are encoded in this thread, one after another. Only the waiting is shared out.
     shards = ((*block, encode_shard(*block)) for block in plan.block(arrays, region, read))
@@ -73,11 +77,12 @@ def holds(plan: Plan, array: ShardedArray, region: Region, shard: bytes, values:
 
 
 def check_values(store: Store, plan: Plan, task: Task) -> dict[str, str]:
-    """Compute a task's features again, from the stored input, and name those that differ."""
+    """Compute a task's features exactly, from the stored input, and name those that differ."""
     computable = [array for array in task.arrays if array.feature]
+    exact = replace(plan, lattices={})
     return {
         array.name: "not what its encoder gives"
-        for array, values in plan.block(computable, task.region, store.read)
+        for array, values in exact.block(computable, task.region, store.read)
         if not plan.agrees(array, store.read([array.name], task.region)[array.name], values)
     }
 

@@ -198,7 +198,7 @@ def _with_receipt(
     return index, json.loads(receipt)  # just as a resumed run will read it
 
 
-def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, tuple[int, int, int]]:
+def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, tuple[float, ...]]:
     plan = stored.load()
     task = plan.layout.task(index)
     return blocks.write_block(

@@ -16,6 +16,7 @@ RECIPE = "recipe.json"
 MANIFEST = "manifest.json"
 RECEIPTS = "receipts.npy"
 MISSING = "missing.json"
+ERRORS = "errors.json"
 OWN_FOLDER = "_geobatch"
 GROUP = {"zarr_format": 3, "node_type": "group"}
 

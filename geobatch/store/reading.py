@@ -18,9 +18,9 @@ from geobatch.store import picking, shards
 from geobatch.store.chunks import shard_file
 from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Layout, Region
-from geobatch.store.metadata import MISSING, RECEIPTS, RECIPE, Root
+from geobatch.store.metadata import ERRORS, MISSING, RECEIPTS, RECIPE, Root
 from geobatch.store.replacing import beside
-from geobatch.store.report import Report
+from geobatch.store.report import Report, describe_lattices
 from geobatch.store.run import Run
 
 
@@ -69,6 +69,8 @@ class Store:
             f"missing in {feature}": f"{count:,} of {total:,} ({count / max(total, 1):.1%})"
             for feature, (count, total) in self.missing().items()
         }
+        errors = read_json(file) if (file := self.run.folder / ERRORS).stat() else {}
+        summary |= describe_lattices(self.manifest["lattices"], errors)
         return Report(self.recipe["job"], self.layout, summary, stored_bytes=stored_bytes)
 
     def missing(self) -> dict[str, tuple[int, int]]:

@@ -25,7 +25,8 @@ _PAUSE_PER_SAVE = 50  # so that saving a huge table takes a fiftieth of the time
 
 
 class ReceiptTable:
-    """A row for each shard, filled as the tasks report: size, checksum and missing vectors.
+    """A row for each shard, filled as the tasks report: its size, its checksum, its missing
+    vectors, and the bits of the largest error that interpolating it showed.
 
     A copy is saved now and then, so that a resumed run need not read each receipt's own file.
     """
@@ -33,13 +34,13 @@ class ReceiptTable:
     def __init__(self, run: Run, layout: Layout) -> None:
         self._run, self._layout, self._copy = run, layout, run.work / "receipt-table.npy"
         self._due = time.monotonic() + _SAVE_SECONDS
-        self.rows: NDArray[np.uint64] = np.zeros((layout.shards, 3), np.uint64)
+        self.rows: NDArray[np.uint64] = np.zeros((layout.shards, 4), np.uint64)
         with suppress(DamagedStoreError):
             self.rows[:] = read_array(self._copy)
 
     def add(self, index: int, receipt: Mapping[str, Any]) -> None:
         task = self._layout.task(index)
-        self.rows[task.rows] = [[*receipt[a.name], _UNCOUNTED][:3] for a in task.arrays]
+        self.rows[task.rows] = [_row(*receipt[array.name]) for array in task.arrays]
         if (start := time.monotonic()) > self._due:
             write_array(self._copy, self.rows)
             self._due = start + max(_SAVE_SECONDS, _PAUSE_PER_SAVE * (time.monotonic() - start))
@@ -61,6 +62,15 @@ class ReceiptTable:
             for group, _, table in self._column(2)
             for array, counts in zip(group.arrays, table.T, strict=True)
             if array.name == array.feature and (counts != _UNCOUNTED).all()
+        }
+
+    def errors(self) -> dict[str, float]:
+        """Return the largest error found in each feature that was interpolated."""
+        return {
+            array.name: float(bits.view(np.float64).max())
+            for group, _, table in self._column(3)
+            for array, bits in zip(group.arrays, table.T, strict=True)
+            if bits.any()
         }
 
     def void_lost(self) -> bool:
@@ -99,3 +109,7 @@ class ReceiptTable:
                 rows = slice(self._layout.task(span[0]).rows.start, None)
                 values = self.rows[rows, column][: len(span) * len(group.arrays)]
                 yield group, span, values.reshape(len(span), -1)
+
+
+def _row(size: int, checksum: int, missing: int = _UNCOUNTED, error: float = 0) -> list[int]:
+    return [size, checksum, missing, int(np.float64(error).view(np.uint64))]

@@ -103,6 +103,17 @@ class Report:
         ]
 
 
+def describe_lattices(lattices: Mapping[str, Any], errors: Mapping[str, float]) -> dict[str, str]:
+    """Return a line of the summary for each feature in a manifest's `lattices`."""
+    lines = {}
+    for feature, lattice in lattices.items():
+        strides = " and ".join(str(stride) for stride in lattice["strides"] if stride > 1)
+        lines[name := f"interpolated {feature}"] = f"from nodes up to {strides} cells apart"
+        if feature in errors:
+            lines[name] += f", with errors up to {errors[feature]:.2g} of a vector's largest value"
+    return lines
+
+
 def _spell(value: Any) -> str:
     if isinstance(value, Mapping):
         return ", ".join(f"{name} {_spell(item)}" for name, item in value.items())

@@ -18,10 +18,11 @@ from geobatch.errors import DamagedStoreError
 from geobatch.io.local import aligned_buffer
 from geobatch.io.location import Bytes
 from geobatch.kernels.packing import prefix_lengths
+from geobatch.store.chunked import ChunkedBlock
 from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
 Values = Any
-"""A NumPy array. Text and bytes may also be a list, or an Arrow array without nulls."""
+"""A NumPy array or a `ChunkedBlock`. Text and bytes may be a list, or Arrow without nulls."""
 
 ABSENT = 2**64 - 1
 _CHECKSUM_BYTES = 4
@@ -95,7 +96,10 @@ def _chunks_to_store(array: ShardedArray, values: Values) -> dict[tuple[int, ...
         return {}
     chunks = {}
     for position, window in _chunk_windows(array, shape_of(values)):
-        chunk = values[window[0] if len(window) == 1 else (*window, ...)]
+        if isinstance(values, ChunkedBlock):
+            chunk = values.chunks[position[1:]]
+        else:
+            chunk = values[window[0] if len(window) == 1 else (*window, ...)]
         if not (array.sharded and _is_all_fill(array, chunk)):
             chunks[position] = chunk
     return chunks

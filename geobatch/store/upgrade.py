@@ -45,6 +45,7 @@ def _manifest(plan: Mapping[str, Any]) -> dict[str, Any]:
         "layout": {"attributes": layout["attributes"], "groups": layout["sweeps"]},
         "places": _places(plan),
         "features": plan["features"],
+        "lattices": {},
         "summary": plan["summary"],
     }
 

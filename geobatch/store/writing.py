@@ -8,6 +8,7 @@ from geobatch.store.claim import replace_root
 from geobatch.store.documents import write_array, write_json
 from geobatch.store.layout import Layout, ShardedArray
 from geobatch.store.metadata import (
+    ERRORS,
     MISSING,
     RECEIPTS,
     ZARR_JSON,
@@ -33,6 +34,8 @@ def commit(run: Run, layout: Layout, receipts: ReceiptTable) -> None:
     """Open the store to readers. The root goes last, in one atomic write."""
     run.check_ownership()
     write_json(run.folder / MISSING, receipts.missing())
+    if errors := receipts.errors():
+        write_json(run.folder / ERRORS, errors)
     write_array(run.folder / RECEIPTS, receipts.rows[:, :2])
 
     def describe(array: ShardedArray) -> None:

@@ -15,6 +15,7 @@ import pandas as pd
 import shapely
 
 import geobatch as gb
+from geobatch.encoders import Dense, Network
 from geobatch.store import layout, writing
 
 RUNS = Path(__file__).with_name("released") / "v1-runs"
@@ -31,7 +32,10 @@ def job(name):
     wells = geopandas.GeoDataFrame(
         {"kind": "well"}, rows[:40], geometry=shapely.points(10 + rows[:40] / 100, 50), crs=4326
     ).reset_index(drop=True)
+    layer = Dense(weight=[[0.3, -0.2, 0.5, 0.4]], bias=[0.5], activation="sine")
+    network = Network(position=gb.encoder("wrap"), layers=[layer], dtype="float16")
     return {
+        "fine": lambda: gb.GridJob(resolution=0.01, bounds=(9, 44, 11, 46), features=network),
         "grid": lambda: gb.GridJob(resolution=10, features="wrap"),
         "table": lambda: gb.TableJob(places, features="wrap"),
         "tiles": lambda: gb.TileJob(wells, class_column="kind", resolution=250),
@@ -44,7 +48,7 @@ def job(name):
 
 
 def write(name, state):
-    layout.BLOCK_BYTES, layout.CHUNK_BYTES = BLOCK_BYTES, CHUNK_BYTES
+    layout.BLOCK_BYTES, layout.CHUNK_BYTES = BLOCK_BYTES * (8 if name == "fine" else 1), CHUNK_BYTES
     write_block, written = writing.write_block, []
 
     def write_or_die(*arguments):
@@ -60,6 +64,6 @@ def write(name, state):
 if __name__ == "__main__" and sys.argv[1:]:
     write(*sys.argv[1:])
 elif __name__ == "__main__":
-    for name in (*UNCHANGED, *CHANGED):
-        for state in ["interrupted"] + ["finished"] * (name in CHANGED):
+    for name in (*UNCHANGED, *CHANGED, "fine"):
+        for state in ["interrupted"] + ["finished"] * (name not in UNCHANGED):
             subprocess.run([sys.executable, __file__, name, state], check=True)

@@ -1,13 +1,37 @@
 """What all learned encoders share: their output types, and weights that are read once."""
 
 from abc import abstractmethod
-from typing import Any, Literal
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from geobatch.encoders.base import Encoder
 from geobatch.io import StorageOptions
+from geobatch.quantise import LEVELS
+
+_ROUNDINGS = 48  # about how many roundings of a typical value make up a network's noise
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the networks whose sum is an encoder. Each is interpolated at a spacing of its own."""
+
+    encoder: "LearnedEncoder"
+    finest_km: float
+    taps: int
+    """The nodes along each axis to interpolate from. With kinks, more than 4 do not help."""
+    cost: float
+    """The multiply-adds for one point."""
+    cost_on_a_grid: float
+
+    @property
+    def noise(self) -> float:
+        """How far rounding alone may move a value, however small that value is."""
+        limits = np.finfo(self.encoder.output_dtype)
+        return float(_ROUNDINGS * limits.eps * self.encoder.typical_size + limits.tiny**0.5)
 
 
 class LearnedEncoder(Encoder):
@@ -27,6 +51,36 @@ class LearnedEncoder(Encoder):
     @property
     def tolerance(self) -> float:
         return {"float64": 1e-10, "float16": 1e-3}.get(self.dtype, 1e-4)
+
+    @property
+    def error_bound(self) -> float:
+        """How far interpolation may move a value, as a share of its vector's largest."""
+        return 0.25 / LEVELS if self.dtype == "int8" else self.tolerance
+
+    @cached_property
+    def typical_size(self) -> float:
+        """A vector's largest value, as the median over the globe."""
+        spots = np.arange(64)
+        lat = np.degrees(np.arcsin((2 * spots + 1) / len(spots) - 1))
+        wide = self if self.output_dtype.itemsize > 2 else self.replace(dtype="float32")
+        vectors = wide.encode(lon=spots * 137.5 % 360 - 180, lat=lat)
+        return float(np.median(np.nan_to_num(np.abs(vectors).max(axis=1))))
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """What a grid may interpolate: nothing, unless we know the model and its finest scale."""
+        is_built_in = type(self).__module__.startswith("geobatch.")
+        return self._parts() if is_built_in and self.finest_km else ()
+
+    def _parts(self) -> tuple[Part, ...]:
+        return ()
+
+    def _unrounded(self, **changes: Any) -> Self:
+        """Return it with values that are neither narrowed nor normalised, so that they add up."""
+        if not (changes or self.normalize or self.dtype == "float16"):
+            return self
+        dtype = "float64" if self.dtype == "float64" else "float32"
+        return self.replace(dtype=dtype, normalize=False, **changes)
 
     def resolved(self, storage_options: StorageOptions = None) -> Any:
         # Kept as `cached_property` would keep it, which cannot take the options.

@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.learned.first_layer import FoldedLayer, InterpolatedLayer
-from geobatch.encoders.learned.layers import Dense, Layer, output_width, widest
+from geobatch.encoders.learned.first_layer import TABLE_INPUTS, FoldedLayer, InterpolatedLayer
+from geobatch.encoders.learned.layers import Dense, Layer, flattened, output_width, widest
 from geobatch.encoders.learned.steps import Batch, Buffers, DenseStep, prepare, run
+from geobatch.encoders.position.harmonics import SphericalHarmonics
 from geobatch.encoders.position.separable import SeparableEncoder
 from geobatch.kernels import layers as kernels
 from geobatch.kernels.lanes import scratch, storable
 from geobatch.kernels.separable import RUN
+
+_WAVE = 30  # the multiply-adds that one sine or position feature is worth
 
 
 class CpuPass:
@@ -82,6 +85,21 @@ class CpuPass:
         if self._normalize:
             scale_to_unit_length(batch[:, : self._width])
         return batch
+
+
+def multiply_adds(position: Encoder, layers: Sequence[Layer], *, on_a_grid: bool) -> float:
+    """Estimate the work for one point, or for one cell of a grid."""
+    work = sum(
+        layer.weight.size if isinstance(layer, Dense) else _WAVE * len(layer.cycles)
+        for layer in flattened(layers)
+    )
+    if isinstance(position, SeparableEncoder) and isinstance(first := layers[0], Dense):
+        rest = work - first.weight.size
+        if on_a_grid:
+            return float(rest + len(first.weight) * (position.pairing.max() + 1))
+        if isinstance(position, SphericalHarmonics) and position.width > TABLE_INPUTS:
+            return rest + len(first.weight) * TABLE_INPUTS
+    return work + _WAVE * position.width
 
 
 def _batch_size(width: int) -> int:

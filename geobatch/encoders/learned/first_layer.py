@@ -17,6 +17,8 @@ _SERIES, _SERIES_COLUMNS = 96, 1024  # as do the series in hand, and their value
 _TABLE_BYTES = 2**28
 _SPAN = 8
 """Nodes along each side of the square that a point is interpolated from."""
+TABLE_INPUTS = 5 * _SPAN**2
+"""A dense layer with this many inputs takes as long as interpolating it does."""
 
 
 class FoldedLayer:
@@ -122,7 +124,7 @@ class InterpolatedLayer:
         if not isinstance(position, SphericalHarmonics) or panels.dtype != np.float32:
             return None
         # The table is about ten times the weights, and slower to read than they are.
-        if position.width < 5 * _SPAN**2 or 10 * panels.nbytes > _TABLE_BYTES:
+        if position.width < TABLE_INPUTS or 10 * panels.nbytes > _TABLE_BYTES:
             return None
         return cls(folded, position.degrees)
 

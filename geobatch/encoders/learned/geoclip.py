@@ -3,44 +3,22 @@
 import math
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from geobatch.coordinates import EARTH_RADIUS_KM, Floats
-from geobatch.encoders.base import DTYPE_HELP, Encoder
+from geobatch.coordinates import EARTH_RADIUS_KM
 from geobatch.encoders.learned.checkpoints import open_checkpoint
 from geobatch.encoders.learned.layers import Fourier, Layer, Sum
 from geobatch.encoders.learned.network import Network, NetworkEncoder
 from geobatch.encoders.learned.state_dict import StateDict
 from geobatch.encoders.learned.weights import GEOCLIP_ID, WeightsPath, open_weights
+from geobatch.encoders.position.equal_earth import EqualEarth
 from geobatch.io import StorageOptions
 
-_A1, _A2, _A3, _A4 = 1.340264, -0.081106, 0.000893, 0.003796
-_SCALE = 66.50336 / 180
 _KM_PER_UNIT = math.pi * EARTH_RADIUS_KM  # along the equator
-
-
-class EqualEarth(Encoder):
-    """The Equal Earth projection (Šavrič et al. 2019), with x from -1 to 1 as GeoCLIP has it."""
-
-    name = "equal_earth"
-
-    dtype: Literal["float32", "float64"] = Field(default="float32", description=DTYPE_HELP)
-
-    @property
-    def feature_names(self) -> list[str]:
-        return ["x", "y"]
-
-    def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
-        angle = np.arcsin(math.sqrt(0.75) * np.sin(np.radians(lat)))
-        square = angle * angle
-        sixth = square * square * square
-        slope = _A1 + 3 * _A2 * square + sixth * (7 * _A3 + 9 * _A4 * square)
-        out[:, 0] = _SCALE / math.sqrt(0.75) * np.radians(lon) * np.cos(angle) / slope
-        out[:, 1] = _SCALE * angle * (_A1 + _A2 * square + sixth * (_A3 + _A4 * square))
 
 
 class GeoCLIP(NetworkEncoder):
@@ -69,9 +47,7 @@ class GeoCLIP(NetworkEncoder):
                 cycles = max(cycles, float(np.abs(waves.cycles).max()))
             state.check_used()
             return Network(
-                position=EqualEarth(
-                    dtype="float64"
-                ),  # a thousand cycles would show float32's error
+                position=EqualEarth(dtype="float64"),  # 1,000 cycles would show float32's error
                 layers=(Sum(branches=tuple(branches)),),
                 resolves_km=_KM_PER_UNIT / (2 * cycles),
             )

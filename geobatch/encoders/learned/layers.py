@@ -1,6 +1,6 @@
 """A network's layers, as data. `cpu` and `pytorch` run them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -100,6 +100,15 @@ def output_width(layers: Sequence[Layer], inputs: int) -> int:
     for layer in layers:
         inputs = layer.outputs(inputs)
     return inputs
+
+
+def flattened(layers: Sequence[Layer]) -> Iterator[Dense | Fourier]:
+    """Yield every layer that has weights, in all branches."""
+    for layer in layers:
+        if isinstance(layer, Sum):
+            yield from (inner for branch in layer.branches for inner in flattened(branch))
+        else:
+            yield layer
 
 
 def widest(layers: Sequence[Layer], inputs: int) -> int:

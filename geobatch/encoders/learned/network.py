@@ -2,6 +2,7 @@
 
 import json
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,9 +12,9 @@ from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.learned.base import LearnedEncoder, numbered_features
-from geobatch.encoders.learned.cpu import CpuPass
-from geobatch.encoders.learned.layers import Layer, output_width
+from geobatch.encoders.learned.base import LearnedEncoder, Part, numbered_features
+from geobatch.encoders.learned.cpu import CpuPass, multiply_adds
+from geobatch.encoders.learned.layers import Dense, Fourier, Layer, Sum, flattened, output_width
 from geobatch.encoders.learned.pytorch import TorchPass
 from geobatch.encoders.learned.weights import WeightsPath, open_weights
 from geobatch.encoders.recipes import AnyEncoder
@@ -65,6 +66,10 @@ class NetworkEncoder(LearnedEncoder):
         network = self.resolved(storage_options)
         layout = network.model_dump_json(include=_SAVED, context=arrays)
         locate(path, storage_options).write(save(arrays, {_METADATA_KEY: layout}))
+
+    def _parts(self) -> tuple[Part, ...]:
+        network: Network = self.resolved()
+        return network._branches()
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         self.resolved()._pass.fill(out, lon, lat)
@@ -137,6 +142,28 @@ class Network(NetworkEncoder):
     def _outputs(self) -> int:
         return output_width(self.layers, self._position().width)
 
+    def _branches(self) -> tuple[Part, ...]:
+        position, finest_km = self._position(), self.finest_km
+        if not (finest_km and type(position).__module__.startswith("geobatch.encoders.position.")):
+            return ()  # a lookup, or a user's class, may jump anywhere
+        first, branches = self.layers[0], [self._unrounded()]
+        if len(self.layers) == 1 and isinstance(first, Sum) and all(first.branches):
+            branches = [self._unrounded(layers=layers) for layers in first.branches]
+        # Branches that start with waves are as much coarser as their waves are slower.
+        starts = [branch.layers[0] for branch in branches]
+        cycles = [np.abs(one.cycles).max() if isinstance(one, Fourier) else 0 for one in starts]
+        scales = np.max(cycles) / np.array(cycles) if all(cycles) else np.ones(len(branches))
+        return tuple(
+            Part(
+                branch,
+                finest_km=finest_km * float(scale),
+                taps=4 if _has_kinks(branch.layers) else 8,
+                cost=multiply_adds(position, branch.layers, on_a_grid=False),
+                cost_on_a_grid=multiply_adds(position, branch.layers, on_a_grid=True),
+            )
+            for branch, scale in zip(branches, scales, strict=True)
+        )
+
     @cached_property
     def _pass(self) -> CpuPass | TorchPass:
         dtype, position = np.promote_types(self.output_dtype, np.float32), self._position()
@@ -145,6 +172,10 @@ class Network(NetworkEncoder):
         if self.device == "cpu":
             return CpuPass(position, self.layers, dtype, normalize=self.normalize)
         return TorchPass(position, self.layers, dtype, normalize=self.normalize, device=self.device)
+
+
+def _has_kinks(layers: Sequence[Layer]) -> bool:
+    return any(isinstance(one, Dense) and one.activation == "relu" for one in flattened(layers))
 
 
 def _read_saved(weights: str, storage_options: StorageOptions) -> Network:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from geobatch.coordinates import Floats
-from geobatch.encoders.learned.base import LearnedEncoder, numbered_features
+from geobatch.encoders.learned.base import LearnedEncoder, Part, numbered_features
 from geobatch.encoders.learned.cpu import scale_to_unit_length
 from geobatch.encoders.learned.weights import WeightsPath, open_weights
 from geobatch.encoders.state import Array
@@ -33,6 +33,12 @@ class Onnx(LearnedEncoder):
     output: str | None = Field(
         default=None, description="The output to keep, if there are several."
     )
+    resolves_km: float | None = Field(
+        default=None,
+        gt=0,
+        description="The finest length that the model resolves. Give it to let a fine grid be "
+        "interpolated.",
+    )
     graph: Array | None = Field(
         default=None,
         repr=False,
@@ -48,6 +54,15 @@ class Onnx(LearnedEncoder):
     @property
     def feature_names(self) -> list[str]:
         return numbered_features(self.resolved()._session.width)
+
+    @property
+    def feature_lengths_km(self) -> Floats | None:
+        return None if self.resolves_km is None else np.full(self.width, self.resolves_km)
+
+    def _parts(self) -> tuple[Part, ...]:
+        assert self.resolves_km
+        model: Onnx = self.resolved()
+        return (Part(model._unrounded(), self.resolves_km, taps=4, cost=1, cost_on_a_grid=1),)
 
     def _read(self, storage_options: StorageOptions) -> "Onnx":
         if self.weights is None:
