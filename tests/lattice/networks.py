@@ -37,7 +37,7 @@ def straight_kinks(random, width, lon, lat):
     """A few sharp kinks near a place, which run exactly along rows, columns or diagonals."""
     bearings = np.radians(random.choice([0, 45, 90], 3))
     weight = np.column_stack([np.cos(bearings), np.sin(bearings)]) * 10 ** random.uniform(1, 2.5)
-    through = np.radians([lon, lat] + random.uniform(-0.3, 0.3, (3, 2)))
+    through = np.radians(random.uniform(-0.3, 0.3, (3, 2)) + np.array([lon, lat]))
     kinks = Dense(weight=weight, bias=-(weight * through).sum(axis=1), activation="relu")
     position = gb.encoder("direct", dtype="float64")
     return {"position": position, "layers": [kinks, _dense(random, 3, width)]}
