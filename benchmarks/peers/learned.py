@@ -5,12 +5,14 @@ way pulls in torchvision, Lightning or transformers. Just the modules in questio
 unchanged, so `pip install --no-deps torchgeo geoclip einops` is enough (before Python 3.12, with
 `--ignore-requires-python`). That also spares the peers several seconds of start-up.
 
-As a script: the Dask raster of `satclip_raster`. Arguments: checkpoint, resolution, output.
+As a script: a SatCLIP raster by Dask. Arguments: checkpoint, output, dtype, resolution, CRS and
+the four bounds.
 """
 
 import enum
 import importlib
 import importlib.util
+import operator
 import sys
 from types import SimpleNamespace
 
@@ -65,7 +67,29 @@ def run_on_a_gpu(model, first, second):
         return torch.cat([model(batch) for batch in points.split(GPU_BATCH)]).cpu().numpy()
 
 
-def write_raster(checkpoint, resolution, output):
+def cell_centres(resolution, bounds):
+    west, south, east, north = bounds
+    half = resolution / 2
+    return np.arange(west + half, east, resolution), np.arange(north - half, south, -resolution)
+
+
+def to_degrees(crs, xs, ys):
+    """Return the longitude and the latitude of every cell."""
+    cells = np.meshgrid(xs, ys)
+    if crs == "EPSG:4326":
+        return cells
+    import pyproj
+
+    return pyproj.Transformer.from_crs(crs, 4326, always_xy=True).transform(*cells)
+
+
+def quantised(vectors):
+    """Return int8 levels, and a scale for each row."""
+    scales = np.abs(vectors).max(axis=1, keepdims=True) / 127
+    return np.rint(vectors / scales).astype(np.int8), scales
+
+
+def write_raster(checkpoint, output, dtype, resolution, crs, *bounds):
     import dask.array
     import xarray
 
@@ -74,17 +98,24 @@ def write_raster(checkpoint, resolution, output):
     model = satclip(saved["hyper_parameters"]["legendre_polys"])
     state = saved["state_dict"].items()
     model.load_state_dict({name.removeprefix("model.location."): value for name, value in state})
-    step = float(resolution)
-    lon, lat = np.arange(-180 + step / 2, 180, step), np.arange(90 - step / 2, -90, -step)
+    x, y = cell_centres(float(resolution), map(float, bounds))
 
     def block(ys, xs):
-        return run(model, *np.meshgrid(xs, ys)).T.reshape(-1, len(ys), len(xs))
+        vectors = run(model, *to_degrees(crs, xs, ys))
+        stored = quantised(vectors) if dtype == "int8" else [vectors]
+        return [part.T.reshape(-1, len(ys), len(xs)) for part in stored]
 
-    ys, xs = (dask.array.from_array(axis, chunks=180) for axis in (lat, lon))
-    meta = np.empty((0, 0, 0), np.float32)
-    values = dask.array.blockwise(block, "fyx", ys, "y", xs, "x", new_axes={"f": 256}, meta=meta)
-    variables = {"satclip": (("feature", "lat", "lon"), values)}
-    xarray.Dataset(variables, {"lat": lat, "lon": lon}).to_zarr(output, consolidated=False)
+    ys, xs = (dask.array.from_array(axis, chunks=180) for axis in (y, x))
+    blocks = dask.array.blockwise(block, "yx", ys, "y", xs, "x", meta=np.empty((0, 0), object))
+
+    def variable(index, width, dtype):
+        pick, meta = operator.itemgetter(index), np.empty((0, 0, 0), dtype)
+        return dask.array.blockwise(pick, "fyx", blocks, "yx", new_axes={"f": width}, meta=meta)
+
+    variables = {"satclip": (("feature", "lat", "lon"), variable(0, 256, dtype))}
+    if dtype == "int8":
+        variables["satclip_scale"] = (("lat", "lon"), variable(1, 1, np.float32)[0])
+    xarray.Dataset(variables, {"lat": y, "lon": x}).to_zarr(output, consolidated=False)
 
 
 if __name__ == "__main__":

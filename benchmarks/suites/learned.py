@@ -1,9 +1,8 @@
-"""The learned encoders, on one core but for the whole raster. See peers/learned.py for set-up.
+"""The learned encoders, on one core. See peers/learned.py for set-up.
 
 Random weights of the published shape stand in for SatCLIP's. GeoCLIP's are the real ones.
 """
 
-import sys
 from functools import partial
 from importlib.metadata import version
 
@@ -11,12 +10,10 @@ import numpy as np
 
 import geobatch as gb
 from benchmarks.harness import (
-    GEOBATCH,
     Result,
     benchmark,
     check_same,
     race,
-    race_processes,
     random_points,
 )
 
@@ -25,32 +22,32 @@ from benchmarks.harness import (
 AGREED_LATITUDE = 45
 
 
-def _peers():
+def load_peers():
     from benchmarks.peers import learned
 
     learned.torch.set_num_threads(1)
     return learned
 
 
-def _peer_name(package):
+def peer_name(package):
     return f"{package} {version(package)}, PyTorch {version('torch')}"
 
 
-def _satclip(context, degrees):
-    model, path = _peers().satclip(degrees), context.scratch / "satclip.ckpt"
-    _peers().save_checkpoint(model, path)
+def random_satclip(context, degrees):
+    model, path = load_peers().satclip(degrees), context.scratch / "satclip.ckpt"
+    load_peers().save_checkpoint(model, path)
     return model, gb.encoder("satclip", weights=path)
 
 
 def _result(context, work, package, count, ours, theirs):
     ours_s, theirs_s = race(context, ours, theirs)
     note = f"{count / ours_s / 1e3:.3g} against {count / theirs_s / 1e3:.3g} k points/s"
-    return Result(work, _peer_name(package), ours_s, theirs_s, note)
+    return Result(work, peer_name(package), ours_s, theirs_s, note)
 
 
 def _against_torchgeo(context, work, model, ours, lon, lat):
     def theirs():
-        return _peers().run(model, lon, lat)
+        return load_peers().run(model, lon, lat)
 
     agreed = np.abs(lat.ravel()) < AGREED_LATITUDE
     check_same(ours()[agreed], theirs()[agreed], tolerance=1e-4)
@@ -59,7 +56,7 @@ def _against_torchgeo(context, work, model, ours, lon, lat):
 
 @benchmark
 def satclip_on_a_grid(context):
-    model, encoder = _satclip(context, 40)
+    model, encoder = random_satclip(context, 40)
     xs, ys = np.linspace(-179, 179, 256), np.linspace(89, -89, int(128 * context.scale))
 
     def ours():
@@ -72,7 +69,7 @@ def satclip_on_a_grid(context):
 def satclip_at_points(context):
     lon, lat = random_points(int(30_000 * context.scale))
     for degrees in (10, 40):
-        model, encoder = _satclip(context, degrees)
+        model, encoder = random_satclip(context, degrees)
 
         def ours(encoder=encoder):
             return encoder.encode(lon=lon, lat=lat)
@@ -81,10 +78,10 @@ def satclip_at_points(context):
 
 
 def _against_geoclip(context, work, ours, lon, lat):
-    model = _peers().geoclip()
+    model = load_peers().geoclip()
 
     def theirs():
-        return _peers().run(model, lat, lon)
+        return load_peers().run(model, lat, lon)
 
     np.testing.assert_allclose(ours(), theirs(), rtol=0, atol=1e-4)
     return _result(context, work, "geoclip", lon.size, ours, theirs)
@@ -113,37 +110,19 @@ def _on_a_gpu(context, name, package, encoder, theirs, lon, lat):
         return encoder.encode(lon=lon, lat=lat)
 
     np.testing.assert_allclose(ours()[agreed], theirs()[agreed], rtol=0, atol=1e-4)
-    work = f"{name} at points, on {_peers().torch.cuda.get_device_name()}"
+    work = f"{name} at points, on {load_peers().torch.cuda.get_device_name()}"
     return _result(context, work, package, len(lon), ours, theirs)
 
 
 @benchmark
 def learned_on_a_gpu(context):
     """From NumPy to NumPy, with one core of the host. Without a GPU it gives no rows."""
-    if not (peers := _peers()).torch.cuda.is_available():
+    if not (peers := load_peers()).torch.cuda.is_available():
         return
     lon, lat = random_points(int(1_000_000 * context.scale))
     for degrees in (10, 40):
-        model, encoder = _satclip(context, degrees)
+        model, encoder = random_satclip(context, degrees)
         theirs = partial(peers.run_on_a_gpu, model.cuda(), lon, lat)
         yield _on_a_gpu(context, f"SatCLIP, L={degrees}", "torchgeo", encoder, theirs, lon, lat)
     theirs = partial(peers.run_on_a_gpu, peers.geoclip().cuda(), lat, lon)
     yield _on_a_gpu(context, "GeoCLIP", "geoclip", gb.encoder("geoclip"), theirs, lon, lat)
-
-
-@benchmark
-def satclip_raster(context):
-    import xarray
-
-    _, encoder = _satclip(context, 40)
-    resolution = 180 / round(720 * context.scale**0.5)
-    ours, theirs = context.scratch / "ours.zarr", context.scratch / "theirs.zarr"
-    feature = f"satclip:weights={encoder.weights}"
-    our_command = [*GEOBATCH, "grid", "--resolution", resolution, "-e", feature, "-o", ours]
-    peer = [sys.executable, "-m", "benchmarks.peers.learned", encoder.weights, resolution, theirs]
-    ours_s, theirs_s = race_processes(context, (our_command, ours), (peer, theirs))
-    band = {"lat": slice(AGREED_LATITUDE, -AGREED_LATITUDE, 23), "lon": slice(0, 20)}
-    stores = (xarray.open_zarr(path, consolidated=False, chunks=None) for path in (ours, theirs))
-    check_same(*(store.satclip.sel(band).values for store in stores), tolerance=1e-4)
-    work = f"Whole: {resolution:.3g}° raster of SatCLIP, L=40"
-    yield Result(work, f"Dask blocks, {_peer_name('torchgeo')}, `to_zarr`", ours_s, theirs_s)

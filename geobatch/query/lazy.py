@@ -37,7 +37,11 @@ def _values(plan: Plan, scratch: Location, group: BlockGroup, array: ShardedArra
     def block(block_id: tuple[int, ...]) -> NDArray[Any]:
         steps = dict(zip(array.dims, block_id, strict=True))
         region = group.region_at([steps[dim] for dim in group.block])
-        in_one_chunk = array.model_copy(update={"chunks": array.shape_of(region)})
+        in_one_chunk = array
+        if array.name in plan.lattices:
+            # The spare row keeps features off a power of two, at which they evict one another.
+            features, rows, columns = array.shape_of(region)
+            in_one_chunk = array.model_copy(update={"chunks": (features, rows + 1, columns)})
         found = plan.block([in_one_chunk, *scales], region, partial(plan.places.read, scratch))
         stored = (np.asarray(values, one.numpy_dtype) for one, values in found)
         return np.asarray(dequantise(*stored, axis=0 if plan.places.grid else -1))

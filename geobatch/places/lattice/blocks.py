@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from geobatch import quantise
 from geobatch.encoders.learned.base import LearnedEncoder
-from geobatch.encoders.learned.steps import aligned
+from geobatch.encoders.learned.steps import aligned, round_up
 from geobatch.geometry.grid import Grid
 from geobatch.kernels.lanes import LANES, WRITES_HALF, storable
 from geobatch.kernels.lattice import GROUP, fill_chunks
@@ -118,7 +118,7 @@ class _Block:
     def _write(self, samples: Sequence[Sample], wanted: Flags) -> NDArray[Any]:
         """Return each cell's largest value and its length, before it was normalised or rounded."""
         out, (height, width) = self.values.chunks, wanted.shape
-        dtype, features = samples[0].nodes.dtype, out.shape[2]
+        dtype, features = samples[0].vectors.dtype, round_up(out.shape[2], GROUP)
         strip = LANES if out.shape[1] == 1 else min(out.shape[4], LANES)  # none leaves its chunk
         flags = np.pad(wanted, [(0, -height % GROUP), (0, -width % strip)])
         bits = np.zeros((len(flags), flags.shape[1] // strip, 2), np.uint8)
@@ -133,6 +133,7 @@ class _Block:
             storable(out),
             sizes,
             bits.view("<u2")[..., 0],
+            tuple(sample.vectors for sample in samples),
             tuple(sample.nodes for sample in samples),
             tuple(zip(*x, strict=True)),  # type: ignore[arg-type]
             tuple(zip(*y, strict=True)),  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, wrap_longitudes
 from geobatch.encoders.learned.base import Part
-from geobatch.geometry.grid import Grid
+from geobatch.geometry.grid import Grid, Indices
 from geobatch.kernels.lattice import subtract_interpolated
 from geobatch.places.lattice.axes import Flags, NodeAxis, Stencils, grown
 
@@ -28,8 +28,9 @@ _JUMP = 0.01
 
 @dataclass(frozen=True)
 class Sample:
-    nodes: NDArray[Any]
-    """Shaped (row, column, feature). Those that no wanted cell needs are zero."""
+    vectors: NDArray[Any]
+    nodes: Indices
+    """The number of each node's vector. A node that no wanted cell needs has the first."""
     rows: Stencils
     columns: Stencils
     error: float
@@ -59,28 +60,29 @@ class Nodes:
         turns = np.array([x.number(across), y.number(down)]) % len(_CHECKED_SHARES)
         checks = [(y, down, _CHECKED_SHARES[turns[0]]), (x, across, _CHECKED_SHARES[turns[1]])]
         places = [
-            np.concatenate([axis.nodes[nodes], axis.positions(gaps, shares)])
-            for nodes, (axis, gaps, shares) in zip((rows, columns), checks, strict=True)
+            np.concatenate([axis.nodes[own], axis.positions(gaps, shares)])
+            for own, (axis, gaps, shares) in zip((rows, columns), checks, strict=True)
         ]
         lon, lat, values = _evaluate(part, self._grid, *places)
         stencils = [axis.stencils(gaps, shares) for axis, gaps, shares in checks]
         corners, weights = map(np.array, zip(*stencils, strict=True))
 
-        def errors_of(table: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-            nodes, errors = _spread(table[: len(rows)], needed), table[len(rows) :].copy()
-            subtract_interpolated(errors, nodes, corners, weights.astype(table.dtype))
-            return nodes, errors
+        nodes = _spread(np.arange(len(rows)), needed)
 
-        _, degrees = errors_of(np.column_stack([lon, lat]))
+        def errors_of(table: NDArray[Any]) -> NDArray[Any]:
+            errors = table[len(rows) :].copy()
+            subtract_interpolated(errors, table, nodes, corners, weights.astype(table.dtype))
+            return errors
+
+        degrees = errors_of(np.column_stack([lon, lat]))
         degrees[:, 0] *= np.cos(np.radians(lat[len(rows) :]))
         smooth = np.radians(np.hypot(*degrees.T)) * EARTH_RADIUS_KM < _JUMP * self._grid.cell_km
         torn = grown(grown(_spread(~smooth, self._checked)).T).T
-        nodes, errors = errors_of(values)
-        largest = _largest(errors)
+        largest = _largest(errors := errors_of(values))
         if normalize:
             largest = np.maximum(largest, _largest(_across(errors, values[len(rows) :])))
         error, bound = _with_margin(largest[smooth])
-        return Sample(nodes, y.cells, x.cells, error, bound, ~torn[y.gap_of][:, x.gap_of])
+        return Sample(values, nodes, y.cells, x.cells, error, bound, ~torn[y.gap_of][:, x.gap_of])
 
 
 def exact_sample(part: Part, grid: Grid, window: Window, wanted: Flags) -> Sample:
@@ -88,7 +90,8 @@ def exact_sample(part: Part, grid: Grid, window: Window, wanted: Flags) -> Sampl
     rows, columns = np.nonzero(wanted)
     lon, _, values = _evaluate(part, grid, rows + window[0].start, columns + window[1].start)
     y, x = (Stencils(np.arange(size), np.ones((size, 1))) for size in wanted.shape)
-    return Sample(_spread(values, wanted), y, x, 0, 0, usable=_spread(~np.isnan(lon), wanted))
+    nodes = _spread(np.arange(len(rows)), wanted)
+    return Sample(values, nodes, y, x, 0, 0, usable=_spread(~np.isnan(lon), wanted))
 
 
 def _evaluate(
@@ -113,9 +116,7 @@ def _with_margin(errors: NDArray[Any]) -> tuple[float, float]:
 
 def _spread(values: NDArray[Any], flags: Flags) -> NDArray[Any]:
     """Put the values at the flagged places, and zeros elsewhere."""
-    if len(values) == flags.size:
-        return values.reshape(*flags.shape, *values.shape[1:])
-    spread = np.zeros((*flags.shape, *values.shape[1:]), values.dtype)
+    spread = np.zeros(flags.shape, values.dtype)
     spread[flags] = values
     return spread
 
