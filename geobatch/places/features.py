@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from geobatch import quantise
@@ -45,7 +46,7 @@ def as_stored(
     """Turn an encoder's output into the arrays that `feature_variables` declared."""
     if not is_quantised(encoder):
         return {name: values}
-    levels, scales = quantise.quantise(values, axis=0 if places.grid else -1)
+    levels, scales = quantise.quantise(np.asarray(values), axis=0 if places.grid else -1)
     return {name: levels, quantise.scale_name(name): scales}
 
 

@@ -14,6 +14,7 @@ from geobatch.places.base import Places, Read
 from geobatch.places.features import as_stored, feature_variables
 from geobatch.places.lattice.blocks import Lattice, interpolate
 from geobatch.places.lattice.planning import find_lattice
+from geobatch.places.memory import Memories
 from geobatch.quantise import LEVELS, SCALE_ATTRIBUTE, dequantise, scale_name
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.layout import BlockGroup, Layout, Region, ShardedArray, Variable
@@ -34,6 +35,8 @@ class Plan:
     """What the job found in its input, shown after a run and by `geobatch info`."""
     lattices: Mapping[str, Lattice] = field(default_factory=dict)
     """The features that are interpolated, and how."""
+    memories: Memories | None = None
+    """Where blocks leave their vectors for one another, while a job writes its store."""
 
     @classmethod
     def join(
@@ -134,12 +137,23 @@ class Plan:
         if feature in self.lattices:
             stored = self._interpolated(wanted.get(feature, self.layout.arrays[feature]), region)
         else:
-            encoded = self.places.encode(encoder, region, values)
+            encoded = self._encoded(feature, region, values)
             stored = {} if encoded is None else as_stored(self.places, feature, encoder, encoded)
         for array in wanted.values():
             if array.feature == feature:
                 # A blank is a view of one value, so that an ocean costs next to nothing.
                 yield array, stored[array.name] if stored else array.blank(region)
+
+    def _encoded(self, feature: str, region: Region, values: Mapping[str, Values]) -> Values | None:
+        places, encoder = self.places, self.features[feature]
+        are_points = type(places).encode is Places.encode
+        if (
+            are_points
+            and self.memories is not None
+            and (memory := self.memories.of(feature, encoder))
+        ):
+            return memory.encode(**places.inputs(encoder.inputs, values))
+        return places.encode(encoder, region, values)
 
     def _interpolated(self, array: ShardedArray, region: Region) -> dict[str, Values]:
         encoder, lattice, grid = (

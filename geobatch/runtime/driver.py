@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Protocol
 
@@ -12,7 +12,9 @@ from geobatch.places import Places
 from geobatch.places.plan import Plan
 from geobatch.runtime import blocks
 from geobatch.runtime.budget import check_disk
+from geobatch.runtime.cluster import in_this_process
 from geobatch.runtime.heartbeat import Heartbeat, RelievedError
+from geobatch.runtime.memories import SharedMemories
 from geobatch.runtime.payload import StoredPlan, WorkerPayload
 from geobatch.runtime.progress import Show, bars, track
 from geobatch.runtime.window import run_tasks
@@ -158,14 +160,16 @@ class Driver:
     def _write(self, workspace: ClusterWorkspace, plan: Plan, done: bytearray) -> None:
         run, layout = self._run, plan.layout
         self._arrays = list(layout.arrays)
-        task = partial(
-            _write_block, run, StoredPlan.of(run, self._job_type.places_type, self._payload)
-        )
+        stored = StoredPlan.of(run, self._job_type.places_type, self._payload)
+        shared = SharedMemories(lingers=not in_this_process(self._pool.client))
+        task = partial(_write_block, run, stored, shared)
         receipts, indices = ReceiptTable(run, layout), range(layout.tasks)
         for _ in range(2):
             task_bytes = layout.nbytes / layout.tasks
-            for index, receipt in workspace.complete(WRITE_STAGE, task, indices, done, task_bytes):
-                receipts.add(index, receipt)
+            with shared.borrowed():
+                written = workspace.complete(WRITE_STAGE, task, indices, done, task_bytes)
+                for index, receipt in written:
+                    receipts.add(index, receipt)
             self._heart.note(Status("running", "committing"))
             receipts.complete(indices)
             if not receipts.void_lost():
@@ -198,9 +202,13 @@ def _with_receipt(
     return index, json.loads(receipt)  # just as a resumed run will read it
 
 
-def _write_block(run: Run, stored: StoredPlan, index: int) -> dict[str, tuple[float, ...]]:
+def _write_block(
+    run: Run, stored: StoredPlan, shared: SharedMemories, index: int
+) -> dict[str, tuple[float, ...]]:
     plan = stored.load()
     task = plan.layout.task(index)
-    return blocks.write_block(
-        run, plan, task.arrays, task.region, partial(plan.places.read, run.scratch)
-    )
+    read = partial(plan.places.read, run.scratch)
+    with shared.borrowed() as memories:
+        return blocks.write_block(
+            run, replace(plan, memories=memories), task.arrays, task.region, read
+        )

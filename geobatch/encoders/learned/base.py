@@ -6,10 +6,14 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from geobatch.encoders.base import Encoder
+from geobatch.encoders.inputs import read_only
+from geobatch.encoders.learned.repeats import DistinctPlaces
 from geobatch.io import StorageOptions
+from geobatch.kernels.repeats import spread_rows
 from geobatch.quantise import LEVELS
 
 _ROUNDINGS = 48  # about how many roundings of a typical value make up a network's noise
@@ -69,8 +73,38 @@ class LearnedEncoder(Encoder):
     @cached_property
     def parts(self) -> tuple[Part, ...]:
         """What a grid may interpolate: nothing, unless we know the model and its finest scale."""
-        is_built_in = type(self).__module__.startswith("geobatch.")
-        return self._parts() if is_built_in and self.finest_km else ()
+        return self._parts() if self._is_built_in and self.finest_km else ()
+
+    @cached_property
+    def skips_repeats(self) -> bool:
+        """Whether a place that occurs again is copied. A user's class is always given every row."""
+        return self._is_built_in and self._is_costly()
+
+    @property
+    def same_in_any_batch(self) -> bool:
+        """Whether a place gets the same bits whichever places are encoded with it."""
+        return False
+
+    @property
+    def _is_built_in(self) -> bool:
+        return type(self).__module__.startswith("geobatch.")
+
+    def _is_costly(self) -> bool:
+        """Tell whether computing a vector takes far longer than finding and copying one."""
+        return True
+
+    def _filled(self, count: int, columns: dict[str, NDArray[Any]]) -> NDArray[Any]:
+        if count < 2 or not self.skips_repeats:
+            return super()._filled(count, columns)
+        places = DistinctPlaces(count)
+        numbers = places.number(columns["lon"], columns["lat"])
+        if places.count == count:
+            return super()._filled(count, columns)
+        out, distinct = np.empty((count, self.width), self._working_dtype), slice(places.count)
+        coordinates = places.coordinates(distinct)
+        self._fill(out[distinct], **{name: read_only(one) for name, one in coordinates.items()})
+        spread_rows(out.view(np.uint8), numbers)
+        return out
 
     def _parts(self) -> tuple[Part, ...]:
         return ()

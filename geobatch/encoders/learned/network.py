@@ -23,6 +23,8 @@ from geobatch.io import FileInfo, PathLike, StorageOptions, locate
 
 _METADATA_KEY = "geobatch.network.1"
 _SAVED = {"position", "layers", "names", "resolves_km", "normalize"}
+# The multiply-adds for one point beside which looking it up, and copying its vector, are cheap.
+_COSTLY, _COSTLY_PER_OUTPUT = 30_000, 200
 
 
 class NetworkEncoder(LearnedEncoder):
@@ -66,6 +68,15 @@ class NetworkEncoder(LearnedEncoder):
         network = self.resolved(storage_options)
         layout = network.model_dump_json(include=_SAVED, context=arrays)
         locate(path, storage_options).write(save(arrays, {_METADATA_KEY: layout}))
+
+    @property
+    def same_in_any_batch(self) -> bool:
+        return self.device == "cpu"
+
+    def _is_costly(self) -> bool:
+        network: Network = self.resolved()
+        work = multiply_adds(network._position(), network.layers, on_a_grid=False)
+        return network._has_plain_position() and work >= _COSTLY + _COSTLY_PER_OUTPUT * self.width
 
     def _parts(self) -> tuple[Part, ...]:
         network: Network = self.resolved()
@@ -142,9 +153,13 @@ class Network(NetworkEncoder):
     def _outputs(self) -> int:
         return output_width(self.layers, self._position().width)
 
+    def _has_plain_position(self) -> bool:
+        """Tell a built-in formula of lon and lat from a lookup or a user's class."""
+        return type(self._position()).__module__.startswith("geobatch.encoders.position.")
+
     def _branches(self) -> tuple[Part, ...]:
         position, finest_km = self._position(), self.finest_km
-        if not (finest_km and type(position).__module__.startswith("geobatch.encoders.position.")):
+        if not (finest_km and self._has_plain_position()):
             return ()  # a lookup, or a user's class, may jump anywhere
         first, branches = self.layers[0], [self._unrounded()]
         if len(self.layers) == 1 and isinstance(first, Sum) and all(first.branches):

@@ -1,0 +1,42 @@
+"""A table that repeats its places, as whole processes. See peers/learned.py for set-up."""
+
+import sys
+from importlib.metadata import version
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xarray as xr
+
+from benchmarks.harness import GEOBATCH, Result, benchmark, race_processes, random_points
+
+PEER = [sys.executable, "-m", "benchmarks.peers.geoclip_table"]
+PEER_SHARE = 1 / 8
+
+
+@benchmark
+def repeated_places(context):
+    rows, places = int(1e6 * context.scale), int(1e4 * context.scale)
+    lon, lat = random_points(places)
+    chosen = np.random.default_rng(1).integers(0, places, rows)
+    table = pa.table({"lon": lon[chosen], "lat": lat[chosen]})
+    share = int(rows * PEER_SHARE)
+    contenders = []
+    for name, count in {"ours": rows, "share": share, "start": 1}.items():
+        path, out = context.scratch / f"{name}.parquet", context.scratch / f"{name}.zarr"
+        pq.write_table(table.slice(0, count), path)
+        ours = [*GEOBATCH, "table", path, "-e", "geoclip", "-o", out]
+        contenders.append((ours if name == "ours" else [*PEER, path, out], out))
+    ours_s, share_s, start_s = race_processes(context, *contenders)
+
+    stores = (xr.open_zarr(out, consolidated=False, chunks=None) for _, out in contenders[:2])
+    tails = (store.geoclip[max(share - 5000, 0) : share].values for store in stores)
+    np.testing.assert_allclose(*tails, rtol=0, atol=1e-4)
+    yield Result(
+        f"Whole: GeoCLIP on {rows:,} rows at {places:,} places",
+        f"geoclip {version('geoclip')} on every row, PyTorch {version('torch')}, zarr",
+        ours_s,
+        start_s + (share_s - start_s) * rows / share,
+        f"the peer ran {share:,} rows in {share_s:.3g} s, and all but its {start_s:.2g} s of "
+        "start-up is scaled up; only geobatch syncs its writes",
+    )
