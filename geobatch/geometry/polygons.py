@@ -28,7 +28,7 @@ def valid_polygons(shapes: Any) -> Polygons:
 
 
 def ring_vertices(polygons: Any) -> Floats:
-    """Return the vertices as `rasterise` takes them, with a NaN after each ring."""
+    """Return the vertices as the rasterising kernels take them, with a NaN after each ring."""
     rings = shapely.get_rings(shapely.orient_polygons(polygons))
     ends = np.cumsum(shapely.get_num_coordinates(rings))
     return np.asarray(np.insert(shapely.get_coordinates(rings), ends, np.nan, axis=0))

@@ -2,6 +2,7 @@
 
 import atexit
 import tempfile
+import time
 import warnings
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -18,6 +19,7 @@ from geobatch.jobs.fitting import fit_features
 from geobatch.jobs.identity import Rerun
 from geobatch.places import Places
 from geobatch.places.plan import Plan
+from geobatch.places.survey import describe_filled
 from geobatch.runtime.budget import estimate
 from geobatch.runtime.cluster import ClientLike, connect, lasting
 from geobatch.runtime.driver import Driver
@@ -102,6 +104,9 @@ class Job(Settings):
         Such input appears in the settings as a digest of its content.
         """
 
+    def require_feasible(self, storage_options: StorageOptions = None) -> None:
+        """Refuse a job that could never finish, before anything is started or allocated for it."""
+
     def recipe(self, storage_options: StorageOptions = None) -> Recipe:
         job = self.loaded(storage_options)
         code = own_code(job.encoders().values())
@@ -113,10 +118,12 @@ class Job(Settings):
         With `measure`, compute a few blocks to estimate the time and the compressed size.
         """
         with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
-            plan = self.prepare_here(Workspace(locate(folder), storage_options))
-            measured = estimate(plan, locate(folder)) if measure else None
+            start = time.perf_counter()
+            plan = self.prepare_here(Workspace(scratch := locate(folder), storage_options))
+            seconds = time.perf_counter() - start
+            measured = estimate(plan, scratch, preparing_seconds=seconds) if measure else None
         lattices = {name: lattice.model_dump() for name, lattice in plan.lattices.items()}
-        summary = plan.summary | describe_lattices(lattices, errors={})
+        summary = plan.summary | describe_filled(plan) | describe_lattices(lattices, errors={})
         return Report(self.kind, plan.layout, summary, plan.task_bytes, measured)
 
     def to_xarray(self, *, storage_options: StorageOptions = None) -> "xr.Dataset":
@@ -188,6 +195,7 @@ class Job(Settings):
         from geobatch.runtime.watching import Submitted
 
         target, recipe = self.target(output, storage_options), self.recipe(storage_options)
+        self.require_feasible(storage_options)
         with connect(lasting(client)) as connected:
             run, payload, pool = self._start(target, recipe, connected, overwrite, storage_options)
             if run.committed:
@@ -217,6 +225,7 @@ class Job(Settings):
     ) -> Store:
         """Do all of `run` but the opening, which spares a command the import of xarray."""
         recipe = self.recipe(storage_options)
+        self.require_feasible(storage_options)
         with connect(client, workers, urls=[target.url, *recipe.document["inputs"]]) as connected:
             run, payload, pool = self._start(target, recipe, connected, overwrite, storage_options)
             try:
@@ -264,4 +273,6 @@ class Job(Settings):
     def prepare_here(self, workspace: Workspace) -> Plan:
         """Do all that comes before the writing, in this process."""
         self.spill(workspace)
-        return self.loaded(workspace.storage_options).prepare(workspace)
+        job = self.loaded(workspace.storage_options)
+        job.require_feasible(workspace.storage_options)
+        return job.prepare(workspace)

@@ -1,11 +1,15 @@
 """The grid job: an embedding raster over the globe or a region."""
 
+import math
+from dataclasses import replace
 from fractions import Fraction
 from typing import Annotated, Any, ClassVar, Self
 
+from dask.utils import format_bytes
 from pydantic import BeforeValidator, Field, model_validator
 
 from geobatch.coordinates import WGS84, Box, Crs
+from geobatch.errors import SettingsError
 from geobatch.geometry.covering import covering
 from geobatch.geometry.grid import Grid
 from geobatch.io import FileInfo, StorageOptions
@@ -13,8 +17,19 @@ from geobatch.jobs.features import FeatureJob
 from geobatch.places import GridCells, Places
 from geobatch.places.mask import Mask, mask_rings
 from geobatch.places.plan import Plan
+from geobatch.places.survey import survey
 from geobatch.readers import inputs
+from geobatch.store.report import Report, duration
 from geobatch.workspace import Workspace
+
+MAX_TASKS = 50_000_000
+"""The driver keeps a receipt for each in memory, and even an empty block leaves files."""
+MAX_BYTES = 2**50
+"""Before compression, and without the cells that have no values."""
+
+_CELLS_PER_LENGTH = 4  # enough cells across the finest length that an encoder resolves
+_FAR_FINER = 4
+_FEWEST_CELLS_PER_SIDE = 8
 
 
 def _fraction(value: Any) -> Any:
@@ -79,12 +94,77 @@ class GridJob(FeatureJob):
         return plan.with_lattices() if self.interpolate else plan
 
     def places(self, workspace: Workspace) -> GridCells:
-        grid, options = self.grid(), workspace.storage_options
+        return self._cells(workspace.storage_options)
+
+    def require_feasible(self, storage_options: StorageOptions = None) -> None:
+        rows, columns = self.grid().shape
+        if rows * columns <= MAX_TASKS:
+            return
+        layout = Plan.join(
+            self.model_copy(update={"mask": None})._cells(storage_options),
+            self.loaded(storage_options).features,
+            block_size=self.block_size,
+            chunk_size=self.chunk_size,
+        ).layout
+        grid = f"At resolution {self.resolution:g}, the grid has {rows:,} × {columns:,} cells"
+        if layout.tasks > MAX_TASKS:
+            raise SettingsError(
+                f"{grid}, which are {format_bytes(layout.nbytes)} uncompressed. That takes "
+                f"{layout.tasks:,} tasks, and the limit is {MAX_TASKS:,}. Use a coarser "
+                "resolution, smaller bounds or a larger block_size. A mask does not help, since an "
+                "empty block is a task too."
+            )
+        if layout.nbytes > MAX_BYTES:
+            filled = survey(self._cells(storage_options), layout.groups[-1]).total
+            if (nbytes := layout.nbytes * filled // (rows * columns)) > MAX_BYTES:
+                raise SettingsError(
+                    f"{grid}. Their values are {format_bytes(nbytes)} uncompressed, and the limit "
+                    f"is {format_bytes(MAX_BYTES)}. Use a coarser resolution, smaller bounds or a "
+                    "tighter mask."
+                )
+
+    def plan(self, *, measure: bool = False, storage_options: StorageOptions = None) -> Report:
+        report = super().plan(measure=measure, storage_options=storage_options)
+        features, cell_km = self.loaded(storage_options).features, self.grid().cell_km
+        lengths = {name: one.finest_km for name, one in features.items()}
+        smooth = {
+            name: km
+            for name, km in lengths.items()
+            if km and self._enough_resolution(km) >= _FAR_FINER * self.resolution
+        }
+        if not smooth:
+            return report
+        resolution = self._enough_resolution(finest := min(smooth.values()))
+        changes = {"resolution": resolution, "features": {name: features[name] for name in smooth}}
+        job = self.model_copy(update=changes)
+        coarser = FeatureJob.plan(job, measure=measure, storage_options=storage_options)
+        cost = f"{format_bytes(coarser.nbytes)} uncompressed"
+        if found := coarser.estimate:
+            cost = f"about {format_bytes(found.stored_bytes)} stored, and {duration(found.seconds)}"
+        advice = {
+            f"finer than needed for {', '.join(smooth)}": f"the finest length resolved is "
+            f"{float(f'{finest:.3g}'):,g} km, or {finest / cell_km:,.0f} cells; "
+            f"resolution {resolution:.10g} would take {cost}"
+        }
+        return replace(report, summary={**report.summary, **advice})
+
+    def _enough_resolution(self, finest_km: float) -> float:
+        """Return a round resolution that still shows all that an encoder resolves."""
+        grid = self.grid()
+        cells = min(
+            finest_km / grid.cell_km / _CELLS_PER_LENGTH, min(grid.shape) / _FEWEST_CELLS_PER_SIDE
+        )
+        exponent = math.floor(math.log10(most := cells * self.resolution))
+        steps = (float(f"{digit}e{exponent}") for digit in (5, 2, 1, 0.5))
+        return next(step for step in steps if step <= most)
+
+    def _cells(self, storage_options: StorageOptions) -> GridCells:
+        grid, buffer = self.grid(), self.mask_buffer
         return GridCells(
             crs=grid.crs,
             transform=grid.transform,
             height=grid.shape[0],
             width=grid.shape[1],
-            mask=mask_rings(self.mask, self.mask_buffer, grid, options) if self.mask else None,
-            mask_buffer=self.mask_buffer,
+            mask=mask_rings(self.mask, buffer, grid, storage_options) if self.mask else None,
+            mask_buffer=buffer,
         )

@@ -14,7 +14,7 @@ from geobatch.io import Location
 from geobatch.kernels.packing import set_columns
 from geobatch.places import georeference
 from geobatch.places.base import Places, Read
-from geobatch.places.mask import touched_cells
+from geobatch.places.mask import MaskCells
 from geobatch.store.layout import Region, Variable
 from geobatch.store.shards import Values
 
@@ -34,6 +34,10 @@ class GridCells(Places):
     @cached_property
     def grid(self) -> Grid:
         return Grid(self.crs, self.transform, (self.height, self.width))
+
+    @cached_property
+    def mask_cells(self) -> MaskCells | None:
+        return None if self.mask is None else MaskCells(self.mask, self.mask_buffer, self.grid)
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -92,9 +96,9 @@ class GridCells(Places):
         return out.reshape(-1, *kept.shape)
 
     def in_mask(self, region: Region) -> NDArray[np.bool_]:
-        if self.mask is None:
+        if self.mask_cells is None:
             return super().in_mask(region)
-        return touched_cells(self.mask, self.mask_buffer, self.grid, *self._window(region))
+        return self.mask_cells.touched(*self._window(region))
 
     def centres(self, read: Read, region: Region) -> tuple[Floats, Floats]:
         rows, columns = np.ogrid[self._window(region)]

@@ -63,16 +63,45 @@ def mask_rings(
     return (ring_vertices(polygons) - (grid.x.start, grid.y.start)) / (grid.x.step, grid.y.step)
 
 
-def touched_cells(
-    rings: Floats, buffer: float, grid: Grid, rows: slice, columns: slice
-) -> NDArray[np.bool_]:
-    from geobatch.kernels.rasterising import rasterise
+class MaskCells:
+    """The cells of a grid that a mask touches, for any window."""
 
-    touched = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
-    for shift in _turns(grid):
-        left, top = columns.start + shift, float(rows.start)
-        rasterise(rings, left, top, buffer / grid.resolution, touched)
-    return touched
+    def __init__(self, rings: Floats, buffer: float, grid: Grid) -> None:
+        from geobatch.kernels.rasterising import RUN
+
+        self._rings, self._pad, self._grid = rings, buffer / grid.resolution, grid
+        self._shifts = _turns(grid)
+        # A run's last edge ends at the first vertex of the next run.
+        starts = np.arange(0, len(rings), RUN)
+        ends = rings[np.minimum(starts + RUN, len(rings) - 1)]
+        self._wests, self._tops = np.fmin(np.fmin.reduceat(rings, starts), ends).T.copy()
+        easts, self._bottoms = np.fmax(np.fmax.reduceat(rings, starts), ends).T.copy()
+        self._east = np.nanmax(easts)
+
+    def touched(self, rows: slice, columns: slice) -> NDArray[np.bool_]:
+        from geobatch.kernels.rasterising import mark_touched
+
+        touched = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
+        reach = self._pad + 1
+        level = (self._bottoms >= rows.start - reach) & (self._tops <= rows.stop + reach)
+        level = np.flatnonzero(level)
+        for shift in self._shifts:
+            # Edges to the left of the window say whether it lies inside. Those to the right do not.
+            runs = level[self._wests[level] <= columns.stop + shift + reach]
+            if len(runs) and (left := columns.start + shift) <= self._east + reach:
+                mark_touched(self._rings, runs, left, float(rows.start), self._pad, touched)
+        return touched
+
+    def touched_blocks(self, height: int, width: int) -> NDArray[np.bool_]:
+        """Flag the blocks of this shape that may have a touched cell. The others have none."""
+        from geobatch.kernels.rasterising import mark_touched
+
+        rows, columns = self._grid.shape
+        touched = np.zeros((-(-rows // height), -(-columns // width)), bool)
+        rings, runs = self._rings / (width, height), np.arange(len(self._tops))
+        for shift in self._shifts:
+            mark_touched(rings, runs, shift / width, 0.0, self._pad / min(height, width), touched)
+        return touched
 
 
 def _turns(grid: Grid) -> list[float]:

@@ -21,7 +21,7 @@ from geobatch.geometry.polygons import (
     ring_vertices,
     valid_polygons,
 )
-from geobatch.kernels.rasterising import rasterise
+from geobatch.kernels.rasterising import covered_shares
 from geobatch.kernels.regions import PolygonIndex, find_owners, index_polygons
 from geobatch.query.points import crs_of_shapes, crs_or_wgs84, is_layer, needs_reading
 
@@ -118,9 +118,9 @@ def cut(shapes: Geometries, rows: slice, columns: slice) -> tuple[Geometries, ND
 
 def coverage(pieces: Any, rows: slice, columns: slice) -> Floats:
     """Return the exact share of each cell of a window that pieces within it cover."""
-    touched = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
+    height, width = int(rows.stop - rows.start), int(columns.stop - columns.start)
     rings = ring_vertices(shapely.get_parts(pieces))
-    shares = rasterise(rings, float(columns.start), float(rows.start), 0.0, touched)
+    shares = covered_shares(rings, float(columns.start), float(rows.start), height, width)
     shares[shares < _SLIVER * min(shares.max(initial=0), 1)] = 0
     return shares
 

@@ -13,6 +13,7 @@ from geobatch.coordinates import EARTH_RADIUS_KM, Floats, whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Grid, Indices
+from geobatch.kernels.rasterising import weighted_sums
 from geobatch.query.areas import Areas, cell_window, coverage, cut
 from geobatch.query.fields import Field, group_by
 from geobatch.query.points import labelled
@@ -71,15 +72,15 @@ def _window_sums(
 ) -> Floats:
     """For each piece and feature, sum the weighted values and their weights, less any NaN."""
     planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+    planes = np.ascontiguousarray(planes, np.result_type(planes, np.float32))
     areas = _cell_areas(raster, rows, columns)
     out = np.empty((len(pieces), 2, len(planes)))
     for number, piece in enumerate(pieces):
         window = cell_window(piece, rows, columns)
-        ys, xs = (shares := coverage(piece, *window)).nonzero()
-        cells = ys + window[0].start - rows.start, xs + window[1].start - columns.start
-        found, weights = planes[:, *cells], shares[ys, xs] * areas[cells]
-        present = ~np.isnan(found)
-        out[number] = np.where(present, found, 0) @ weights, present @ weights
+        top, left = window[0].start - rows.start, window[1].start - columns.start
+        shares = coverage(piece, *window)
+        weights = shares * areas[top : top + len(shares), left : left + shares.shape[1]]
+        out[number] = weighted_sums(planes, int(top), int(left), weights)
     return out
 
 

@@ -30,14 +30,14 @@ def write_block(
         receipt = _write_shard(run, plan, region, *encoded)
         if isinstance(values, ChunkedBlock):
             return array.name, (*receipt, values.missing, values.error)
-        return array.name, (*receipt, _count_missing(array, values, region) if array.feature else 0)
+        return array.name, (*receipt, count_missing(array, values, region) if array.feature else 0)
 
     # Shards are encoded in this thread, one after another. Only the waiting is shared out.
     shards = ((*block, encode_shard(*block)) for block in plan.block(arrays, region, read))
     return dict(map_ahead(write, shards, run.store.requests_at_once, writes=True))
 
 
-def _count_missing(array: ShardedArray, values: NDArray[Any], region: Region) -> int:
+def count_missing(array: ShardedArray, values: NDArray[Any], region: Region) -> int:
     """Count the rows or cells that have no value at all."""
     if values.dtype.kind != "f" and array.fill_value is None:
         return 0

@@ -148,7 +148,7 @@ class Driver:
         done = run.done(WRITE_STAGE, plan.layout.tasks)
         try:
             self._pool.require_memory(plan.task_bytes)
-            check_disk(plan, run.store, run.scratch, share_left=done.count(False) / len(done))
+            check_disk(plan, run.store, run.scratch, done)
         except ResourceError:
             self._refused = True
             raise

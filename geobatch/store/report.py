@@ -19,6 +19,10 @@ class Estimate:
 
     stored_bytes: int
     cpu_seconds: float
+    """The time that one core would spend computing."""
+    seconds: float
+    """The time from start to finish on this machine's `cores`, with the writing to a local disk."""
+    cores: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,8 +90,11 @@ class Report:
             facts["tasks"] = f"{self.tasks:,}, each in at most {format_bytes(self.task_bytes)}"
         if self.estimate:
             facts["size"] += f", about {format_bytes(self.estimate.stored_bytes)} stored"
-            duration = timedelta(seconds=max(round(self.estimate.cpu_seconds), 1))
-            facts["time"] = f"about {duration} on one core, without the writing"
+            cores = f"{self.estimate.cores} core{'s' * (self.estimate.cores > 1)}"
+            facts["time"] = (
+                f"about {duration(self.estimate.seconds)} on this machine's {cores}, writing to a "
+                f"local disk; the computing alone is {duration(self.estimate.cpu_seconds)} on one"
+            )
         return [_printable(f"{name}: {_spell(value)}") for name, value in facts.items()]
 
     def _variables(self) -> list[tuple[str, ...]]:
@@ -101,6 +108,10 @@ class Report:
             for array in self.layout.arrays.values()
             if array.origin != "constant"
         ]
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=max(round(seconds), 1)))
 
 
 def describe_lattices(lattices: Mapping[str, Any], errors: Mapping[str, float]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import geobatch as gb
 from geobatch.errors import InputError, StoreError
-from geobatch.places.mask import mask_rings, touched_cells
+from geobatch.places.mask import MaskCells, mask_rings
 from geobatch.store.shards import index_bytes
 
 
@@ -15,7 +15,7 @@ def kept_cells(job):
     grid = job.grid()
     everything = slice(0, grid.y.size), slice(0, grid.x.size)
     rings = mask_rings(job.mask, job.mask_buffer, grid, None)
-    return touched_cells(rings, job.mask_buffer, grid, *everything)
+    return MaskCells(rings, job.mask_buffer, grid).touched(*everything)
 
 
 def cell_boxes(job, grow=0):

@@ -11,7 +11,7 @@ from shapely import LineString, MultiPolygon, Polygon, box
 import geobatch as gb
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import centroids, shifted, unwrapped
-from geobatch.places.mask import mask_rings, touched_cells
+from geobatch.places.mask import MaskCells, mask_rings
 from geobatch.readers.osm.extract import _assemble
 from tests.maps import frame, tiled, transformed
 
@@ -77,7 +77,7 @@ def kept_cells(mask, **settings):
     job = gb.GridJob(features="wrap", mask=mask, **settings)
     grid = job.grid()
     everything = slice(0, grid.y.size), slice(0, grid.x.size)
-    kept = touched_cells(mask_rings(job.mask, 0, grid, None), 0, grid, *everything)
+    kept = MaskCells(mask_rings(job.mask, 0, grid, None), 0, grid).touched(*everything)
     return kept.ravel(), *grid.window_lonlat(*everything)
 
 
