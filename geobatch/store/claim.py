@@ -32,7 +32,7 @@ from geobatch.store.replacing import (
 )
 from geobatch.store.run import Run
 from geobatch.store.status import STATUS, read_status
-from geobatch.store.upgrade import FORMAT_1_REPLACEMENT
+from geobatch.store.upgrade import replacement_left_behind
 
 
 class Difference(NamedTuple):
@@ -78,11 +78,9 @@ def _begun_replacement(target: Location, compare: Compare) -> Run | None:
     partial = beside(target)
     if build := holder_of(partial):
         return None if compare(run := Run(target, partial, build)) else run
-    earlier = target.at(target.url + FORMAT_1_REPLACEMENT)
-    if (build := holder_of(earlier)) and not partial.children():
-        run = Run(earlier, earlier, build)
-        left_behind = run.work.children() and run.has_recipe and run.recipe()["format_version"] == 1
-        if left_behind and (not (found := compare(run)) or found.outdated):
+    if (left := replacement_left_behind(target)) and not partial.children():
+        earlier, build = left
+        if not (found := compare(Run(earlier, earlier, build))) or found.outdated:
             earlier.rename(partial)
             return None if found else Run(target, partial, build)
     return None

@@ -10,9 +10,9 @@ from geobatch.errors import StoreError
 from geobatch.io import Location
 from geobatch.io.ahead import SMALL_FILES, map_ahead
 from geobatch.store.documents import publish, read_json
-from geobatch.store.metadata import MANIFEST, RECIPE, Root, job_folder
+from geobatch.store.metadata import RECIPE, Root, job_folder
 from geobatch.store.recipe import Recipe
-from geobatch.store.upgrade import FORMAT_1_MANIFEST, upgrade
+from geobatch.store.upgrade import manifest_file, upgrade
 
 WRITE_STAGE = "encode"
 
@@ -58,8 +58,7 @@ class Run:
 
     @property
     def manifest_file(self) -> Location:
-        file, earlier = self.folder / MANIFEST, self.folder / FORMAT_1_MANIFEST
-        return earlier if not file.stat() and earlier.stat() else file
+        return manifest_file(self.folder)
 
     @property
     def holds_store(self) -> bool:

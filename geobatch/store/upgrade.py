@@ -3,11 +3,30 @@
 from collections.abc import Mapping
 from typing import Any
 
+from geobatch.io import Location
 from geobatch.io.location import NO_VERSION
+from geobatch.store.documents import read_json
+from geobatch.store.metadata import MANIFEST, RECIPE, Root, job_folder
 
-FORMAT_1_MANIFEST = "plan.json"
-FORMAT_1_REPLACEMENT = ".partial"
-"""The suffix of a replacement that was being built, which a user's own store may have too."""
+
+def manifest_file(folder: Location) -> Location:
+    """Return where the job in this folder has its manifest, or will write it."""
+    file, earlier = folder / MANIFEST, folder / "plan.json"
+    return earlier if not file.stat() and earlier.stat() else file
+
+
+def replacement_left_behind(target: Location) -> tuple[Location, str] | None:
+    """Find the unfinished replacement that format 1 built beside a store, and its build.
+
+    A user's own store may have the same name, so the name alone does not tell.
+    """
+    store = target.at(f"{target.url}.partial")
+    if not (root := Root.read(store)):
+        return None
+    folder = job_folder(store, root.fingerprint)
+    if not ((folder / "work").children() and (folder / RECIPE).stat()):
+        return None
+    return (store, root.fingerprint) if read_json(folder / RECIPE)["format_version"] == 1 else None
 
 
 def upgrade(document: dict[str, Any]) -> dict[str, Any]:
