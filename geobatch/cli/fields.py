@@ -100,7 +100,9 @@ def _as_setting(name: str, field: FieldInfo, value: Any) -> Any:
     if not isinstance(value, list):
         return value
     items = [item for row in csv.reader(value) for item in row]
-    return _pairs(items, f"--{name}") if dict in _shapes(field.annotation) else items
+    return (
+        _pairs(items, "--" + name.replace("_", "-")) if dict in _shapes(field.annotation) else items
+    )
 
 
 def parse_encoder(text: str) -> tuple[str | None, dict[str, Any]]:

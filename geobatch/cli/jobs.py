@@ -57,10 +57,10 @@ def __getattr__(kind: str) -> Callable[..., None]:
     job = job_type(kind)
 
     @with_options(job.model_fields, omit=["output"])
-    def command(*path: str, options: RunOptions = RunOptions(), **settings: Any) -> None:
+    def command(*path: str, how: RunOptions = RunOptions(), **settings: Any) -> None:
         if path:
             settings["path"] = path[0] if len(path) == 1 else path
-        execute(job(**settings), options)
+        execute(job(**settings), how)
 
     command.__doc__ = inspect.cleandoc(job.__doc__ or "").partition("\n")[0]
     return command

@@ -17,14 +17,14 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import xarray as xr
 
-Output = Annotated[str, Parameter(alias="-o")]
+OutputFile = Annotated[str, Parameter(alias="-o")]
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True, negative="")]
 Variables = Annotated[Several, Parameter(alias="--variable")]
-Box = Annotated[
+BoundsOption = Annotated[
     tuple[float, float, float, float] | None,
     Parameter(help="Only this box: west, south, east and north, in degrees."),
 ]
-Overwrite = Annotated[Flag, Parameter(help="Replace the output if it exists.")]
+OverwriteFile = Annotated[Flag, Parameter(help="Replace the output if it exists.")]
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
 _BATCH_VALUES = 2**27
@@ -39,7 +39,7 @@ def sample(
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     method: Literal["nearest", "bilinear", "exact"] = "nearest",
     variables: Variables = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
     **options: Any,
 ) -> None:
     """Add a raster's features, and a status, to each row of a table of points.
@@ -94,15 +94,15 @@ def plot(
     store: StorePath,
     /,
     *,
-    output: Output,
+    output: OutputFile,
     variable: str | None = None,
     feature: str | None = None,
     like: tuple[float, float] | None = None,
-    bounds: Box = None,
+    bounds: BoundsOption = None,
     tile: str | None = None,
     entity: int | None = None,
     reads: int | None = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Draw a store as a map: an embedding's principal components, one feature, or a similarity.
 
@@ -144,10 +144,10 @@ def export(
     store: StorePath,
     /,
     *,
-    output: Output,
+    output: OutputFile,
     variables: Variables = None,
-    bounds: Box = None,
-    overwrite: Overwrite = False,
+    bounds: BoundsOption = None,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Write a raster as a Cloud-Optimised GeoTIFF, or a table or tiles as Parquet or CSV.
 

@@ -19,6 +19,7 @@ from geobatch.places.mask import Mask, mask_rings
 from geobatch.places.plan import Plan
 from geobatch.places.survey import survey
 from geobatch.readers import inputs
+from geobatch.readers.options import LayerOptions
 from geobatch.store.report import Report, duration
 from geobatch.workspace import Workspace
 
@@ -54,6 +55,10 @@ class GridJob(FeatureJob):
         "covers. In degrees, an east less than west crosses the antimeridian.",
     )
     crs: Crs = Field(WGS84, description="The grid's coordinate reference system.")
+    # It comes before the mask, since one in memory is read as soon as it is given.
+    mask_options: LayerOptions = Field(
+        {}, description="How to read the mask, as in a table job: layer, crs, geometry and so on."
+    )
     mask: Mask = Field(
         None, description="A polygon layer. Only the cells that it touches are computed and stored."
     )
@@ -165,6 +170,8 @@ class GridJob(FeatureJob):
             transform=grid.transform,
             height=grid.shape[0],
             width=grid.shape[1],
-            mask=mask_rings(self.mask, buffer, grid, storage_options) if self.mask else None,
+            mask=mask_rings(self.mask, buffer, grid, storage_options, **self.mask_options)
+            if self.mask
+            else None,
             mask_buffer=buffer,
         )

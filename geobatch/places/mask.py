@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, ValidationInfo
 
 from geobatch.coordinates import Crs, Floats, whole_turn
 from geobatch.errors import InputError
@@ -21,14 +21,14 @@ class MaskShapes(Value):
     crs: Crs
 
 
-def _as_mask(mask: Any) -> Any:
+def _as_mask(mask: Any, info: ValidationInfo) -> Any:
     if isinstance(mask, str | os.PathLike | dict | MaskShapes | None):
         return mask
     import shapely
 
     from geobatch.readers.layers import read_layer
 
-    layer = read_layer(mask, unwrap=False)
+    layer = read_layer(mask, unwrap=False, **info.data.get("mask_options", {}))
     shapes = layer.shapes
     whole = shapes[0] if isinstance(mask, shapely.Geometry) else shapely.geometrycollections(shapes)
     return MaskShapes(hex_wkb=whole.wkb_hex, crs=layer.crs)
@@ -38,7 +38,11 @@ Mask = Annotated[InputPath | MaskShapes | None, BeforeValidator(_as_mask)]
 
 
 def mask_rings(
-    mask: str | MaskShapes, buffer: float, grid: Grid, storage_options: StorageOptions
+    mask: str | MaskShapes,
+    buffer: float,
+    grid: Grid,
+    storage_options: StorageOptions,
+    **options: Any,
 ) -> Floats:
     """Return the mask's rings as (column, row) vertices, with a NaN after each ring."""
     import shapely
@@ -50,7 +54,7 @@ def mask_rings(
     if isinstance(mask, MaskShapes):
         shapes, crs = unwrapped(shapely.from_wkb([mask.hex_wkb]), mask.crs), mask.crs
     else:
-        layer = read_layer(mask, storage_options=storage_options)
+        layer = read_layer(mask, storage_options=storage_options, **options)
         shapes, crs = layer.shapes, layer.crs
     polygons, _ = valid_polygons(shapes)
     if not len(polygons):

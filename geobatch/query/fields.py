@@ -18,7 +18,7 @@ from geobatch.query.stored import StoredArray
 from geobatch.readers.rasters.values import decoded, is_packed, nodata_values
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
-Call = tuple[Region, Callable[..., Any]]
+RegionCall = tuple[Region, Callable[..., Any]]
 
 DISCRETE_ATTRIBUTE = "geobatch:discrete"
 _WHOLE_ATTRIBUTE = "geobatch:whole_numbers"
@@ -102,7 +102,7 @@ class Field:
         return np.asarray(np.ravel_multi_index(blocks, list(map(len, starts))))
 
     def map(
-        self, calls: Iterable[Call], *companions: "Field", at_once: int = 1024
+        self, calls: Iterable[RegionCall], *companions: "Field", at_once: int = 1024
     ) -> Iterator[Any]:
         """Apply each function to its region's values: on the cluster, if there is one."""
         waiting = iter(calls)

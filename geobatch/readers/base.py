@@ -57,7 +57,7 @@ def reading(file: Location) -> Iterator[None]:
         raise unreadable(file, error) from None
 
 
-class Batch(NamedTuple):
+class RowBatch(NamedTuple):
     rows: int
     columns: dict[str, pa.Array]
     position: Callable[[int], int]
@@ -97,7 +97,7 @@ class Reader(ABC):
     @abstractmethod
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         """Yield these columns of one piece."""
 
     def align(self, file: Location, cut: int) -> int:
@@ -115,13 +115,13 @@ def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def slices(table: pa.Table, *, position: Callable[[int], int], end: int = 0) -> Iterator[Batch]:
+def slices(table: pa.Table, *, position: Callable[[int], int], end: int = 0) -> Iterator[RowBatch]:
     """Cut a table into batches of bounded size."""
     step = max(min(BATCH_ROWS, BATCH_BYTES * len(table) // max(table.nbytes, 1)), 1)
     for start in range(0, len(table), step):
         rows = table.slice(start, step)
         columns = {name: whole(rows[name]) for name in rows.column_names}
-        yield Batch(len(rows), columns, partial(_shifted, position, start), end)
+        yield RowBatch(len(rows), columns, partial(_shifted, position, start), end)
 
 
 def _shifted(position: Callable[[int], int], start: int, row: int) -> int:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.readers import base, text
-from geobatch.readers.base import Batch, FileError, Reader, RowError
+from geobatch.readers.base import FileError, Reader, RowBatch, RowError
 from geobatch.readers.columns.names import distinct, placeholder
 from geobatch.readers.encoding import SAMPLE_BYTES, detect_encoding, encoding_note
 from geobatch.readers.header import SEARCHED_ROWS, find_header
@@ -176,7 +176,7 @@ class DelimitedReader(Reader):
 
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         """Yield the rows that begin before `stop`, and some more if that falls inside quotes."""
         stop = stop if stop == _ENDLESS else self.align(file, stop)
         with self._stream(file) as stream:
@@ -203,7 +203,7 @@ class DelimitedReader(Reader):
                         "Check for a quote that is never closed.",
                     )
 
-    def _parse(self, data: bytes, start: int, names: Sequence[str]) -> Batch:
+    def _parse(self, data: bytes, start: int, names: Sequence[str]) -> RowBatch:
         dialect, width = self._dialect, len(self.names)
 
         def position(record: int) -> int:
@@ -212,8 +212,8 @@ class DelimitedReader(Reader):
         utf_8 = data if data.isascii() else self._decode_strictly(data, start).encode()
         numbers = {name: number for number, name in enumerate(self.names)}
         table, fields = dialect.split(utf_8, width, [numbers[name] for name in names])
-        if self.quoting_is_guessed and b'"' in data and len(data.splitlines()) > len(table):
-            self._refuse_joined_rows(data, start)
+        if self.quoting_is_guessed and b'"' in data:
+            self._refuse_joined_rows(data, start, len(table))
         if (blank := _blank_rows(table)).any() and len(names) < width:
             blank = _blank_rows(dialect.split(utf_8, width, range(width))[0])
         if width == 2:  # with nothing but coordinates, a bare delimiter is a point that is missing
@@ -222,7 +222,7 @@ class DelimitedReader(Reader):
             first = int(wrong.argmax())
             raise RowError(position(first), self._ragged(int(fields[first])))
         table = table.filter(~blank) if blank.any() else table
-        return Batch(
+        return RowBatch(
             rows=len(table),
             columns=dict(zip(names, map(base.whole, table.columns), strict=False)),
             position=lambda row: position(np.flatnonzero(~blank)[row]),
@@ -230,7 +230,9 @@ class DelimitedReader(Reader):
             blank_rows=int(np.count_nonzero(fields[blank] > 1)),
         )
 
-    def _refuse_joined_rows(self, data: bytes, start: int) -> None:
+    def _refuse_joined_rows(self, data: bytes, start: int, records: int) -> None:
+        if len(lines := data.splitlines()) - lines.count(b"") <= records:
+            return
         mark, whole = self.delimiter.encode(), {len(self.names) - 1}
         for record in self._dialect.records(data):
             lines = record[0].splitlines()

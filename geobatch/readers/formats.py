@@ -113,9 +113,12 @@ def _is_geojson(head: str) -> bool:
         first, _ = json.JSONDecoder(strict=False).raw_decode(head)
     except ValueError:  # it is longer than any record, or its reader will say where it is broken
         return True
-    is_typed = str(first.get("type")).lower() in ("feature", "featurecollection", "topology")
+    if "geometryType" in first:  # Esri's JSON
+        return True
+    if str(first.get("type")).lower() in ("feature", "featurecollection", "topology"):
+        return not first.keys().isdisjoint(("geometry", "properties", "features", "objects"))
     is_bare = first.keys() <= {*_GEOJSON_MEMBERS, "coordinates", "geometries"}
-    return is_typed or is_bare or "geometryType" in first
+    return is_bare and not first.keys() <= {"id", "geometry"}
 
 
 def table_files(location: Location) -> tuple[list[FileInfo], list[FileInfo]]:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -48,23 +49,34 @@ def read_stream(source: Any) -> pa.Table:
 
     Equal rows come out as equal bytes, however they lay in memory, so that a digest is stable.
     """
+    if "Object" in map(str, getattr(source, "dtypes", ())):  # polars would give their addresses
+        raise InputError("A column of the data frame holds Python objects. Convert or drop it.")
     try:
         table = pa.table(source)
+        # Arrow cannot decode a dictionary until its values have ceased to be views.
+        for decoded in (False, True):
+            fields = [_without_views(field, decoded=decoded) for field in table.schema]
+            table = table.cast(pa.schema(fields, table.schema.metadata))
+        return table.take(np.arange(len(table))).combine_chunks()
     except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InputError(f"This {type(source).__name__} is no table: {error}") from None
-    fields = [field.with_type(_without_views(field.type)) for field in table.schema]
-    table = table.cast(pa.schema(fields, table.schema.metadata))
-    return table.take(np.arange(len(table))).combine_chunks()
+        raise InputError(
+            f"This {type(source).__name__} is no table, or has a column that must be converted: "
+            f"{error}"
+        ) from None
 
 
-def _without_views(kind: pa.DataType) -> pa.DataType:
+def _without_views(field: pa.Field, *, decoded: bool) -> pa.Field:
+    kind, inner = field.type, partial(_without_views, decoded=decoded)
     if pa.types.is_dictionary(kind):
-        return _without_views(kind.value_type)
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
-    if pa.types.is_large_list(kind):
-        return pa.large_list(_without_views(kind.value_type))
-    return _VIEWS.get(kind, kind)
+        values = inner(field.with_type(kind.value_type)).type
+        kind = values if decoded else pa.dictionary(kind.index_type, values)
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(list(map(inner, kind)))
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(inner(kind.value_field))
+    elif pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        kind = pa.list_(inner(kind.value_field), getattr(kind, "list_size", -1))
+    return field.with_type(_VIEWS.get(kind, kind))
 
 
 def frame_digest(frame: Any) -> str:

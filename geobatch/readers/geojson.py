@@ -5,7 +5,7 @@ import json
 import re
 import struct
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -31,7 +31,7 @@ _WKB_CODES = {
 _ID = None  # stands for a feature's id among its properties, whose names are all text
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
-_Row = dict[str | None, Any]
+_Properties = dict[str | None, Any]
 
 
 class _OtherFormatError(Exception):
@@ -82,20 +82,24 @@ class GeoJson:
         kinds = {key: kinds[key] if key in filled else [] for key in names}
         return cls(encoding, systems[0] if systems else WGS84, names, kinds)
 
-    def batches(self, opener: Opener) -> Iterator[pa.RecordBatch]:
-        """Yield the columns, and then the shapes as `wkb_geometry`."""
+    def batches(self, opener: Opener, wanted: Mapping[int, str]) -> Iterator[pa.RecordBatch]:
+        """Yield the columns at these positions, under these names. The shapes are the last."""
+        keys = list(self.kinds)
         features = _features(opener, self.encoding, set())
         rows = ((row, _wkb(shape) if shape else None) for row, shape in features)
         while batch := list(islice(rows, _BATCH_ROWS)):
             columns = [
-                properties.column([row.get(key) for row, _ in batch], kinds)
-                for key, kinds in self.kinds.items()
+                properties.column([row.get(keys[at]) for row, _ in batch], self.kinds[keys[at]])
+                if at < len(keys)
+                else pa.array([shape for _, shape in batch], pa.binary())
+                for at in wanted
             ]
-            shapes = pa.array([shape for _, shape in batch], pa.binary())
-            yield pa.record_batch([*columns, shapes], [*self.names.values(), "wkb_geometry"])
+            yield pa.record_batch(columns, list(wanted.values()))
 
 
-def _features(opener: Opener, encoding: str, declared: set[str]) -> Iterator[tuple[_Row, Any]]:
+def _features(
+    opener: Opener, encoding: str, declared: set[str]
+) -> Iterator[tuple[_Properties, Any]]:
     """Yield each feature's properties and geometry, and add every CRS to `declared`."""
     with opener() as raw:
         for item in _Scanner(io.TextIOWrapper(raw, encoding, "surrogateescape")).objects():

@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import PlainSerializer, PlainValidator, SerializationInfo
@@ -73,6 +73,20 @@ Data = Annotated[
 
 def items(data: Data | None) -> tuple[str | Frame, ...]:
     return data if isinstance(data, tuple) else (data,) if data else ()
+
+
+def narrowed(data: Any, columns: Sequence[str]) -> Any:
+    """Cut GeoDataFrames down to their shapes and these columns, so that no other is converted."""
+    if isinstance(data, list | tuple):
+        return [narrowed(item, columns) for item in data]
+    if isinstance(data, Frame):
+        return replace(data, data=narrowed(data.data, columns))
+    if type(data).__name__ != "GeoDataFrame" or hasattr(data, "to_delayed"):
+        return data
+    wanted = [*columns, data.active_geometry_name]
+    if not all(name in list(data.columns) for name in wanted):  # the reader will find or miss it
+        return data
+    return data[list(dict.fromkeys(wanted))].reset_index(drop=True)
 
 
 def input_files(

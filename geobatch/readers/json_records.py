@@ -5,7 +5,6 @@ DuckDB parses them, and gives each value as text. Its own choice of types would 
 
 import io
 import json
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,14 +18,14 @@ import pyarrow.compute as pc
 
 from geobatch.io import Location
 from geobatch.readers import base, text
-from geobatch.readers.base import Batch, FileError, Reader
+from geobatch.readers.base import FileError, Reader, RowBatch
 from geobatch.readers.columns import facts
 from geobatch.readers.columns.facts import Facts
 from geobatch.readers.columns.names import distinct
 from geobatch.readers.options import TableOptions
 
 _BATCH_ROWS = 2**15
-_RECORDS = "read_json_objects($file, format = 'auto', maximum_object_size = 67108864)"
+_SETTINGS = "format = 'auto', maximum_object_size = 67108864"
 _STAY_TEXT = {"VARCHAR", "OBJECT", "ARRAY"}
 
 
@@ -49,20 +48,18 @@ class JsonRecordsReader(Reader):
 
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         keys = (self.keys[self.names.index(name)] for name in names)
         pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
-        values, held, row = "json_extract_string(json, $at)", [Facts.NONE] * len(names), 0
+        at = ", ".join(map(text.sql_literal, pointers))
+        values, held, row = f"json_extract_string(json, [{at}])", [Facts.NONE] * len(names), 0
         with _records(file, self.options) as select:
-            for cells, kinds in select(f"{values}, json_type(json, $at)", at=pointers):
-                for at in range(len(names)):
-                    if _STAY_TEXT & set(pc.list_element(kinds, at).unique().to_pylist()):
-                        held[at] |= Facts.TEXT
-                    else:
-                        held[at] |= facts.describe_cells(pc.list_element(cells, at), marks=".")[0]
+            for both in select(f"{values}, json_type(json, [{at}])"):
+                for n in range(len(names)):
+                    held[n] |= _describe(*(pc.list_element(lists, n) for lists in both))
             types = [facts.settle(own, mark=Facts.POINT) for own in held]
-            for [cells] in select(values, at=pointers):
-                texts = (pc.list_element(cells, at) for at in range(len(names)))
+            for [cells] in select(values):
+                texts = (pc.list_element(cells, n) for n in range(len(names)))
                 columns = list(map(facts.parse, texts, types, held))
                 yield from base.slices(pa.table(columns, names), position=row.__add__)
                 row += len(cells)
@@ -71,14 +68,24 @@ class JsonRecordsReader(Reader):
         return f"record {position + 1}"
 
 
+def _describe(cells: pa.Array, kinds: pa.Array) -> Facts:
+    if _STAY_TEXT & set(kinds.unique().to_pylist()):
+        return Facts.TEXT
+    # In JSON, 1e100 is a number. Only in text might it be a code.
+    others = cells.filter(pc.invert(pc.match_substring_regex(cells, r"\d[.eE]")))
+    reals = Facts.NUMBER | Facts.FRACTION if len(others) < len(cells) - cells.null_count else 0
+    return facts.describe_cells(others, marks=".")[0] | reals
+
+
 @contextmanager
 def _records(
     file: Location, options: TableOptions
-) -> Iterator[Callable[..., Iterator[list[pa.Array]]]]:
+) -> Iterator[Callable[[str], Iterator[list[pa.Array]]]]:
     """Lend a function that selects from the file's records, and yields batches of columns."""
 
-    def select(columns: str, **values: object) -> Iterator[list[pa.Array]]:
-        result = database.execute(f"SELECT {columns} FROM {_RECORDS}", {"file": path, **values})
+    def select(columns: str) -> Iterator[list[pa.Array]]:
+        records = f"read_json_objects({text.sql_literal(path)}, {_SETTINGS})"
+        result = database.sql(f"SELECT {columns} FROM {records}")
         return (batch.columns for batch in result.to_arrow_reader(_BATCH_ROWS))
 
     with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
@@ -89,7 +96,12 @@ def _records(
             text.open_text(file, text.container_of(file), options.layer) as stream,
             Path(path).open("w", encoding="utf-8") as copy,
         ):
-            shutil.copyfileobj(io.TextIOWrapper(stream, encoding), copy)
+            source, end = io.TextIOWrapper(stream, encoding), ""
+            while part := source.read(base.BATCH_BYTES):
+                copy.write(part)
+                end = part.rstrip()[-1:] or end
+        if end == ",":  # DuckDB takes this for the end of an array
+            raise FileError("Its JSON is broken or cut short: it ends with a comma.")
         try:
             with text.database_connection().cursor() as database:
                 yield select

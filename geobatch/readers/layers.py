@@ -14,9 +14,9 @@ from geobatch.geometry.antimeridian import rings_of, unwrapped_wkb
 from geobatch.geometry.flat import Geometries, Wkb, plain_wkb, to_shapely, to_wkb
 from geobatch.io import Location, StorageOptions
 from geobatch.readers import formats, inputs, properties
-from geobatch.readers.base import Batch, Reader, RowError, reading
+from geobatch.readers.base import Reader, RowBatch, RowError, reading
 from geobatch.readers.columns import arrays, geometry, names, srids
-from geobatch.readers.columns.values import Faults
+from geobatch.readers.columns.values import RowFaults
 from geobatch.readers.geoparquet import check_edges
 from geobatch.readers.options import TableOptions
 from geobatch.readers.partitions import partition_values
@@ -25,7 +25,7 @@ from geobatch.readers.table.roles import Roles, assign_roles
 
 
 @dataclass(frozen=True)
-class Layer:
+class VectorLayer:
     """Rows of a table, in order."""
 
     wkb: pa.LargeBinaryArray
@@ -44,12 +44,15 @@ class Layer:
 
 def read_layer(
     data: Any, *, storage_options: StorageOptions = None, unwrap: bool = True, **options: Any
-) -> Layer:
+) -> VectorLayer:
     """Read a whole layer, with the options of a table job.
 
     Shapes that cross the antimeridian come back unwrapped, unless `unwrap` is false.
     """
-    data, chosen = inputs.as_data(data), TableOptions(**options)
+    chosen = TableOptions(**options)
+    if not (chosen.geometry or chosen.lon):
+        data = inputs.narrowed(data, chosen.keep or ())
+    data = inputs.as_data(data)
     with inputs.spilled(data) as scratch:
         parts = list(stream_layer(inputs.roots(data, scratch, storage_options), chosen))
     if not parts:
@@ -73,7 +76,7 @@ def read_layer(
     return replace(first, wkb=pa.concat_arrays(shapes), columns=columns)
 
 
-def stream_layer(roots: Sequence[Location], options: TableOptions) -> Iterator[Layer]:
+def stream_layer(roots: Sequence[Location], options: TableOptions) -> Iterator[VectorLayer]:
     """Yield the rows of files, or of the parts in folders, a batch at a time."""
     crs = None
     for root in roots:
@@ -89,7 +92,7 @@ def stream_layer(roots: Sequence[Location], options: TableOptions) -> Iterator[L
             yield part
 
 
-def _file_parts(file: Location, options: TableOptions) -> Iterator[Layer]:
+def _file_parts(file: Location, options: TableOptions) -> Iterator[VectorLayer]:
     with reading(file):
         reader = formats.reader_type(formats.format_of(file, options.layer)).open(file, options)
         reader.decimal_marks = options.decimal or reader.decimal_marks
@@ -111,7 +114,7 @@ def _file_parts(file: Location, options: TableOptions) -> Iterator[Layer]:
                     else pa.repeat(pa.scalar(folders[own] or None, pa.string()), batch.rows)
                     for name, own in kept.items()
                 }
-                yield Layer(wkb, columns, crs, file, marks)
+                yield VectorLayer(wkb, columns, crs, file, marks)
         except RowError as error:
             place = reader.place(file, error.position)
             raise InputError(f"{label}, {place}: {error.cause}") from None
@@ -124,7 +127,7 @@ def _roles(reader: Reader, options: TableOptions, label: str) -> Roles:
     if name in reader.shapes and not (reader.shapes[name]["crs"] or options.crs):
         raise InputError(
             f"{label} has no CRS, so its coordinates cannot be placed on Earth. Save it with one "
-            "(a shapefile keeps it in the .prj file), as in GeoDataFrame.set_crs."
+            "(a shapefile keeps it in the .prj file), as in GeoDataFrame.set_crs, or give `crs`."
         )
     if not name and not options.lon and len(names.coordinate_pairs(reader.names)) != 1:
         raise InputError(
@@ -136,13 +139,14 @@ def _roles(reader: Reader, options: TableOptions, label: str) -> Roles:
 
 
 def _shapes(
-    batch: Batch, reader: Reader, roles: Roles, options: TableOptions, label: str
+    batch: RowBatch, reader: Reader, roles: Roles, options: TableOptions, label: str
 ) -> tuple[pa.LargeBinaryArray, str]:
     if not (name := roles.geometry):
         places = check(batch, reader, roles, options).columns
         points = shapely.points(places["lon"], places["lat"])
         return arrays.nullify(to_wkb(points), ~np.asarray(places["valid"])), WGS84
-    faults, declared, cells = Faults(batch.rows), reader.shapes.get(name, {}), batch.columns[name]
+    faults, cells = RowFaults(batch.rows), batch.columns[name]
+    declared = reader.shapes.get(name, {})
     wkb = geometry.as_wkb(cells, name, declared.get("encoding"), faults)
     crs = srids.crs_of_cells(cells, wkb, name, roles, faults) or WGS84
     if faults.first and options.on_invalid == "raise":

@@ -3,7 +3,14 @@
 import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    field_validator,
+    model_validator,
+)
 
 from geobatch.coordinates import Crs
 from geobatch.readers.crs import OVERRIDE_HELP
@@ -108,3 +115,13 @@ class TableOptions(Settings):
         if own := sorted({"lon", "lat", "geometry"} & set(self.columns)):
             raise ValueError(f"columns cannot map {own[0]}. Use the setting {own[0]} instead.")
         return self
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    if idle := sorted(options.keys() & {"keep", "centroids", *ENCODER_OPTIONS}):
+        raise ValueError(f"{idle[0]} has no effect on a layer of shapes. Leave it out.")
+    return TableOptions(**options).model_dump(mode="json", exclude_defaults=True)
+
+
+# A field that says how to read a layer, with the options of a table job.
+LayerOptions = Annotated[dict[str, JsonValue], AfterValidator(_checked)]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from geobatch.io import Location
 from geobatch.readers import base
-from geobatch.readers.base import Batch, FileError, Reader
+from geobatch.readers.base import FileError, Reader, RowBatch
 from geobatch.readers.columns import arrays
 from geobatch.readers.columns.frame_index import level_attributes
 from geobatch.readers.columns.names import distinct
@@ -63,7 +63,7 @@ class ParquetReader(Reader):
 
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         if start == stop:
             return
         stored = [name for name in names if name not in self.ranges]

@@ -33,6 +33,7 @@ class Dialect:
         self._record = rf"(?!{before}[\r\n]|\Z){loose}(?:{mark}{loose})*".encode()
         self._field_start = rf'(?<![^{ends}])(?=[ "]){before}(?:({quoted}){after})?'.encode()
         self._space_after_quote = rf'" +[{ends}]'.encode()
+        self._quote_in_text = rf'"(?<=[^"{ends}]")'.encode()
 
     def whole_size(self, data: bytes) -> int:
         """Return how many of the first bytes are whole records whose quotes are all in place."""
@@ -51,11 +52,30 @@ class Dialect:
 
     def standard(self, data: bytes) -> bytes:
         """Rewrite records as Arrow reads them: without padding, and with quotes doubled."""
-        if self._quoting == "backslash":
+        if self._quoting == "backslash" and b"\\" in data:
             return re.sub(self._field_start, lambda field: _unescaped(field[1] or b""), data)
         if self._padded or (b'"' in data and re.search(self._space_after_quote, data)):
-            return re.sub(self._field_start, rb"\1", data)
+            return self._unpadded(data) or re.sub(self._field_start, rb"\1", data)
         return data
+
+    def _unpadded(self, data: bytes) -> bytes | None:
+        """Remove padding many times faster than a search for fields, unless a quote is text."""
+        if not self._padded or self._delimiter == " ":
+            return None
+        mark, quote = self._delimiter.encode(), b'"' * (self._quoting != "none")
+        parts = data.split(quote) if quote else [data]
+        # Each quote that is left stands for a quoted value.
+        outside = quote.join(parts[::2]).lstrip(b" ")
+        for edge in filter(None, (mark, b"\n", b"\r", quote)):
+            outside = outside.replace(edge + b" ", edge)
+            if edge + b" " in outside:
+                outside = re.sub(b"(%b) +" % re.escape(edge), rb"\1", outside)
+        if not quote:
+            return outside
+        if len(parts) % 2 == 0 or re.search(self._quote_in_text, outside):
+            return None
+        parts[::2] = outside.split(quote)
+        return quote.join(parts)
 
     def split(
         self, data: bytes, width: int, columns: Sequence[int]

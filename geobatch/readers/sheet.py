@@ -11,7 +11,7 @@ import python_calamine as calamine
 from geobatch.errors import InputError, suggest
 from geobatch.io import Location
 from geobatch.readers import base, properties
-from geobatch.readers.base import Batch, FileError, Reader
+from geobatch.readers.base import FileError, Reader, RowBatch
 from geobatch.readers.columns import spellings
 from geobatch.readers.columns.names import distinct, find
 from geobatch.readers.header import SEARCHED_ROWS, find_header, names_coordinates
@@ -56,7 +56,7 @@ class SheetReader(Reader):
 
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         numbers, rows = list(self.rows), self.rows.values()
         text = {find(name, self.names, file=self.label(file)) for name in self.text}
         columns, merged = [], []
@@ -71,7 +71,7 @@ class SheetReader(Reader):
         if merged:
             self.notes[spellings.MERGED] = ", ".join(merged)
         yield from base.slices(pa.Table.from_arrays(columns, names), position=numbers.__getitem__)
-        yield Batch(0, {}, int, blank_rows=self.blank_rows)
+        yield RowBatch(0, {}, int, blank_rows=self.blank_rows)
 
     def label(self, file: Location) -> str:
         return f"{file}, sheet {self.notes['sheet']!r}"

@@ -96,20 +96,21 @@ def database_connection() -> Any:
     return duckdb.connect(config={"threads": 1, "enable_external_file_cache": False, **offline})
 
 
+def sql_literal(text: object) -> str:
+    return "'{}'".format(str(text).replace("'", "''"))
+
+
 def detect_dialect(sample: str, delimiter: str | None) -> tuple[str, Quoting]:
     import duckdb
 
-    def literal(text: object) -> str:
-        return "'{}'".format(str(text).replace("'", "''"))
-
-    given = f", delim = {literal(delimiter)}" if delimiter else ""
+    given = f", delim = {sql_literal(delimiter)}" if delimiter else ""
     with tempfile.TemporaryDirectory(prefix="geobatch-") as folder:
         path = Path(folder, "sample.csv")  # the sniffer takes nothing but a path
         path.write_bytes(sample.encode())
         try:
             with database_connection().cursor() as database:
                 [(found, quote, escape)] = database.execute(
-                    f"SELECT Delimiter, Quote, Escape FROM sniff_csv({literal(path)}{given}, "
+                    f"SELECT Delimiter, Quote, Escape FROM sniff_csv({sql_literal(path)}{given}, "
                     "all_varchar = true, ignore_errors = true, skip = 0, comment = '')"
                 ).fetchall()
         except duckdb.Error as error:

@@ -12,7 +12,7 @@ import pyogrio
 from geobatch.errors import InputError, suggest
 from geobatch.io import Location
 from geobatch.readers import base, gdal, geojson
-from geobatch.readers.base import Batch, Reader
+from geobatch.readers.base import Reader, RowBatch
 from geobatch.readers.columns.names import distinct
 from geobatch.readers.encoding import checked_text
 from geobatch.readers.options import TableOptions
@@ -70,7 +70,7 @@ class VectorReader(Reader):
 
     def batches(
         self, file: Location, names: Sequence[str], start: int, stop: int
-    ) -> Iterator[Batch]:
+    ) -> Iterator[RowBatch]:
         row = 0
         with gdal.opened(file) as path:
             for batch in self._read(file, path, names):
@@ -84,8 +84,8 @@ class VectorReader(Reader):
             return
         if self.survey:
             with gdal.parsing(file):
-                for batch in self.survey.batches(partial(gdal.open_bytes, path)):
-                    yield batch.rename_columns(self.names)
+                wanted = {self.names.index(name): name for name in names}
+                yield from self.survey.batches(partial(gdal.open_bytes, path), wanted)
             return
         # GDAL skips the other columns, but it picks them by name and ignores case.
         own = dict(zip(self.fields, self.names, strict=True))

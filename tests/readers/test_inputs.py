@@ -16,9 +16,10 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 import shapely
+import xarray as xr
 
 import geobatch as gb
-from geobatch.errors import InputError, StoreError
+from geobatch.errors import InputError, SettingsError, StoreError
 from geobatch.readers.layers import read_layer
 from geobatch.readers.table.source import read_points
 from geobatch.store.recipe import Recipe
@@ -241,6 +242,8 @@ VALUES = {
     "huge": (["123456789012345678901234567890", "1"], ["123456789012345678901234567890", "1"]),
     "mixed": (["9007199254740993", "0.5"], ["9007199254740993", "0.5"]),
     "real": (["0.1", "1e22"], [0.1, 1e22]),
+    "vast": (["1e100", "1.5e16"], [1e100, 1.5e16]),
+    "it's": (["1", "2.5"], [1.0, 2.5]),
     "flag": (["true", "false"], [True, False]),
     "day": (['"2024-01-31"', '"NA"'], ["2024-01-31", "NA"]),
     "a/b.c~": (['"é"', "2"], ["é", "2"]),
@@ -281,16 +284,90 @@ def test_json_values_are_not_altered(name, content, tmp_path):
     [
         (LINES[:-9], "JSON is broken or cut short"),
         (ARRAY[:-1], "JSON is broken or cut short"),
+        (f"[{ROWS[0]},\n ", "JSON is broken or cut short"),
         ("[[1, 2]]", "no list of records"),
         ("[]", "It is empty"),
         ('{"lon": 1, "lat": 2}\n{"lon": 1, "lat": 91}', "record 2: latitude 91"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_bad_json_is_refused(content, message, tmp_path):
     (tmp_path / "a.json").write_text(content)
     with pytest.raises(InputError, match=message):
         read_points(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        {"id": 1, "geometry": "POINT (1 2)"},
+        {"id": 1, "geometry": {"type": "Point", "coordinates": [1, 2]}},
+        {"type": "feature", "lon": 1, "lat": 2},
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_records_that_resemble_geojson_keep_all_their_keys(first, tmp_path):
+    (path := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, [first, first | {"z": 3}])))
+    table = read_points(path)
+    assert (table["lat"].to_pylist(), table["z"].to_pylist()) == ([2, 2], [None, 3])
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell"),
+    [
+        (pl.Categorical, "a"),
+        (pl.Enum(["b", "a"]), "a"),
+        (pl.Array(pl.String, 1), ["a"]),
+        (pl.List(pl.Categorical), ["a"]),
+        (pl.Struct({"k": pl.Categorical}), {"k": "a"}),
+    ],
+)
+def test_polars_categories_become_their_values(kind, cell):
+    frame = pl.DataFrame({**INSIDE, "v": pl.Series([cell, None], dtype=kind)})
+    expected = cell if cell == "a" else json.dumps(cell)
+    assert gb.TableJob(frame, features="wrap").to_xarray().v.values.tolist() == [expected, ""]
+
+
+def test_columns_that_cannot_be_stored_are_refused():
+    with pytest.raises(InputError, match="holds Python objects"):
+        read_points(pl.DataFrame({**INSIDE, "v": pl.Series(BOXES, dtype=pl.Object)}))
+    with pytest.raises(InputError, match="must be converted"):
+        read_points(pa.table({**INSIDE, "v": pa.RunEndEncodedArray.from_arrays([2], ["a"])}))
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_masks_and_maps_take_the_options_of_a_table(in_memory, tmp_path):
+    data = pd.DataFrame(MERCATOR.to_wkt()).rename(columns={"geometry": "outline"})
+    options = {"geometry": "outline", "crs": 3857}
+    if not in_memory:
+        data.to_csv(data := tmp_path / "a.csv", sep="!")
+        options["delimiter"] = "!"
+    bounds = (8.5, 46.5, 12.5, 47.5)
+    grid = gb.GridJob(resolution=1, bounds=bounds, mask=data, mask_options=options, features="wrap")
+    assert grid.to_xarray().wrap[0].notnull().values.tolist() == [[True, False, True, False]]
+    found = tiled(data, class_column="use", options=options, land=data, land_options=options)
+    assert list(found.kind) == list(tiled(MERCATOR, class_column="use", land=MERCATOR).kind)
+    with pytest.raises(SettingsError, match="no parameter 'delimeter'"):
+        gb.TileJob(data, options={"delimeter": "!"})
+
+
+def test_the_unused_columns_of_a_map_or_a_mask_are_not_converted():
+    class Unspeakable:
+        def __str__(self):
+            raise AssertionError
+
+    wide = AREAS.assign(other=Unspeakable())
+    assert set(tiled(wide, class_column="use").kind) == {"town", "farm"}
+    assert read_layer(wide, keep="people").columns["people"].to_pylist() == [52, 3]
+
+
+def test_a_map_in_degrees_contradicts_a_projected_crs(tmp_path):
+    cells = {"lat": [46.5, 47.5], "lon": [9.5, 11.5]}
+    xr.DataArray([[1, 2], [3, 4]], cells, name="v").to_zarr(tmp_path / "a", consolidated=False)
+    sampler = gb.encoder("raster_sample", path=tmp_path / "a", crs=4258)
+    assert sampler.encode(**INSIDE).tolist() == [[4], [3]]
+    with pytest.raises(InputError, match="but `crs` is EPSG:32632"):
+        sampler.replace(crs=32632).encode(**INSIDE)
 
 
 def test_feather_keeps_its_index_and_is_refused_if_cut_short(tmp_path):

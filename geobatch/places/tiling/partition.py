@@ -49,8 +49,14 @@ class Partition:
 def partition(settings: TileSettings, classes: Classes, workspace: Workspace) -> Partition:
     sources = map_files(settings, workspace)
     _refuse_unused_settings(settings, classes, [one for one in sources if not one.is_land])
+    options = settings.options | ({"layer": settings.layer} if settings.layer else {})
     reader = MapReader(
-        workspace.folder, classes, settings.class_column, settings.id_column, settings.layer
+        workspace.folder,
+        classes,
+        settings.class_column,
+        settings.id_column,
+        options,
+        settings.land_options,
     )
     lattice = TileLattice(settings.tile_size, settings.stride or settings.tile_size, settings.crs)
     bounds, min_entities = settings.bounds, settings.min_entities
@@ -108,7 +114,8 @@ def partition(settings: TileSettings, classes: Classes, workspace: Workspace) ->
 
 
 def _refuse_unused_settings(settings: TileSettings, classes: Classes, maps: list[MapFile]) -> None:
-    given = [name for name in ("class_column", "id_column", "layer") if getattr(settings, name)]
+    for_layers = ("class_column", "id_column", "layer", "options")
+    given = [name for name in for_layers if getattr(settings, name)]
     if given and all(one.is_osm for one in maps):
         raise SettingsError(
             f"{given[0]} is only for vector layers. Leave it out: a rule file in classes decides "

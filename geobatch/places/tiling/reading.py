@@ -96,7 +96,8 @@ class MapReader:
     classes: Classes
     class_column: str | None
     id_column: str | None
-    layer: str | None
+    options: dict[str, Any]
+    land_options: dict[str, Any]
 
     def __call__(self, source: MapFile) -> dict[str, Any]:
         if source.is_osm:
@@ -114,12 +115,14 @@ class MapReader:
         return {"parts": parts, "shapes": shapes}
 
     def _layer_tables(self, source: MapFile, found: dict[str, Any]) -> Iterator[pa.Table]:
-        names = (None,) * 3 if source.is_land else (self.class_column, self.id_column, self.layer)
-        class_column, id_column, layer = names
+        class_column, id_column, given = self.class_column, self.id_column, self.options
+        if source.is_land:
+            class_column, id_column, given = None, None, self.land_options
+        layer = given.get("layer")
         labels: dict[str, int] = {} if class_column else {layer or source.name: 0}
         first = 0
         columns = [name for name in (class_column, id_column) if name]
-        options = TableOptions.model_validate({"keep": columns, "layer": layer})
+        options = TableOptions.model_validate(given | {"keep": columns})
         for batch in stream_layer([source.file], options):
             count = len(batch.wkb)
             rows = pa.array(np.arange(first, first + count)).cast(pa.string())

@@ -6,7 +6,8 @@ from pydantic import Field, field_validator, model_validator
 
 from geobatch.coordinates import Crs, checked_box
 from geobatch.io import InputPath
-from geobatch.readers.inputs import Data, items
+from geobatch.readers.inputs import Data, items, narrowed
+from geobatch.readers.options import LayerOptions
 from geobatch.readers.osm.rules import Classes, parse_classes
 from geobatch.settings import Settings
 
@@ -46,9 +47,21 @@ class TileSettings(Settings):
         None, description="The column that holds a layer's ids. Default: file name and row number."
     )
     layer: str | None = Field(None, description="The layer to read from files that have several.")
+    options: LayerOptions = Field(
+        {}, description="How else to read the layers, as in a table job: crs, geometry and so on."
+    )
     land: Data | None = Field(
         None, description="A layer of land polygons, which tells land from sea."
     )
+    land_options: LayerOptions = Field({}, description="How to read the land, as in a table job.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_unused_columns(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "path" not in given or given.get("options"):
+            return given
+        used = [given[key] for key in ("class_column", "id_column") if given.get(key)]
+        return given | {"path": narrowed(given["path"], used)}
 
     @field_validator("path")
     @classmethod

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from geobatch.coordinates import Floats
-from geobatch.readers.base import Batch, FileError, RowError
+from geobatch.readers.base import FileError, RowBatch, RowError
 from geobatch.readers.columns import arrays, facts
-from geobatch.readers.columns.values import Faults, numbers
+from geobatch.readers.columns.values import RowFaults, numbers
 
 if TYPE_CHECKING:
     from geobatch.geometry.antimeridian import Rings
@@ -18,7 +18,7 @@ _WKB_POINT = np.dtype([("order", "u1"), ("type", "<u4"), ("x", "<f8"), ("y", "<f
 _WKB_POINT_Z = np.dtype([*_WKB_POINT.descr, ("z", "<f8")])
 
 
-def as_wkb(values: pa.Array, name: str, encoding: str | None, faults: Faults) -> pa.Array:
+def as_wkb(values: pa.Array, name: str, encoding: str | None, faults: RowFaults) -> pa.Array:
     """Return WKB as it is, unchecked, and convert GeoArrow, WKT, hex WKB and GeoJSON."""
     values = arrays.plain(values)
     if arrays.is_bytes(values.type) or pa.types.is_null(values.type):
@@ -49,7 +49,7 @@ def _points(values: pa.Array, *axes: Floats) -> pa.Array:
     return arrays.nullify(wkb, arrays.is_null(values))
 
 
-def _from_text(cells: pa.Array, name: str, faults: Faults) -> pa.Array:
+def _from_text(cells: pa.Array, name: str, faults: RowFaults) -> pa.Array:
     import shapely
 
     # PostGIS writes SRID=4326;POINT(...) and \x0101...
@@ -77,8 +77,8 @@ def _parsed(parse: Any, values: Any) -> Any:
 def positions(
     wkb: pa.Array,
     name: str,
-    faults: Faults,
-    batch: Batch,
+    faults: RowFaults,
+    batch: RowBatch,
     *,
     crs: str | None,
     rings: "Rings",

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from geobatch.coordinates import Floats
 from geobatch.readers.columns import arrays, facts
 from geobatch.readers.columns.names import Tie
-from geobatch.readers.columns.values import Faults
+from geobatch.readers.columns.values import RowFaults
 
 _AXES = ("longitude", "latitude")
 # For each axis, the words for the positive side and for the negative one.
@@ -22,7 +22,7 @@ _SIGNS = (r"\+|\+?1(\.0*)?|pos(itive)?|plus", r"[-−](1(\.0*)?)?|neg(ative)?|mi
 
 
 def signed(
-    degrees: Floats, axis: int, cells: pa.Array, name: str, faults: Faults, *, tied: Tie
+    degrees: Floats, axis: int, cells: pa.Array, name: str, faults: RowFaults, *, tied: Tie
 ) -> Floats:
     """Make negative what is west or south. A value that is negative already stays so.
 

@@ -10,13 +10,13 @@ from geobatch.coordinates import WGS84, crs_text
 from geobatch.errors import SettingsError
 from geobatch.readers.base import FileError
 from geobatch.readers.columns import arrays
-from geobatch.readers.columns.values import Faults
+from geobatch.readers.columns.values import RowFaults
 from geobatch.readers.crs import same_crs
 from geobatch.readers.table.roles import Roles
 
 
 def crs_of_cells(
-    cells: pa.Array, wkb: pa.Array, name: str, roles: Roles, faults: Faults
+    cells: pa.Array, wkb: pa.Array, name: str, roles: Roles, faults: RowFaults
 ) -> str | None:
     """Return the CRS of a column whose cells may each carry an SRID, as those of PostGIS do."""
     cells, crs = arrays.plain(cells), roles.crs

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from geobatch.coordinates import Floats
 from geobatch.errors import InputError
-from geobatch.readers.base import Batch, FileError, RowError
+from geobatch.readers.base import FileError, RowBatch, RowError
 from geobatch.readers.columns import arrays, facts, times
 
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -20,7 +20,7 @@ _ISO = "written as in 2024-01-31T12:00:00Z"
 _HOLDS = " holds "
 
 
-class Faults:
+class RowFaults:
     """Collects the invalid rows of a batch, so that the very first is the one reported."""
 
     def __init__(self, rows: int) -> None:
@@ -40,7 +40,7 @@ class Faults:
         self.kinds |= {f"{name}{_HOLDS}{kind}": 1 for kind in kinds}
         check_one_kind(self.kinds)
 
-    def raise_first(self, batch: Batch) -> None:
+    def raise_first(self, batch: RowBatch) -> None:
         if self.first:
             raise RowError(batch.position(self.first[0]), f"{self.first[1]} {_MASK}")
 
@@ -55,7 +55,7 @@ def check_one_kind(counts: Iterable[str]) -> None:
             )
 
 
-def numbers(values: pa.Array, name: str, faults: Faults, *, marks: str = ".") -> Floats:
+def numbers(values: pa.Array, name: str, faults: RowFaults, *, marks: str = ".") -> Floats:
     """Convert numbers, text that spells them, and times (to seconds). What is missing is NaN."""
     values = arrays.plain(values)
     kind = values.type
@@ -70,7 +70,7 @@ def numbers(values: pa.Array, name: str, faults: Faults, *, marks: str = ".") ->
     return np.asarray(values.cast(pa.float64(), safe=False))
 
 
-def _parse(cells: pa.Array, name: str, faults: Faults, marks: str) -> Floats:
+def _parse(cells: pa.Array, name: str, faults: RowFaults, marks: str) -> Floats:
     spelt = facts.with_decimal_points(cells) if "," in marks else cells
     if (parsed := facts.try_cast(spelt, pa.float64())) is None:
         spelt = facts.tidy(spelt)
@@ -102,7 +102,7 @@ def _no_number(name: str, cell: str, marks: str) -> str:
 
 
 def encoder_input(
-    values: pa.Array, name: str, faults: Faults, *, marks: str = ".", unit: str | None = None
+    values: pa.Array, name: str, faults: RowFaults, *, marks: str = ".", unit: str | None = None
 ) -> Floats:
     """Convert numbers, or times to seconds. With a `unit`, numbers are times too."""
     values = arrays.plain(values)
@@ -120,7 +120,9 @@ def encoder_input(
     return result
 
 
-def seconds(values: pa.Array, name: str, faults: Faults, *, marks: str, unit: str | None) -> Floats:
+def seconds(
+    values: pa.Array, name: str, faults: RowFaults, *, marks: str, unit: str | None
+) -> Floats:
     """Like `encoder_input`, for a column that can only hold times."""
     values = arrays.plain(values)
     if unit or pa.types.is_temporal(values.type) or values.null_count == len(values):
@@ -130,7 +132,7 @@ def seconds(values: pa.Array, name: str, faults: Faults, *, marks: str, unit: st
     return _iso_times(values, name, faults)
 
 
-def _iso_times(cells: pa.Array, name: str, faults: Faults) -> Floats:
+def _iso_times(cells: pa.Array, name: str, faults: RowFaults) -> Floats:
     result, unread, kinds = times.from_text(cells)
     faults.add(
         unread,

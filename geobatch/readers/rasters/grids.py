@@ -50,8 +50,11 @@ def grid_of(
         )
     units = str(dataset.variables[dims[1]].attrs.get("units"))
     mapping, attributes = _georeference(dataset, dims)
-    declared = (_declared_crs(one, units) for one in (mapping, attributes, dataset.attrs))
-    crs = settled_crs(next(filter(None, declared), None), crs, override_crs, source)
+    found = (_declared_crs(one, units) for one in (mapping, attributes, dataset.attrs))
+    declared = next(filter(None, found), None)
+    if not declared and crs and dims[1].lower() != "x" and not whole_turn(crs):
+        declared = WGS84  # the names say degrees, which a projected CRS contradicts
+    crs = settled_crs(declared, crs, override_crs, source)
     if not crs and dims[1].lower() == "x":
         raise InputError(
             f"{source} has no CRS, so it cannot be placed on Earth. Keep its spatial_ref "

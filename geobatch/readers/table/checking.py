@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from geobatch import coordinates
 from geobatch.coordinates import WGS84, Floats
-from geobatch.readers.base import Batch, Reader
+from geobatch.readers.base import Reader, RowBatch
 from geobatch.readers.columns import arrays, geometry, hemispheres, srids, values
 from geobatch.readers.options import TableOptions
 from geobatch.readers.table.roles import Roles
@@ -30,8 +30,8 @@ class Checked:
     bounds: list[float] | None
 
 
-def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> Checked:
-    faults, marks = values.Faults(batch.rows), reader.decimal_marks
+def check(batch: RowBatch, reader: Reader, roles: Roles, options: TableOptions) -> Checked:
+    faults, marks = values.RowFaults(batch.rows), reader.decimal_marks
     columns = dict(batch.columns)
     out: dict[str, pa.Array] = {}
 
@@ -111,7 +111,7 @@ def check(batch: Batch, reader: Reader, roles: Roles, options: TableOptions) -> 
 
 
 def _degrees(
-    x: Floats, y: Floats, crs: str | None, faults: values.Faults, *, located: bool
+    x: Floats, y: Floats, crs: str | None, faults: values.RowFaults, *, located: bool
 ) -> tuple[Floats, Floats]:
     if crs is None:
         return np.full_like(x, np.nan), np.full_like(y, np.nan)
@@ -135,7 +135,7 @@ def _explain(lon: float, lat: float) -> str:
 
 
 def _finite(
-    column: pa.Array, name: str, faults: values.Faults, marks: str, unit: str | None
+    column: pa.Array, name: str, faults: values.RowFaults, marks: str, unit: str | None
 ) -> Floats:
     numbers = values.encoder_input(column, name, faults, marks=marks, unit=unit)
     faults.add(np.isinf(numbers), lambda row: f"{name} is infinite.")

@@ -21,7 +21,7 @@ def as_numbers(name: str, data: Any, *, unit: str | None = None) -> Floats:
         )
     try:
         array = _to_arrow(data)
-        faults = values.Faults(len(array))
+        faults = values.RowFaults(len(array))
         numbers = values.encoder_input(array, name, faults, unit=unit)
     except (FileError, pa.ArrowException):
         raise InputError(f"{name} must be numbers or times.") from None
@@ -47,7 +47,7 @@ def signed_pair(
 ) -> list[Floats]:
     """Return a frame's longitudes and latitudes, with their hemispheres applied."""
     axes = [as_floats(name, column(name)) for name in pair]
-    faults = values.Faults(len(axes[0]))
+    faults = values.RowFaults(len(axes[0]))
     for axis, name, tied in names.hemisphere_columns(pair, header):
         cells = _to_arrow(np.asarray(column(name)))
         axes[axis] = hemispheres.signed(axes[axis], axis, cells, name, faults, tied=tied)
@@ -91,7 +91,7 @@ def _as_text(cell: Any) -> str | None:
     return None if cell is None else str(int(cell) if isinstance(cell, bool | np.bool_) else cell)
 
 
-def _checked(numbers: Floats, faults: values.Faults) -> Floats:
+def _checked(numbers: Floats, faults: values.RowFaults) -> Floats:
     if faults.first:
         raise InputError("Point {}: {}".format(*faults.first))
     return numbers

@@ -18,7 +18,7 @@ from geobatch.settings import Value
 DERIVED_SPEED = "speed"
 """The key of a column that has files of its own, one beside each part."""
 
-_Window = tuple[int, dict[str, pa.ChunkedArray]]
+_LoadedRows = tuple[int, dict[str, pa.ChunkedArray]]
 """A number of rows of one part, and their columns."""
 
 
@@ -40,7 +40,7 @@ class Column(Value):
     padded: bool = False
     """Whether its text may hold a number in two spellings."""
 
-    def convert(self, windows: Sequence[_Window]) -> pa.Array:
+    def convert(self, windows: Sequence[_LoadedRows]) -> pa.Array:
         kind, chunks = stored.read_type(self.type), []
         for rows, columns in windows:
             key = next((key for key in self.keys if key in columns), None)
@@ -96,10 +96,10 @@ class StagedTable(Value):
 
     def _windows(
         self, folder: Location, names: Sequence[str], start: int, stop: int
-    ) -> list[_Window]:
+    ) -> list[_LoadedRows]:
         keys, parts = {key for name in names for key in self.columns[name].keys}, list(self.parts)
 
-        def read(overlap: tuple[int, int, int]) -> _Window:
+        def read(overlap: tuple[int, int, int]) -> _LoadedRows:
             number, first, last = overlap
             columns = read_range(folder / parts[number], first, last, keys)
             if DERIVED_SPEED in keys:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location
 from geobatch.readers import formats
-from geobatch.readers.base import MAX_COLUMNS, Batch, FileError, Reader, RowError, reading
+from geobatch.readers.base import MAX_COLUMNS, FileError, Reader, RowBatch, RowError, reading
 from geobatch.readers.columns import arrays, facts, frame_index, spellings, stored
 from geobatch.readers.columns.names import find
 from geobatch.readers.options import TableOptions
@@ -194,7 +194,7 @@ def read_files(
     return [(found, list(own.values())) for found, own in zip(inputs, pieces, strict=True)]
 
 
-def _partitioned(batch: Batch, found: OpenedFile) -> Batch:
+def _partitioned(batch: RowBatch, found: OpenedFile) -> RowBatch:
     constants = {
         key: pa.repeat(pa.scalar(value or None, pa.string()), batch.rows)
         for key, value in found.partition.items()
@@ -209,7 +209,7 @@ def _as_text(values: pa.Array, name: str) -> pa.Array:
     return values.cast(pa.string())
 
 
-def _shown_marks(batch: Batch, roles: Roles) -> int:
+def _shown_marks(batch: RowBatch, roles: Roles) -> int:
     columns = (batch.columns[name] for name in roles.pair or () if name in batch.columns)
     data = b"".join(arrays.text_buffers(cells)[1].tobytes() for cells in columns)
     return facts.marks_of("".join(mark for mark in ".," if mark.encode() in data))

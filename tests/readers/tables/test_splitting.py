@@ -49,6 +49,22 @@ def test_any_text_is_split_or_refused_as_python_does(text):
         assert parse(text, 31) == expected
 
 
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(["a", " ", ", ", ",", '"', ', "', '", ', "\n", "\r"]), max_size=14))
+def test_padding_is_skipped_as_python_skips_it(pieces):
+    text, padded = "".join(pieces) + "\n", Dialect(",", "double", padded=True)
+    if padded.whole_size(text.encode()) == len(text) and '" ' not in text:
+        expected = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
+        found = csv.reader(io.StringIO(padded.standard(text.encode()).decode(), newline=""))
+        assert list(filter(any, found)) == list(filter(any, expected))
+
+
+def test_padding_stays_within_quotes_and_goes_around_them():
+    standard = Dialect(",", "double", padded=True).standard
+    assert standard(b' a b,   "c,  ""d"", e"  , f \n') == b'a b,"c,  ""d"", e",f \n'
+    assert standard(b'5" nail, "a, b" , 6" nail\n') == b'5" nail,"a, b",6" nail\n'
+
+
 @settings(max_examples=300)
 @given(st.lists(st.from_regex(r"-?(0|[1-9][0-9]{0,9})\.[0-9]{1,12}", fullmatch=True), min_size=1))
 def test_numbers_are_read_to_the_nearest_float(words):
