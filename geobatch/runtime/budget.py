@@ -27,6 +27,8 @@ _MOST_SECONDS = 2.0  # for each stratum
 _PRECISION = 0.02
 _GOLDEN = (5**0.5 - 1) / 2  # however many of its multiples are taken, their fractions lie evenly
 _STARTUP_SECONDS = 1.0  # to start a local cluster, check it, and commit the store
+_TASK_SECONDS = 0.001  # the driver sends a task, lists its shards, and deletes its receipt
+_LARGE_WRITE_BYTES = 2**20
 _USABLE_MEMORY = 0.8  # beyond it, Dask pauses a worker
 
 Cost = tuple[float, float, float]
@@ -34,19 +36,22 @@ Cost = tuple[float, float, float]
 
 
 def estimate(plan: Plan, scratch: Location, *, preparing_seconds: float = 0) -> Estimate:
-    """Compute a sample of blocks, write them to `scratch`, and scale up to a local run."""
+    """Compute a sample of blocks, write them to a temporary `scratch`, and scale up."""
     measure = partial(_measure, plan, scratch, write=True)
-    stored, computing, writing, longest = 0.0, 0.0, 0.0, 0.0
+    total, streaming, longest = np.zeros(3), 0.0, 0.0
     for tasks, weights, stands_for in _strata(plan):
         rates = _cost_per_weight(measure, tasks, weights, stands_for)
-        stored, computing, writing = (stored, computing, writing) + rates * (weights @ stands_for)
+        total += (cost := rates * (weights @ stands_for))
+        streaming += cost[2] * (cost[0] / stands_for.sum() > _LARGE_WRITE_BYTES)
         longest = max(longest, rates[1:].sum() * weights.max())
-    # The cores share the work, but they have one disk, and a task is never split.
-    seconds = max((computing + writing) / CPU_COUNT, writing, longest)
+    stored, computing, writing = total
+    # The cores share the work, but large writes queue for one disk, and a task is never split.
+    seconds = max((computing + writing) / CPU_COUNT, streaming, longest)
+    seconds += _STARTUP_SECONDS + _TASK_SECONDS * plan.layout.tasks
     return Estimate(
         stored_bytes=int(stored),
         cpu_seconds=float(preparing_seconds + computing),
-        seconds=float(_STARTUP_SECONDS + preparing_seconds + seconds),
+        seconds=float(preparing_seconds + seconds),
         cores=CPU_COUNT,
     )
 
@@ -114,9 +119,9 @@ def _cost_per_weight(
         if enough or (len(costs) >= _FEWEST_SAMPLES and spent > _MOST_SECONDS):
             break
     # A block that stands out may have been the first to load some kernel or weights.
-    usual = np.median([cost[1] for cost in costs.values()]) * (len(costs) >= _FEWEST_SAMPLES)
+    usual = np.median([one[1:].sum() for one in costs.values()]) * (len(costs) >= _FEWEST_SAMPLES)
     for pick, cost in costs.items():
-        if cost[1] > 1.3 * usual:
+        if cost[1:].sum() > 1.3 * usual:
             costs[pick] = np.divide(measure(int(tasks[pick])), weights[pick])
     return np.asarray(np.mean([costs[pick] for pick in picks], axis=0))
 
@@ -129,13 +134,15 @@ def _measure(plan: Plan, scratch: Location, index: int, *, write: bool) -> Cost:
         receipt_for(shard)  # a task spends time on its receipt too
         if array.feature and isinstance(values, np.ndarray):
             count_missing(array, values, task.region)
-    computed, folder = time.perf_counter(), scratch / "trial"
-    if write:
-        for number, content in enumerate([*shards, memoryview(b"a receipt")]):
-            (folder / str(number)).write(content)
+    computed = time.perf_counter()
+    contents = [*shards, memoryview(b"a receipt")] if write else []
+    files = [scratch / f"trial-{index}-{number}" for number in range(len(contents))]
+    for file, content in zip(files, contents, strict=True):
+        file.write(content)
     cost = sum(map(len, shards)), computed - start, time.perf_counter() - computed
-    if write:
-        folder.delete()
+    for file, content in zip(files, contents, strict=True):
+        if len(content) > _LARGE_WRITE_BYTES:  # deleting slows the next write, so small files stay
+            file.delete()
     return cost
 
 

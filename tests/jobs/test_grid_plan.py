@@ -12,6 +12,7 @@ from geobatch.errors import ResourceError, SettingsError
 from geobatch.io.local import LocalLocation
 from geobatch.places.mask import MaskCells, mask_rings
 from geobatch.store.reading import Store
+from geobatch.store.shards import index_bytes
 from tests.lattice.networks import network
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=6)
@@ -70,7 +71,8 @@ def test_the_cells_of_a_huge_grid_are_counted_from_a_sample():
 def test_a_sample_does_not_miss_the_only_island():
     plan = gb.GridJob(resolution=0.0003, mask=ISLET, features=HARMONICS).plan(measure=True)
     assert cells_with_values(plan) == 35 * 34  # its southern edge lies between two rows
-    assert plan.nbytes > 10_000 * plan.estimate.stored_bytes > 0
+    indexes = plan.tasks * index_bytes(plan.layout.arrays["spherical_harmonics"])
+    assert plan.estimate.stored_bytes == pytest.approx(indexes, rel=0.01)
 
 
 @pytest.mark.parametrize("buffer", [0, 1.3])
