@@ -22,6 +22,9 @@ def main(folder):
     ]
     harmonics = gb.encoder("spherical_harmonics", degrees=4)
     features = [*POSITIONS, gb.encoder("network", position=harmonics, layers=layers)]
+    # Only a costly network looks for repeated places.
+    wide = [{"kind": "dense", "weight": np.ones(shape)} for shape in [(2048, 16), (1, 2048)]]
+    gb.encoder("network", position=harmonics, layers=wide).encode(lon=[0, 0], lat=[0, 0])
     (table := folder / "points.csv").write_text("lon,lat\n24.94,60.17\n-73.99,40.73\n")
     square = shapely.box(24.94, 60.17, 24.96, 60.18)
     shapes = gpd.GeoDataFrame(geometry=[square, square.exterior, square.centroid], crs=4326)

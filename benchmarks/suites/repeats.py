@@ -11,7 +11,7 @@ import xarray as xr
 from benchmarks.harness import GEOBATCH, Result, benchmark, race_processes, random_points
 
 PEER = [sys.executable, "-m", "benchmarks.peers.geoclip_table"]
-PEER_SHARE = 1 / 8
+PEER_SHARE = 2**16 / 1e6  # whole chunks for each of its threads, or idle cores would be scaled up
 
 
 @benchmark
@@ -20,7 +20,7 @@ def repeated_places(context):
     lon, lat = random_points(places)
     chosen = np.random.default_rng(1).integers(0, places, rows)
     table = pa.table({"lon": lon[chosen], "lat": lat[chosen]})
-    share = int(rows * PEER_SHARE)
+    share = round(rows * PEER_SHARE)
     contenders = []
     for name, count in {"ours": rows, "share": share, "start": 1}.items():
         path, out = context.scratch / f"{name}.parquet", context.scratch / f"{name}.zarr"

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from geobatch.encoders.state import digest
 from geobatch.errors import DamagedStoreError
 from geobatch.io import Location
+from geobatch.io.ahead import SMALL_FILES, map_all
 
 
 def write_json(file: Location, document: Any, *, exclusive: bool = False) -> None:
@@ -50,9 +51,12 @@ def publish(
     replace: bool = False,
 ) -> None:
     """Store a document after the arrays that it refers to. Without `replace`, the first wins."""
-    for key, array in state.items():
+
+    def write_unless_stored(key: str) -> None:
         if not (file := _state_file(folder, key)).stat():
-            write_array(file, array)
+            write_array(file, state[key])
+
+    map_all(write_unless_stored, list(state), SMALL_FILES)
     with suppress(FileExistsError):
         write_json(folder / name, document, exclusive=not replace)
 
