@@ -110,6 +110,9 @@ class Reader(ABC):
     def place(self, file: Location, position: int) -> str:
         return f"row {position + 1}"
 
+    def error_at(self, file: Location, position: int, cause: str) -> InputError:
+        return InputError(f"{self.label(file)}, {self.place(file, position)}: {cause}")
+
 
 def whole(column: pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.readers import base, text
 from geobatch.readers.base import FileError, Reader, RowBatch, RowError
@@ -69,8 +68,7 @@ class DelimitedReader(Reader):
         try:
             start = reader._read_head(file, options)
         except RowError as error:
-            place = reader.place(file, error.position)
-            raise InputError(f"{file}, {place}: {error.cause}") from None
+            raise reader.error_at(file, error.position, error.cause) from None
         reader.cuts = [start, _ENDLESS]
         if container == "plain" and reader.encoding in text.DIRECT_ENCODINGS:
             size = info.size if (info := file.stat()) else 0

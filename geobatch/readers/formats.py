@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location, find_files
-from geobatch.readers.base import FileError, Reader
+from geobatch.readers.base import MAX_COLUMNS, FileError, Reader
+from geobatch.readers.options import TableOptions
 
 _GEOJSON = (".geojson", ".geojsonl", ".geojsons")
 _SUFFIXES = {
@@ -61,6 +62,15 @@ def reader_type(name: str) -> type[Reader]:
     module = import_module(f"geobatch.readers.{name}")
     found: type[Reader] = getattr(module, f"{name.title().replace('_', '')}Reader")
     return found
+
+
+def open_reader(file: Location, options: TableOptions) -> tuple[str, Reader]:
+    """Return the name of the file's format, and its reader."""
+    reader = reader_type(kind := format_of(file, options.layer)).open(file, options)
+    reader.decimal_marks = options.decimal or reader.decimal_marks
+    if len(reader.names) > MAX_COLUMNS:
+        raise FileError(f"It has {len(reader.names):,} columns; the limit is {MAX_COLUMNS:,}.")
+    return kind, reader
 
 
 def plain_name(name: str) -> PurePosixPath:

@@ -53,6 +53,9 @@ def read_stream(source: Any) -> pa.Table:
         raise InputError("A column of the data frame holds Python objects. Convert or drop it.")
     try:
         table = pa.table(source)
+        if len(set(names := table.column_names)) < len(names):  # as after a join in SQL
+            notes = table.schema.metadata
+            table = table.rename_columns(distinct(names)).replace_schema_metadata(notes)
         # Arrow cannot decode a dictionary until its values have ceased to be views.
         for decoded in (False, True):
             fields = [_without_views(field, decoded=decoded) for field in table.schema]

@@ -94,8 +94,7 @@ def stream_layer(roots: Sequence[Location], options: TableOptions) -> Iterator[V
 
 def _file_parts(file: Location, options: TableOptions) -> Iterator[VectorLayer]:
     with reading(file):
-        reader = formats.reader_type(formats.format_of(file, options.layer)).open(file, options)
-        reader.decimal_marks = options.decimal or reader.decimal_marks
+        _, reader = formats.open_reader(file, options)
         label, folders = reader.label(file), partition_values(file.url)
         header = list(dict.fromkeys([*reader.names, *folders]))
         kept = {name: names.find(name, header, file=label) for name in options.keep or ()}
@@ -116,8 +115,7 @@ def _file_parts(file: Location, options: TableOptions) -> Iterator[VectorLayer]:
                 }
                 yield VectorLayer(wkb, columns, crs, file, marks)
         except RowError as error:
-            place = reader.place(file, error.position)
-            raise InputError(f"{label}, {place}: {error.cause}") from None
+            raise reader.error_at(file, error.position, error.cause) from None
 
 
 def _roles(reader: Reader, options: TableOptions, label: str) -> Roles:

@@ -328,6 +328,12 @@ def test_polars_categories_become_their_values(kind, cell):
     assert gb.TableJob(frame, features="wrap").to_xarray().v.values.tolist() == [expected, ""]
 
 
+def test_repeated_names_in_a_relation_are_told_apart_as_in_pandas():
+    relation = duckdb.connect().sql("SELECT 1 AS lon, 2 AS lat, 3 AS id, 4 AS id")
+    table = read_points(relation)
+    assert (table["id"].to_pylist(), table["id (2)"].to_pylist()) == ([3], [4])
+
+
 def test_columns_that_cannot_be_stored_are_refused():
     with pytest.raises(InputError, match="holds Python objects"):
         read_points(pl.DataFrame({**INSIDE, "v": pl.Series(BOXES, dtype=pl.Object)}))

@@ -12,7 +12,7 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location
 from geobatch.readers import formats
-from geobatch.readers.base import MAX_COLUMNS, FileError, Reader, RowBatch, RowError, reading
+from geobatch.readers.base import FileError, Reader, RowBatch, RowError, reading
 from geobatch.readers.columns import arrays, facts, frame_index, spellings, stored
 from geobatch.readers.columns.names import find
 from geobatch.readers.options import TableOptions
@@ -79,13 +79,7 @@ class Stager:
         """Find out how to read a file, and read its first piece, which often is all of it."""
         number, file, info, partition = item
         with reading(file):
-            kind = formats.format_of(file, self.options.layer)
-            reader = formats.reader_type(kind).open(file, self.options)
-            reader.decimal_marks = self.options.decimal or reader.decimal_marks
-            if len(reader.names) > MAX_COLUMNS:
-                raise FileError(
-                    f"It has {len(reader.names):,} columns; the limit is {MAX_COLUMNS:,}."
-                )
+            kind, reader = formats.open_reader(file, self.options)
             partition = {key: value for key, value in partition.items() if key not in reader.names}
             columns = [*reader.names, *partition]
             roles = assign_roles(reader, columns, self.options, self.needs, reader.label(file))
@@ -106,7 +100,7 @@ class Stager:
         piece = self._read(file, found, reader, *reader.cuts[:2])
         found.reader["notes"] = reader.notes  # a sheet adds to them as it is read
         if piece.fault:
-            raise _located(file, reader, piece.fault)
+            raise reader.error_at(file, *piece.fault)
         return {"input": found.model_dump(mode="json"), "piece": piece.model_dump(mode="json")}
 
     def read(self, item: tuple[Location, OpenedFile, int, int | None]) -> dict[str, Any]:
@@ -190,7 +184,7 @@ def read_files(
                 if not before.fault and piece.start != before.end:
                     unread.append((file, found, number, before.end))
                 elif piece.fault and not unread:
-                    raise _located(file, found.rebuild_reader(), piece.fault)
+                    raise found.rebuild_reader().error_at(file, *piece.fault)
     return [(found, list(own.values())) for found, own in zip(inputs, pieces, strict=True)]
 
 
@@ -241,7 +235,3 @@ def _described(
             padding=(min(before.padding[0], fewest), max(before.padding[1], padded)),
         )
     return pa.table(columns)
-
-
-def _located(file: Location, reader: Reader, fault: tuple[int, str]) -> InputError:
-    return InputError(f"{reader.label(file)}, {reader.place(file, fault[0])}: {fault[1]}")
