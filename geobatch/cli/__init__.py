@@ -24,7 +24,7 @@ _COMMANDS = {
     "cancel": ("cluster:cancel", "Stop a run."),
     "info": ("stores:info", "Describe a store."),
     "verify": ("stores:verify", "Check a store for damage, and repair it."),
-    "sample": ("query:sample", "Add a raster's features to a table of points."),
+    "sample": ("sample:sample", "Add a raster's features to a table of points."),
     "plot": ("query:plot", "Draw a store as a map."),
     "export": ("query:export", "Write a store as a GeoTIFF, Parquet or CSV file."),
     "train": ("training:train", "Train a model on tiles or on a table."),

@@ -1,20 +1,14 @@
-"""Commands that ask a finished store for values, pictures and files."""
+"""Commands that ask a finished store for pictures and files."""
 
-import sys
-from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from geobatch.cli.fields import with_options
 from geobatch.cli.options import Flag, StorePath
 from geobatch.errors import SettingsError, import_extra
 from geobatch.io import locate
-from geobatch.readers.options import ENCODER_OPTIONS, TableOptions
 
 if TYPE_CHECKING:
-    import pyarrow as pa
     import xarray as xr
 
 OutputFile = Annotated[str, Parameter(alias="-o")]
@@ -27,67 +21,6 @@ BoundsOption = Annotated[
 OverwriteFile = Annotated[Flag, Parameter(help="Replace the output if it exists.")]
 
 _PICTURE_SUFFIXES = (".png", ".jpg", ".pdf", ".svg")
-_BATCH_VALUES = 2**27
-
-
-@with_options(TableOptions.model_fields, omit=ENCODER_OPTIONS)
-def sample(
-    store: StorePath,
-    points: str,
-    /,
-    *,
-    output: Annotated[str | None, Parameter(alias="-o")] = None,
-    method: Literal["nearest", "bilinear", "exact"] = "nearest",
-    variables: Variables = None,
-    overwrite: OverwriteFile = False,
-    **options: Any,
-) -> None:
-    """Add a raster's features, and a status, to each row of a table of points.
-
-    Parameters
-    ----------
-    points
-        Any file that the table command reads.
-    output
-        A .parquet or .csv file. By default, CSV goes to standard output.
-    method
-        Read each point's cell, blend the four nearest, or run the stored encoder at the point.
-    variables
-        The variables to read. By default, all.
-    """
-    from geobatch.query import open
-    from geobatch.query.output import TABLE_SUFFIXES, check_output, write_csv, write_tables
-    from geobatch.readers.table.source import read_points
-
-    if output:
-        check_output(locate(output), TABLE_SUFFIXES, overwrite=overwrite)
-    dataset = open(store)
-    dataset.geobatch.sample(lon=[], lat=[], variables=variables)  # refuse before a long read
-    table = read_points(points, **options)
-    tables = _sampled(dataset, table, method, variables)
-    if output:
-        write_tables(tables, locate(output), overwrite=overwrite)
-    else:
-        write_csv(tables, sys.stdout.buffer)
-
-
-def _sampled(
-    dataset: "xr.Dataset", table: "pa.Table", method: str, variables: list[str] | None
-) -> Iterator["pa.Table"]:
-    import numpy as np
-
-    from geobatch.query.tabulating import beside, tables
-
-    width = sum(size for dim, size in dataset.sizes.items() if str(dim).endswith("_feature"))
-    step, counts = max(_BATCH_VALUES // max(width, 1), 1), Counter[str]()
-    for start in range(0, max(len(table), 1), step):
-        rows = table.slice(start, step)
-        place = {name: rows[name].to_numpy() for name in ("lon", "lat")}
-        found = dataset.geobatch.sample(**place, method=method, variables=variables)
-        counts.update(dict(zip(*np.unique(found["status"], return_counts=True), strict=True)))
-        yield from beside(rows.drop_columns(["lon", "lat", "valid"]), tables(found))
-    tally = "".join(f", {count:,} {status}" for status, count in counts.most_common())
-    print(f"{len(table):,} points{tally}.", file=sys.stderr)
 
 
 def plot(
