@@ -1,5 +1,5 @@
 # Build from the repository's root:  docker build -f deploy/Dockerfile -t geobatch .
-FROM python:3.13-slim
+FROM python:3.14-slim
 
 ARG EXTRAS=aws,hub,raster
 

@@ -18,7 +18,7 @@ def load_pipeline(path: PathLike) -> "Job":
     file = locate(path)
     try:
         document = tomllib.loads(file.read().decode("utf-8-sig"))
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+    except FileNotFoundError, IsADirectoryError, NotADirectoryError:
         raise SettingsError(f"There is no pipeline file at {file}. Check the path.") from None
     except UnicodeDecodeError:
         raise SettingsError(f"{file} is not UTF-8 text, as TOML must be. Save it so.") from None

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.system import CPU_COUNT
 
 from geobatch.io import Location, StorageOptions
 from geobatch.io.ahead import map_all
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,9 @@ class Workspace:
     storage_options: StorageOptions = field(default=None, repr=False)
     """How to reach remote input."""
 
-    def map(self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
+    def map[Item](
+        self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]
+    ) -> list[Any]:
         """Run `task` on each item, and return the results in order.
 
         `stage` is a short phrase for the progress bar, unique within the job. The task and each

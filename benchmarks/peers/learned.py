@@ -2,8 +2,8 @@
 
 Their location encoders need only PyTorch and einops, but importing either package in the usual
 way pulls in torchvision, Lightning or transformers. Just the modules in question are loaded here,
-unchanged, so `pip install --no-deps torchgeo geoclip einops` is enough (before Python 3.12, with
-`--ignore-requires-python`). That also spares the peers several seconds of start-up.
+unchanged, so `pip install --no-deps torchgeo geoclip einops` is enough. That also spares the peers
+several seconds of start-up.
 
 As a script: a SatCLIP raster by Dask. Arguments: checkpoint, output, dtype, resolution, CRS and
 the four bounds.

@@ -141,7 +141,7 @@ class _Rule:
             return shape
         starts += self.turn * (starts < starts[order[gaps.argmax()]])
         moves = self.turn * np.round((starts - west) / self.turn)
-        return shapely.GeometryCollection(list(map(shifted, parts, moves)))
+        return shapely.GeometryCollection(list(map(shifted, parts, moves, strict=True)))
 
     def _crossings(self, xy: Floats, *, closed: bool) -> Floats:
         """Return for each edge 1 if it crosses eastward, -1 if westward, and otherwise 0."""

@@ -155,7 +155,7 @@ def _as_arrow(objects: Geometries) -> pa.Array:
     objects[shapes] = shapely.to_wkb(objects[shapes])
     try:
         return pa.array(objects, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         raise _not_shapes("other values") from None
 
 

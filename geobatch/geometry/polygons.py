@@ -53,7 +53,7 @@ def project_polygons(polygons: Any, crs: str, grid: Grid, buffer: float) -> Poly
     polygons = shapely.transform(polygons, forward, interleaved=False)
     _check_untorn(polygons, pyproj.CRS(grid.crs))
     whole = unwrapped(polygons, grid.crs, "short")
-    if all(map(operator.is_, whole, polygons)):
+    if all(map(operator.is_, whole, polygons, strict=True)):
         return polygons, owners
     polygons, index = valid_polygons(whole)
     return polygons, owners[index]
@@ -83,7 +83,7 @@ def _parts_near(polygons: Any, degrees: str, grid: Grid, buffer: float) -> Polyg
     if on_map:
         return parts, owners
     # A part that starts at 180 must start at the map's left edge, which is -180.
-    parts[laps != 1] = list(map(shifted, parts[laps != 1], -shifts[laps[laps != 1]]))
+    parts[laps != 1] = list(map(shifted, parts[laps != 1], -shifts[laps[laps != 1]], strict=True))
     solid = (laps == 1) | (np.ptp(shapely.bounds(parts)[:, ::2], axis=1) > 1e-9)  # not rounding
     return parts[solid], owners[solid]
 

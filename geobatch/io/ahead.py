@@ -4,16 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 SMALL_FILES = 16
 """How many small files to have under way. They wait on a disk as they do on a network."""
 
 
-def map_ahead(
+def map_ahead[Item, Result](
     work: Callable[[Item], Result],
     items: Iterable[Item],
     ahead: int,
@@ -40,6 +36,8 @@ def map_ahead(
         pool.shutdown(wait=writes, cancel_futures=True)
 
 
-def map_all(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+def map_all[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> list[Result]:
     """Return every result. A slow item holds up no other, and nothing is left running."""
     return list(map_ahead(work, items, len(items), writes=True, threads=threads))

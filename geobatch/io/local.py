@@ -46,7 +46,7 @@ class LocalLocation(Location):
     def stat(self) -> FileInfo | None:
         try:
             status = self.path.stat()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         if not stat.S_ISREG(status.st_mode):
             return None
@@ -55,7 +55,7 @@ class LocalLocation(Location):
     def children(self) -> list[str]:
         try:
             names = os.listdir(self.url)  # noqa: PTH208  # no Path for each of a million receipts
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return []
         return [name for name in names if not _UNFINISHED_WRITE.fullmatch(name)]
 

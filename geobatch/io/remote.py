@@ -290,7 +290,7 @@ class WebLocation(_RemoteLocation):
         # Not HEAD, which a URL that was signed for GET refuses.
         try:
             return self._send(lambda store: store.get(self.key, options={"range": (0, 1)}).meta)
-        except (PastTheEndError, UnsupportedRangeError):
+        except PastTheEndError, UnsupportedRangeError:
             return self._send(lambda store: store.get(self.key).meta)
 
 

@@ -4,15 +4,13 @@ import errno
 import os
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from obstore import exceptions
 
 from geobatch.errors import ResourceError
 from geobatch.io.clients import client_for, no_credentials
 from geobatch.io.credentials import Credentials
-
-Answer = TypeVar("Answer")
 
 # obstore gives these details only as text. They choose an error, and never a retry.
 _STATUS = re.compile(r"status code: (([0-9]{3})[\w ]*)")
@@ -36,7 +34,9 @@ class PastTheEndError(Exception):
     """The byte range starts where the file has ended."""
 
 
-def request(root: str, options: Credentials, url: str, send: Callable[[Any], Answer]) -> Answer:
+def request[Answer](
+    root: str, options: Credentials, url: str, send: Callable[[Any], Answer]
+) -> Answer:
     """Return `send(store)`. It must read the whole answer, and be safe to repeat.
 
     obstore retries the faults that may pass, but not every answer that is cut off halfway. That

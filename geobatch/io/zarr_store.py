@@ -7,20 +7,18 @@ from a web server that serves no byte ranges.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from zarr.abc.buffer import Buffer, BufferPrototype
 from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Store
 
 from geobatch.io.location import Location
 
-Answer = TypeVar("Answer")
-
 # asyncio's own pool is sized for the cores, and these threads wait on the network.
 _waiting = ThreadPoolExecutor(64, thread_name_prefix="geobatch-zarr")
 
 
-async def _in_thread(function: Callable[..., Answer], *arguments: Any) -> Answer:
+async def _in_thread[Answer](function: Callable[..., Answer], *arguments: Any) -> Answer:
     return await asyncio.get_running_loop().run_in_executor(_waiting, function, *arguments)
 
 

@@ -36,7 +36,7 @@ _FEWEST_CELLS_PER_SIDE = 8
 def _fraction(value: Any) -> Any:
     try:
         return float(Fraction(value)) if isinstance(value, str) else value
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         return value
 
 

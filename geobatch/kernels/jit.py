@@ -7,26 +7,27 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
 from llvmlite import binding
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 # Dask owns the threads, so kernels are serial and release the GIL. Fused multiply-add is the only
 # liberty taken: the other fastmath flags would assume that nothing is NaN, or reorder sums.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 
 
-def helper(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def helper[**Parameters, Result](
+    function: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """Compile a function that only kernels call. It is inlined into them."""
     return cast(Callable[Parameters, Result], numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
-def kernel(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def kernel[**Parameters, Result](
+    function: Callable[Parameters, Result],
+) -> Callable[Parameters, Result]:
     """Compile a function that Python calls, with positional arguments, on first use.
 
     Numba numbers a function's cache files without a lock, so workers that compile different

@@ -61,7 +61,7 @@ def write_tables(tables: Iterable[pa.Table], target: Location, *, overwrite: boo
 
 def write_csv(tables: Iterable[pa.Table], file: Any) -> None:
     for number, table in enumerate(tables):
-        columns = list(map(_csv_column, table.column_names, table.columns))
+        columns = list(map(_csv_column, table.column_names, table.columns, strict=True))
         names = _inert(pa.array(table.column_names)).to_pylist()
         options = csv.WriteOptions(include_header=not number)
         csv.write_csv(pa.Table.from_arrays(columns, names), file, options)

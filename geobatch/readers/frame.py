@@ -200,7 +200,7 @@ def _to_array(values: Any) -> pa.Array:
         mixed = len({getattr(cell, "tzinfo", None) is None for cell in objects}) > 1
         if not (mixed or isinstance(kind, pa.BaseExtensionType) or kind == pa.struct([])):
             return array
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         pass  # Python objects of several types, shapely's among them
     cells = zip(values, values.isna(), strict=True)
     return pa.array([None if gap else _spell(cell) for cell, gap in cells], pa.large_string())

@@ -123,7 +123,7 @@ def parsing(file: Location) -> Iterator[None]:
         raise InputError(f"{file} holds text that is not UTF-8. Save it as UTF-8.") from None
     except ValueError as error:
         raise unreadable(file, error) from None
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         raise unreadable(file, "a feature or its CRS is not laid out as the format asks") from None
 
 

@@ -187,7 +187,7 @@ def _wkb(shape: dict[str, Any]) -> bytes | None:
         if shape["type"] == "Point" and len(position := shape["coordinates"] or ()) == 2:
             return _POINT(1, 1, *position)
         return _encode(shape, 3 if _has_heights(shape) else 2)
-    except (LookupError, TypeError, ValueError, AttributeError, struct.error):
+    except LookupError, TypeError, ValueError, AttributeError, struct.error:
         if shape.get("coordinates", 0) in (None, [], [None, None]):  # written for "no place"
             return None
         raise ValueError(f"{json.dumps(shape):.100} is no GeoJSON geometry") from None

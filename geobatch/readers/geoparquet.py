@@ -30,7 +30,7 @@ def shape_columns(
         for name, column in geo.get("columns", {}).items():
             known = {key: column[key] for key in ("encoding", "edges", "epoch") if key in column}
             shapes[name] = {"crs": column.get("crs", WGS84), **known}
-    except (ValueError, AttributeError, TypeError):
+    except ValueError, AttributeError, TypeError:
         raise InputError(
             f"The GeoParquet metadata of {file} is damaged. Export it again."
         ) from None

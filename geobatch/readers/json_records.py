@@ -60,7 +60,7 @@ class JsonRecordsReader(Reader):
             types = [facts.settle(own, mark=Facts.POINT) for own in held]
             for [cells] in select(values):
                 texts = (pc.list_element(cells, n) for n in range(len(names)))
-                columns = list(map(facts.parse, texts, types, held))
+                columns = list(map(facts.parse, texts, types, held, strict=True))
                 yield from base.slices(pa.table(columns, names), position=row.__add__)
                 row += len(cells)
 

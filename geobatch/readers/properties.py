@@ -77,5 +77,5 @@ def _convert(values: Any, kind: pa.DataType) -> pa.Array | None:
         return None
     try:
         return pa.array(values, kind)  # Arrow refuses an integer that it would have to round
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         return None

@@ -83,7 +83,7 @@ def _rehearse(needs: Requirements) -> None:
         encoder = needs.payload.build(from_recipe, recipe).loaded(needs.payload.credentials)
         try:
             encoder.encode(**dict.fromkeys(encoder.inputs, (0.0,)))
-        except (ResourceError, ImportError):
+        except ResourceError, ImportError:
             raise
         except Exception:  # it may need fitting first, or other input than this
             continue

@@ -95,7 +95,7 @@ def _address(text: str) -> str:
         return text
     try:
         return str(json.loads(Path(text).expanduser().read_bytes())["address"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         raise SettingsError(
             f"{text} is neither an address, such as tcp://host:8786, nor the scheduler file of a "
             "running scheduler."

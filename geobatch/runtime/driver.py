@@ -26,7 +26,7 @@ from geobatch.store.receipts import ReceiptTable
 from geobatch.store.recipe import changed_input, describe_inputs
 from geobatch.store.run import WRITE_STAGE, Run
 from geobatch.store.status import Status
-from geobatch.workspace import Item, Workspace
+from geobatch.workspace import Workspace
 
 
 class Planner(Protocol):
@@ -47,13 +47,15 @@ class ClusterWorkspace(Workspace):
     pool: Workers
     shows: tuple[Show, ...]
 
-    def map(self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]) -> list[Any]:
+    def map[Item](
+        self, stage: str, task: Callable[[Item], Any], items: Sequence[Item]
+    ) -> list[Any]:
         results = dict(self.complete(stage, task, items, self.run.done(stage, len(items))))
         earlier = [index for index in range(len(items)) if index not in results]
         results.update(zip(earlier, self.run.load_receipts(stage, earlier), strict=True))
         return [results[index] for index in range(len(items))]
 
-    def complete(
+    def complete[Item](
         self,
         stage: str,
         task: Callable[[Item], Any],
@@ -142,7 +144,7 @@ class Driver:
                 if planned
                 else prepare(workspace, job_type, payload)
             )
-        except (InputError, SettingsError):
+        except InputError, SettingsError:
             self._refused = True
             raise
         done = run.done(WRITE_STAGE, plan.layout.tasks)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import cloudpickle
 from distributed import Client
@@ -21,8 +21,6 @@ from geobatch.places import Places
 from geobatch.places.plan import Plan
 from geobatch.runtime.cluster import in_this_process
 from geobatch.store.run import Run
-
-Built = TypeVar("Built")
 
 _LOCALS = "__pydantic_parent_namespace__"
 _loading = threading.RLock()
@@ -46,7 +44,7 @@ class WorkerPayload:
         ]
         return cls(credentials, pickle_classes(own) if own and not in_this_process(client) else b"")
 
-    def build(self, make: Callable[..., Built], *arguments: Any, **settings: Any) -> Built:
+    def build[Built](self, make: Callable[..., Built], *arguments: Any, **settings: Any) -> Built:
         """Make a value from its recipe, whose encoder names stand for this job's classes."""
         with _loading:  # another job on this worker may have other classes of the same names
             if self.classes:

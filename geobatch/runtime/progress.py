@@ -6,14 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 
 from geobatch.store.status import Status
 
-Item = TypeVar("Item")
 Show = Callable[[Status], None]
 
 _SAMPLE_SECONDS = 0.1
@@ -22,7 +21,7 @@ _NOTEBOOK_SECONDS = 0.25
 _LOG_SECONDS = 10.0
 
 
-def track(finished: Iterable[Item], start: Status, *shows: Show) -> Iterator[Item]:
+def track[Item](finished: Iterable[Item], start: Status, *shows: Show) -> Iterator[Item]:
     """Pass on the items, counting each as one more task done."""
     # The rate is that of the latest samples, since workers come and go.
     samples = deque([(time.monotonic(), start.done)], _RATE_SAMPLES)

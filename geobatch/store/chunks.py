@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from dask.system import CPU_COUNT
@@ -21,10 +21,9 @@ from geobatch.io.local import LocalLocation
 from geobatch.store import shards
 from geobatch.store.layout import VARIABLE_LENGTH, ShardedArray
 
-Use = TypeVar("Use")
 Indices = NDArray[np.intp]
 Shard = tuple[int, ...]
-Span = tuple[int, int, Use]
+type Span[Use] = tuple[int, int, Use]
 """A chunk's offset and size within its shard, and what it is wanted for."""
 
 _REQUEST_BYTES = 4 * 2**20
@@ -85,7 +84,7 @@ def run_starts(chunks: Indices) -> Indices:
     return np.flatnonzero(np.append(len(chunks) > 0, chunks[1:] != chunks[:-1]))
 
 
-def _by_shard(
+def _by_shard[Use](
     array: ShardedArray, chunks: Indices, uses: Iterable[Use]
 ) -> dict[Shard, list[tuple[int, Use]]]:
     """Sort the uses of chunks into shards, each with its chunk's number within the shard."""
@@ -99,7 +98,7 @@ def _by_shard(
     return wanted
 
 
-def visit_chunks(
+def visit_chunks[Use](
     store: Location,
     array: ShardedArray,
     chunks: Indices,
@@ -172,12 +171,12 @@ def _has_kernel() -> bool:
     try:
         crc32c = import_module("google_crc32c._crc32c").__file__
         link({"blosc_decompress_ctx": blosc.__file__, "crc32c_value": crc32c, "pread": None})
-    except (ImportError, AttributeError, OSError, TypeError):
+    except ImportError, AttributeError, OSError, TypeError:
         return False
     return sys.maxsize > 2**32
 
 
-def _visit_by_kernel(
+def _visit_by_kernel[Use](
     source: int | bytes,
     array: ShardedArray,
     spans: list[Span[Use]],
@@ -204,7 +203,7 @@ def _visit_by_kernel(
     return []
 
 
-def _nearby(spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:
+def _nearby[Use](spans: Iterator[Span[Use]]) -> list[list[Span[Use]]]:
     """Group the chunks that lie close together, so that one request brings them all."""
     runs: list[list[Span[Use]]] = []
     end = 0

@@ -22,7 +22,7 @@ def windows(store: Location, array: ShardedArray, regions: Sequence[Region]) -> 
             for dim, size in zip(array.dims, array.shape, strict=True)
         ]
         outs.append(out := np.empty(tuple(map(len, ranges)), array.numpy_dtype))
-        for pieces in itertools.product(*map(_pieces, ranges, array.chunks, steps)):
+        for pieces in itertools.product(*map(_pieces, ranges, array.chunks, steps, strict=True)):
             number, source, target = zip(*pieces, strict=True) if pieces else [()] * 3
             chunks.append(sum(number))
             uses.append((out, target, source))

@@ -69,7 +69,7 @@ class Report:
     def __repr__(self) -> str:
         rows = [_HEADINGS, *self._variables()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        table = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows]
         return "\n".join([*table, "", *self.facts()])
 
     def _repr_html_(self) -> str:
@@ -101,7 +101,7 @@ class Report:
         return [
             (
                 _printable(array.name),
-                ", ".join(map("{}: {:,}".format, array.dims, array.shape)),
+                ", ".join(map("{}: {:,}".format, array.dims, array.shape, strict=True)),
                 array.dtype,
                 format_bytes(array.nbytes),
             )

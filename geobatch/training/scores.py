@@ -48,5 +48,5 @@ def columns(rows: list[list[str]], *, left: int = 1) -> str:
     """Line up a table as plain text, with all but the first `left` columns to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     aligns = ["<" if position < left else ">" for position in range(len(widths))]
-    cells = (map("{:{}{}}".format, row, aligns, widths) for row in rows)
+    cells = (map("{:{}{}}".format, row, aligns, widths, strict=True) for row in rows)
     return "\n".join("  ".join(row).rstrip() for row in cells)

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Annotated, Any, Generic, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,25 +13,23 @@ from geobatch.errors import SettingsError
 from geobatch.io import StorageOptions
 from geobatch.settings import Value
 
-Content = TypeVar("Content", bound=Value)
-Item = TypeVar("Item")
-
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
 
 
-def _without_repeats(items: tuple[Item, ...]) -> tuple[Item, ...]:
+def _without_repeats[Item](items: tuple[Item, ...]) -> tuple[Item, ...]:
     if len(set(items)) < len(items):
         raise ValueError(f"{items!r:.80} has a repeat. Give each once.")
     return items
 
 
+Item = TypeVar("Item")
 # A field for a list without repeats. A lone value stands for a list of one.
 Distinct = Annotated[tuple[Item, ...], BeforeValidator(_as_list), AfterValidator(_without_repeats)]
 
 
-class ContextEncoder(Encoder, Generic[Content]):
+class ContextEncoder[Content: Value](Encoder):
     """Reads its file on first use. `resolved` keeps what it found, for a store to hold."""
 
     dtype: ExactDtype = Field("float32", description=DTYPE_HELP)

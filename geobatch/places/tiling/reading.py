@@ -171,7 +171,7 @@ def _as_text(values: pa.Array, column: str) -> pa.Array:
             values = values.cast(pa.int64())
     try:
         text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+    except pa.ArrowNotImplementedError, pa.ArrowInvalid:
         raise InputError(
             f"The column {column!r} holds {values.type}, not text or numbers."
         ) from None

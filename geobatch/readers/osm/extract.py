@@ -122,7 +122,9 @@ def _assemble(outer_rings: bytes, inner_rings: bytes, partial: bool) -> Any:
         # Rings can be compared only once they are all on the same side of the antimeridian.
         areas = unwrapped(areas, WGS84, "short")
         middles = shapely.bounds(areas)[:, ::2].mean(axis=1)
-        areas[:] = list(map(shifted, areas, 360 * np.round((middles[0] - middles) / 360)))
+        areas[:] = list(
+            map(shifted, areas, 360 * np.round((middles[0] - middles) / 360), strict=True)
+        )
         outers, areas = areas[: len(outers)], simple_parts(areas)
     rings = shapely.get_exterior_ring(areas)
     if len(outers) == 1 and (area := shapely.polygons(rings[0], list(rings[1:]) or None)).is_valid:

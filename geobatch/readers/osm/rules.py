@@ -59,7 +59,7 @@ def read_classes(file: Location | None) -> Classes:
     try:
         data = file.read() if file else files(__package__).joinpath("classes.toml").read_bytes()
         return parse_classes(tomllib.loads(data.decode("utf-8-sig")))
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         raise SettingsError(f"There is no rule file at {file}. Check the path.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SettingsError(f"The rule file {file} is not TOML in UTF-8: {error}.") from None

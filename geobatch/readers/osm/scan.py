@@ -231,7 +231,7 @@ class Scan:
             # Not the default, UNIQUE, which skips missing nodes at the start without a word.
             line = self.factory.create_linestring(way, _ALL_NODES)
             return [bytes.fromhex(line)[wkb.LINE_HEAD :]], False
-        except (osmium.InvalidLocationError, RuntimeError):
+        except osmium.InvalidLocationError, RuntimeError:
             vertices = [self._vertex(node) for node in way.nodes]
         stretches = (run for found, run in groupby(vertices, key=bool) if found)
         runs = [b"".join(vertex for vertex, _ in groupby(run)) for run in stretches]

@@ -63,7 +63,7 @@ def grid_of(
     crs = crs or WGS84
     ys, xs = (_centres(dataset.variables[dim], crs) for dim in dims)
     steps = (cut_from.y.step, cut_from.x.step) if cut_from else _declared_steps(mapping, ys, xs)
-    (top, down), (left, across) = map(_spacing, dims, (ys, xs), steps)
+    (top, down), (left, across) = map(_spacing, dims, (ys, xs), steps, strict=True)
     return Grid(crs, (across, 0.0, left, 0.0, down, top), (len(ys), len(xs)), dims)
 
 

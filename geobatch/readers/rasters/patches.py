@@ -102,7 +102,7 @@ def _span(consecutive: Integers) -> slice:
 
 def _tile_shape(raster: Raster, bands: int, reach: int) -> tuple[int, int]:
     """Follow the file's own blocks, so that a lone point decodes no more than it must."""
-    shape = list(map(min, raster.block_shape, raster.grid.shape))
+    shape = list(map(min, raster.block_shape, raster.grid.shape, strict=True))
     while bands * shape[0] * shape[1] > _CACHE_VALUES // 4 and max(shape) > 1:
         shape[shape.index(max(shape))] = -(-max(shape) // 2)
     while growing := [axis for axis in (0, 1) if shape[axis] < raster.grid.shape[axis]]:

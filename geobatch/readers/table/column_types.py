@@ -72,7 +72,7 @@ def _settle(
         kind = pa.unify_schemas(schemas, promote_options="permissive")[0].type
         lossy = held & Facts.BEYOND_FLOAT and not pa.types.is_integer(kind)
         lossy = lossy or (held & Facts.BEYOND_INT64 and kind != pa.uint64())
-    except (pa.ArrowInvalid, pa.ArrowTypeError):
+    except pa.ArrowInvalid, pa.ArrowTypeError:
         lossy = True
     if lossy and len(kinds) > 1:
         (one, first), (other, second), *_ = kinds.items()

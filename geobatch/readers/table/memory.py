@@ -23,7 +23,7 @@ def as_numbers(name: str, data: Any, *, unit: str | None = None) -> Floats:
         array = _to_arrow(data)
         faults = values.RowFaults(len(array))
         numbers = values.encoder_input(array, name, faults, unit=unit)
-    except (FileError, pa.ArrowException):
+    except FileError, pa.ArrowException:
         raise InputError(f"{name} must be numbers or times.") from None
     return _checked(numbers, faults)
 
