@@ -21,7 +21,6 @@ from geobatch.io.credentials import WEB_SCHEMES, Credentials
 from geobatch.io.local import LocalLocation
 from geobatch.io.location import NO_VERSION, Bytes, FileInfo, Location
 from geobatch.io.requests import (
-    Answer,
     PastTheEndError,
     StorageError,
     UnsupportedRangeError,
@@ -142,7 +141,7 @@ class _RemoteLocation(Location):
         version = (meta["e_tag"] or "").strip('"') or meta["last_modified"].isoformat()
         return FileInfo(url=url or self.url, size=meta["size"], version=version)
 
-    def _send(self, send: Callable[[Any], Answer]) -> Answer:
+    def _send[Answer](self, send: Callable[[Any], Answer]) -> Answer:
         return request(self.root, self.options, self.url, send)
 
 

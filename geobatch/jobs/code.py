@@ -93,7 +93,7 @@ def _parts(value: Any) -> Iterable[Any]:
             kept = {
                 name: item
                 for name, item in vars(value).items()
-                if not name.startswith(_MACHINERY) or isinstance(item, FunctionType)
+                if not name.startswith(_MACHINERY) or _is_method(name, item)
             }
             return *value.__bases__, *((name, kept[name]) for name in sorted(kept))
         case FunctionType():
@@ -120,6 +120,11 @@ def _parts(value: Any) -> Iterable[Any]:
         return [wrapped]  # a Numba kernel, or a cached function
     # A library's objects hold addresses and caches, which differ from process to process.
     return type(value), None if is_installed(type(value)) else getattr(value, "__dict__", None)
+
+
+def _is_method(name: str, item: Any) -> bool:
+    # The function that Python makes for a class's annotations leads to all the machinery.
+    return isinstance(item, FunctionType) and not name.startswith("__annotate")
 
 
 def _used_by(function: FunctionType) -> Iterator[Any]:

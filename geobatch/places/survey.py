@@ -33,7 +33,7 @@ class Survey(NamedTuple):
 
     @property
     def total(self) -> int:
-        return round(self.items @ self.stands_for)
+        return round(float(self.items @ self.stands_for))
 
 
 def has_gaps(places: Places) -> bool:

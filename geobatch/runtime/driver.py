@@ -196,7 +196,7 @@ class Driver:
         self._heart.record(error, self._payload.credentials)
 
 
-def _with_receipt(
+def _with_receipt[Item](
     run: Run, stage: str, task: Callable[[Item], Any], index: int, item: Item
 ) -> tuple[int, Any]:
     receipt = json.dumps(task(item), allow_nan=False)

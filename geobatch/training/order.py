@@ -70,7 +70,7 @@ class ItemOrder:
         for number, members in enumerate(np.array_split(groups, math.ceil(len(groups) / size))):
             last = first + int(self.counts[members].sum())
             if start < last and first < stop:
-                pairs = zip(members, self._selected(members), strict=True)
+                pairs = zip(members.tolist(), self._selected(members), strict=True)
                 units = np.concatenate([self._units(*pair, unit) for pair in pairs])
                 if seed:
                     units = units[np.random.default_rng([*seed, 1, number]).permutation(len(units))]

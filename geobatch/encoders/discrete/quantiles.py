@@ -67,7 +67,7 @@ class _Search:
         after = 2 * (self.ranks - self.below) > self.equal
         edges = np.where(after, np.nextafter(values, np.float32(np.inf)), values)
         splits, first = np.unique(self.below + after * self.equal, return_index=True)
-        return edges[first[(splits > 0) & (splits < self.total)]]
+        return np.asarray(edges[first[(splits > 0) & (splits < self.total)]])
 
 
 def _sorted_keys(values: NDArray[Any]) -> Integers:

@@ -58,7 +58,8 @@ class Dense(Settings):
         def prepare(array: NDArray[Any]) -> NDArray[Any]:
             kept = np.where(np.abs(array) < floor, 0, array)
             out = np.empty(array.shape, dtype)
-            return np.multiply(kept, self.gain * factor, out, dtype=np.float64, casting="same_kind")
+            np.multiply(kept, self.gain * factor, out, dtype=np.float64, casting="same_kind")
+            return out
 
         bias = np.zeros(len(self.weight)) if self.bias is None else self.bias
         return prepare(self.weight), prepare(bias)

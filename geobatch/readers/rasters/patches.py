@@ -80,7 +80,7 @@ class WindowCache:
             ((columns < 0).sum(), (columns >= width).sum()),
             (0, 0),
         ]
-        return np.pad(values, margins, constant_values=np.nan)
+        return np.pad(values, np.array(margins), constant_values=np.nan)
 
     def _read(self, number: int) -> NDArray[Any]:
         # Single cells are decoded once they are picked, which spares all the others.

@@ -127,7 +127,7 @@ def test_a_type_does_not_depend_on_which_part_comes_first(run, out, save, small_
     last = picks.index(1)
     assert ds["id"].values[1] == 9007199254740993
     assert ds["id_missing"][last]
-    assert ds[["count", "day", "open"]].isel(row=last).isnull().to_array().all()
+    assert ds[["count", "day", "open"]].isel(row=last).isnull().to_dataarray().all()
 
 
 def test_a_number_with_the_other_mark_is_not_guessed(run, save):
