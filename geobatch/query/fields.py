@@ -29,7 +29,7 @@ class Field:
     """Values over `places`, the dimensions of cells, rows or tiles. In every result those come
     first, and the other dimensions after them. They are computed by Dask, or are in memory."""
 
-    def __init__(self, name: str, variable: xr.Variable, places: tuple[str, ...]) -> None:
+    def __init__(self, name: str, variable: xr.Variable[Any, Any], places: tuple[str, ...]) -> None:
         self._given, variable = variable, with_gaps(variable)
         self.name, self.variable, self.places = name, variable, places
         self.others = tuple(str(dim) for dim in variable.dims if dim not in places)
@@ -120,7 +120,7 @@ class StoredField(Field):
     def __init__(
         self,
         name: str,
-        variable: xr.Variable,
+        variable: xr.Variable[Any, Any],
         places: tuple[str, ...],
         origin: Origin,
         selection: Mapping[str, Indices],
@@ -164,7 +164,7 @@ class StoredField(Field):
         return size // len(np.unique(self.selection[dim] // extent))
 
 
-def with_gaps(variable: xr.Variable) -> xr.Variable:
+def with_gaps(variable: xr.Variable[Any, Any]) -> xr.Variable[Any, Any]:
     """Decode a variable that still holds its nodata as numbers, or that is still packed."""
     is_discrete = variable.dtype.kind == "i" and DISCRETE_ATTRIBUTE in variable.attrs
     if is_discrete and nodata_values(variable) == [-1]:  # ids stay whole

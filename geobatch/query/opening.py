@@ -51,12 +51,12 @@ class Origin:
         return self
 
 
-def dask_name(variable: xr.Variable) -> str | None:
+def dask_name(variable: xr.Variable[Any, Any]) -> str | None:
     """Dask's name for an array stands for its values: any slice, sum or edit has another."""
     return None if variable.__dask_graph__() is None else variable.data.name
 
 
-def same_history(one: xr.Variable, opened: xr.Variable) -> bool:
+def same_history(one: xr.Variable[Any, Any], opened: xr.Variable[Any, Any]) -> bool:
     return one.dims == opened.dims and dask_name(one) == dask_name(opened) is not None
 
 

@@ -81,7 +81,7 @@ class Points:
         return transformer(self.crs, crs).transform(self.x, self.y)
 
 
-def labelled(dim: str, index: Any) -> dict[Hashable, xr.Variable]:
+def labelled(dim: str, index: Any) -> dict[Hashable, xr.Variable[Any, Any]]:
     """Return a frame's index as a coordinate. It is flat: its levels may be called lon or lat."""
     if index is None:
         return {}

@@ -107,7 +107,7 @@ class View:
             )
         return only(fields)
 
-    def feature_coordinates(self, fields: Iterable[Field]) -> dict[Hashable, xr.Variable]:
+    def feature_coordinates(self, fields: Iterable[Field]) -> dict[Hashable, xr.Variable[Any, Any]]:
         variables = self.dataset.variables
         return {dim: variables[dim] for field in fields for dim in field.others if dim in variables}
 

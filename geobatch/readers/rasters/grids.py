@@ -91,7 +91,7 @@ def _declared_crs(attributes: Mapping[Any, Any], units: str) -> Any:
     return CRS.from_cf({**attributes, **metres}).to_wkt()
 
 
-def _centres(axis: "xr.Variable", crs: str) -> Floats:
+def _centres(axis: "xr.Variable[Any, Any]", crs: str) -> Floats:
     """Return the coordinates along an axis, unpacked and in the unit of the CRS."""
     scale, offset = axis.attrs.get("scale_factor", 1), axis.attrs.get("add_offset", 0)
     centres: Floats = axis.values.astype(np.float64) * scale + offset

@@ -33,7 +33,7 @@ def numbers(*attributes: Any) -> list[Any]:
     return found
 
 
-def nodata_values(variable: "xr.Variable") -> list[float]:
+def nodata_values(variable: "xr.Variable[Any, Any]") -> list[float]:
     """List the numbers that stand for missing cells, and that xarray has not yet made NaN."""
     attributes, encoding = variable.attrs, variable.encoding
     if len(set(numbers(attributes.get("nodatavals")))) > 1:
@@ -70,11 +70,11 @@ def valid_range(attributes: Mapping[Any, Any], stored: np.dtype[Any]) -> tuple[f
     return float(low), float(high)
 
 
-def is_packed(variable: "xr.Variable") -> bool:
+def is_packed(variable: "xr.Variable[Any, Any]") -> bool:
     return bool(variable.attrs.get("scale_factor", 1) != 1 or variable.attrs.get("add_offset", 0))
 
 
-def decoded(variable: "xr.Variable") -> "xr.Variable":
+def decoded(variable: "xr.Variable[Any, Any]") -> "xr.Variable[Any, Any]":
     """Make missing cells NaN, and apply any scale and offset. If there are none, return it."""
     import xarray as xr
 
