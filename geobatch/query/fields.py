@@ -15,13 +15,11 @@ from geobatch.encoders import Encoder
 from geobatch.geometry.grid import Indices
 from geobatch.query.opening import Origin, same_history
 from geobatch.query.stored import StoredArray
-from geobatch.readers.rasters.values import decoded, is_packed, nodata_values
+from geobatch.readers.rasters.values import DISCRETE_ATTRIBUTE, WHOLE_ATTRIBUTE, with_gaps
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
 RegionCall = tuple[Region, Callable[..., Any]]
 
-DISCRETE_ATTRIBUTE = "geobatch:discrete"
-_WHOLE_ATTRIBUTE = "geobatch:whole_numbers"
 _GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
 
 
@@ -38,7 +36,7 @@ class Field:
         self.axes = variable.get_axis_num([*places, *self.others])
         kind = variable.dtype.kind
         self.discrete = kind != "f" or bool(variable.attrs.get(DISCRETE_ATTRIBUTE))
-        self.blends = not (self.discrete or variable.attrs.get(_WHOLE_ATTRIBUTE))
+        self.blends = not (self.discrete or variable.attrs.get(WHOLE_ATTRIBUTE))
         """Whether a value between two cells' values makes sense."""
         self.missing = -1 if kind == "i" else np.nan
         self.dtype = variable.dtype if kind in "if" else np.result_type(variable.dtype, np.float32)
@@ -162,17 +160,6 @@ class StoredField(Field):
         if dim not in self.selection:
             return extent
         return size // len(np.unique(self.selection[dim] // extent))
-
-
-def with_gaps(variable: xr.Variable[Any, Any]) -> xr.Variable[Any, Any]:
-    """Decode a variable that still holds its nodata as numbers, or that is still packed."""
-    is_discrete = variable.dtype.kind == "i" and DISCRETE_ATTRIBUTE in variable.attrs
-    if is_discrete and nodata_values(variable) == [-1]:  # ids stay whole
-        return variable
-    values = decoded(variable)
-    if values is not variable and variable.dtype.kind != "f" and not is_packed(variable):
-        values.attrs[_WHOLE_ATTRIBUTE] = True  # they may be classes, though now in floats
-    return values
 
 
 def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:

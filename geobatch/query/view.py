@@ -9,10 +9,11 @@ import xarray as xr
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid
 from geobatch.places import Places
-from geobatch.query.fields import Field, StoredField, field_of, with_gaps
+from geobatch.query.fields import Field, StoredField, field_of
 from geobatch.query.opening import Origin, dask_name
+from geobatch.readers.rasters.decoding import dequantised
 from geobatch.readers.rasters.grids import grid_of, raster_dims
-from geobatch.readers.rasters.values import dequantised
+from geobatch.readers.rasters.values import with_gaps
 
 Names = str | Sequence[str] | None
 

@@ -20,7 +20,6 @@ from geobatch.readers.rasters.grids import grid_of, raster_dims
 from geobatch.readers.rasters.values import (
     CF_NODATA,
     decoded,
-    dequantised,
     nodata_values,
     numbers,
     valid_range,
@@ -195,6 +194,8 @@ class _Zarr(Raster):
         self.band_names = _distinct_or_numbered(names or [variable])
 
     def read(self, bands: list[int], rows: slice, columns: slice) -> NDArray[Any]:
+        from geobatch.readers.rasters.decoding import dequantised
+
         window = dict(zip(self.grid.dims, (rows, columns), strict=True))
         part = self._array.isel(window | dict.fromkeys(self._bands, bands)).to_dataset()
         values = decoded(dequantised(part).variables[self._array.name].load())

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,16 @@ from geobatch.readers.rasters.values import NUMBER
 if TYPE_CHECKING:
     import xarray as xr
 
-_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"))
+_DIMS = (("y", "x"), ("lat", "lon"), ("latitude", "longitude"), ("northing", "easting"))
+_CF_AXES = (
+    {"latitude", "degrees_north", "projection_y_coordinate", "grid_latitude", "Y"},
+    {"longitude", "degrees_east", "projection_x_coordinate", "grid_longitude", "X"},
+)
+_DEGREES = {"lon", "longitude", "degrees_east"}
+_TIME_DIMS = ("time", "valid_time", "datetime", "date", "year")
+_CRS_KEYS = ("crs_wkt", "spatial_ref", "proj:code", "proj:wkt2", "proj:projjson")
+_IN_CELLS = "cells"
+"""The unit of a rotated map's axes, which only its transform can place."""
 _METRES = {
     "m|met(er|re)s?": 1.0,
     "km|kilomet(er|re)s?": 1000.0,
@@ -31,7 +40,62 @@ _METRES = {
 def raster_dims(data: "xr.Dataset | xr.DataArray") -> tuple[str, str] | None:
     """Name the dimensions of rows and of columns, if it has them with coordinates."""
     dims = {str(dim).lower(): str(dim) for dim in data.dims if dim in data.coords}
-    return next(((dims[y], dims[x]) for y, x in _DIMS if y in dims and x in dims), None)
+    for y, x in _DIMS:
+        if y in dims and x in dims:
+            return dims[y], dims[x]
+    said = {dim: _said_of(data.coords.variables[dim]) for dim in dims.values()}
+    ys, xs = ([dim for dim in said if said[dim] & words] for words in _CF_AXES)
+    return (ys[0], xs[0]) if len(ys) == len(xs) == 1 and ys != xs else None
+
+
+def time_dim(data: "xr.Dataset | xr.DataArray") -> str | None:
+    """Name the time axis. Its labels may be datetimes, dates of another calendar, or years."""
+    axes = {str(dim): data.coords.variables.get(dim) for dim in data.dims}
+    for dim, axis in axes.items():
+        if axis is not None and (axis.dtype.kind == "M" or _said_of(axis) & {"T", "time"}):
+            return dim
+    return next((dim for name in _TIME_DIMS for dim in axes if dim.lower() == name), None)
+
+
+def _said_of(axis: "xr.Variable[Any, Any]") -> set[str]:
+    return {str(axis.attrs.get(key)) for key in ("standard_name", "units", "axis")}
+
+
+def coordinates_of(
+    transform: Sequence[float], dims: Sequence[str], shape: Sequence[int]
+) -> dict[str, "xr.Variable[Any, Any]"]:
+    """Return the centres of a map's cells, and a grid mapping that holds its transform."""
+    import xarray as xr
+
+    a, b, c, d, e, f = map(float, transform)
+    y, x = (np.arange(size) + 0.5 for size in shape)
+    axes, about = ((y, x), {"units": _IN_CELLS}) if b or d else ((f + y * e, c + x * a), {})
+    mapping = {"GeoTransform": " ".join(map(repr, (c, a, b, f, d, e)))}
+    placed = {dim: xr.Variable((dim,), axis, about) for dim, axis in zip(dims, axes, strict=True)}
+    return placed | {"spatial_ref": xr.Variable((), np.int32(0), mapping)}
+
+
+def with_crs(
+    dataset: "xr.Dataset", crs: str | None, override_crs: bool, source: object
+) -> "xr.Dataset":
+    """Settle a raster's CRS, and put it where geobatch, rioxarray and GDAL all look first."""
+    from pyproj import CRS
+
+    dims = _dims_of(dataset, source)
+    settled = _crs_of(dataset, dims, crs, override_crs, source)
+    transform = _georeference(dataset, dims)[0].get("GeoTransform")
+    mapping = {"crs_wkt": CRS(settled).to_wkt()} | (
+        {"GeoTransform": transform} if transform else {}
+    )
+    dataset = dataset.assign_coords(spatial_ref=((), np.int32(0), mapping))
+    maps = [one for one in dataset.data_vars.variables.values() if {*dims} <= {*one.dims}]
+    node: Any
+    for node in (dataset, *maps):
+        stale = ("grid_mapping", "_CRS", *_CRS_KEYS)
+        node.attrs = {key: value for key, value in node.attrs.items() if key not in stale}
+    for variable in maps:
+        variable.encoding = variable.encoding | {"grid_mapping": "spatial_ref"}
+    return dataset
 
 
 def grid_of(
@@ -40,31 +104,67 @@ def grid_of(
     *,
     override_crs: bool = False,
     cut_from: Grid | None = None,
+    rotated: bool = False,
     source: object = "This Dataset",
 ) -> Grid:
-    """`cut_from` is a larger grid of the same cells. Errors call the Dataset `source`."""
+    """`cut_from` is a larger grid of the same cells. Errors call the Dataset `source`.
+
+    A rotated or sheared map is refused, unless `rotated` says that the caller can use one.
+    """
+    dims = _dims_of(dataset, source)
+    crs, mapping = (
+        _crs_of(dataset, dims, crs, override_crs, source),
+        _georeference(dataset, dims)[0],
+    )
+    ys, xs = (_centres(dataset.variables[dim], crs) for dim in dims)
+    shape = len(ys), len(xs)
+    c, a, b, f, d, e = map(float, mapping.get("GeoTransform", "0 0 0 0 0 0").split())
+    if dataset.variables[dims[1]].attrs.get("units") == _IN_CELLS:
+        if not rotated:
+            raise InputError(
+                f"{source} is a rotated map, which only raster_sample reads. Warp it with gdalwarp."
+            )
+        (top, down), (left, across) = map(_spacing, dims, (ys, xs), (1, 1), strict=True)
+        c, f = c + a * left + b * top, f + d * left + e * top
+        return Grid(crs, (a * across, b * down, c, d * across, e * down, f), shape, dims)
+    # Measured from the centres, the transform would differ from the file's in its last digits.
+    pairs = ((ys, f, e), (xs, c, a))
+    if (
+        a
+        and e
+        and all(np.array_equal(at, s + (np.arange(len(at)) + 0.5) * n) for at, s, n in pairs)
+    ):
+        return Grid(crs, (a, 0.0, c, 0.0, e, f), shape, dims)
+    steps = (cut_from.y.step, cut_from.x.step) if cut_from else _declared_steps(mapping, ys, xs)
+    (top, down), (left, across) = map(_spacing, dims, (ys, xs), steps, strict=True)
+    return Grid(crs, (across, 0.0, left, 0.0, down, top), shape, dims)
+
+
+def _dims_of(dataset: "xr.Dataset", source: object) -> tuple[str, str]:
     if (dims := raster_dims(dataset)) is None:
         raise InputError(
             f"{source} is no raster: it lacks the dimensions lat and lon, or y and x. "
             "To find rows or tiles by place, use geobatch.near or geobatch.clip."
         )
-    units = str(dataset.variables[dims[1]].attrs.get("units"))
-    mapping, attributes = _georeference(dataset, dims)
-    found = (_declared_crs(one, units) for one in (mapping, attributes, dataset.attrs))
+    return dims
+
+
+def _crs_of(
+    dataset: "xr.Dataset", dims: tuple[str, str], crs: str | None, override: bool, source: object
+) -> str:
+    axis = dataset.variables[dims[1]]
+    places = (*_georeference(dataset, dims), dataset.attrs)
+    found = (_declared_crs(one, str(axis.attrs.get("units"))) for one in places)
     declared = next(filter(None, found), None)
-    if not declared and crs and dims[1].lower() != "x" and not whole_turn(crs):
+    in_degrees = bool({dims[1].lower(), *_said_of(axis)} & _DEGREES)
+    if not declared and crs and in_degrees and not whole_turn(crs):
         declared = WGS84  # the names say degrees, which a projected CRS contradicts
-    crs = settled_crs(declared, crs, override_crs, source)
-    if not crs and dims[1].lower() == "x":
+    if not (crs := settled_crs(declared, crs, override, source)) and not in_degrees:
         raise InputError(
-            f"{source} has no CRS, so it cannot be placed on Earth. Keep its spatial_ref "
-            "coordinate or, for a file, give crs."
+            f"{source} has no CRS, so it cannot be placed on Earth. Give crs or, for a Dataset, "
+            "keep its spatial_ref coordinate."
         )
-    crs = crs or WGS84
-    ys, xs = (_centres(dataset.variables[dim], crs) for dim in dims)
-    steps = (cut_from.y.step, cut_from.x.step) if cut_from else _declared_steps(mapping, ys, xs)
-    (top, down), (left, across) = map(_spacing, dims, (ys, xs), steps, strict=True)
-    return Grid(crs, (across, 0.0, left, 0.0, down, top), (len(ys), len(xs)), dims)
+    return crs or WGS84
 
 
 def _georeference(dataset: "xr.Dataset", dims: tuple[str, str]) -> tuple[dict[Any, Any], ...]:
@@ -78,7 +178,7 @@ def _georeference(dataset: "xr.Dataset", dims: tuple[str, str]) -> tuple[dict[An
 
 def _declared_crs(attributes: Mapping[Any, Any], units: str) -> Any:
     """Look where the CF conventions, Zarr's proj convention and GDAL put it."""
-    for key in ("crs_wkt", "spatial_ref", "proj:code", "proj:wkt2", "proj:projjson"):
+    for key in _CRS_KEYS:
         if attributes.get(key):
             return attributes[key]
     if "grid_mapping_name" not in attributes:

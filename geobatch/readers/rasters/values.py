@@ -1,4 +1,4 @@
-"""What the stored numbers of anyone's array mean: its nodata, its packing and its int8 levels."""
+"""What the stored numbers of anyone's array mean: its nodata and its packing."""
 
 import math
 import re
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from geobatch.errors import InputError
-from geobatch.quantise import SCALE_ATTRIBUTE, SCALE_OF_ATTRIBUTE, dequantise, value_attributes
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -18,7 +17,13 @@ NUMBER = r"[-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?"
 CF_NODATA = ("_FillValue", "missing_value")
 
 _OTHER_NODATA = ("nodata", "nodatavals")
-_RANGE = ("valid_range", "valid_min", "valid_max")
+RANGE = ("valid_range", "valid_min", "valid_max")
+CODING = (*CF_NODATA, *_OTHER_NODATA, *RANGE, "scale_factor", "add_offset", "_Unsigned")
+"""The attributes that are about stored numbers, and say nothing of their values."""
+
+DISCRETE_ATTRIBUTE = "geobatch:discrete"
+WHOLE_ATTRIBUTE = "geobatch:whole_numbers"
+"""On floats that were stored as integers. They may be classes, so they are not blended."""
 
 
 def numbers(*attributes: Any) -> list[Any]:
@@ -53,7 +58,7 @@ def nodata_values(variable: "xr.Variable[Any, Any]") -> list[float]:
 
 def valid_range(attributes: Mapping[Any, Any], stored: np.dtype[Any]) -> tuple[float, float] | None:
     """Return the least and the greatest valid value after unpacking, with room for rounding."""
-    both, least, greatest = (numbers(attributes.get(key)) for key in _RANGE)
+    both, least, greatest = (numbers(attributes.get(key)) for key in RANGE)
     if not (given := [*both, *least, *greatest]):
         return None
     if len(both) not in (0, 2):
@@ -87,7 +92,7 @@ def decoded(variable: "xr.Variable[Any, Any]") -> "xr.Variable[Any, Any]":
         return variable
     variable = variable.copy(deep=False)
     variable.encoding = {}
-    for key in (*CF_NODATA, *_OTHER_NODATA, *_RANGE):
+    for key in (*CF_NODATA, *_OTHER_NODATA, *RANGE):
         variable.attrs.pop(key, None)
     if attributes.get("_Unsigned") == "true" and variable.dtype.kind == "i":  # from NetCDF 3
         nodata = [value % 2 ** (8 * variable.dtype.itemsize) for value in nodata]
@@ -103,22 +108,14 @@ def decoded(variable: "xr.Variable[Any, Any]") -> "xr.Variable[Any, Any]":
     return variable
 
 
-def dequantised(dataset: "xr.Dataset") -> "xr.Dataset":
-    """Turn a store's int8 levels and their scales back into float32 vectors."""
-    import xarray as xr
-
-    for name, levels in list(dataset.data_vars.variables.items()):
-        scales = levels.attrs.get(SCALE_ATTRIBUTE)
-        if not scales or SCALE_OF_ATTRIBUTE in levels.attrs:  # the user has multiplied them
-            continue
-        if scales not in dataset.variables:
-            raise InputError(
-                f"{name} holds int8 levels, which mean nothing without {scales}. "
-                "Keep that variable too, or open the store with geobatch.open."
-            )
-        # xarray lines up the dimensions itself, so the scales need no new axis.
-        pair, options = (levels, dataset.variables[scales]), {"axis": ()}
-        vectors = xr.apply_ufunc(dequantise, *pair, kwargs=options, dask="allowed")
-        vectors.attrs = value_attributes(levels.attrs)
-        dataset = dataset.assign({name: vectors}).drop_vars(scales)
-    return dataset
+def with_gaps(
+    variable: "xr.Variable[Any, Any]", *, keep_ids: bool = True
+) -> "xr.Variable[Any, Any]":
+    """Decode a variable that still holds its nodata as numbers, or that is still packed."""
+    is_discrete = variable.dtype.kind == "i" and DISCRETE_ATTRIBUTE in variable.attrs
+    if keep_ids and is_discrete and nodata_values(variable) == [-1]:  # ids stay whole
+        return variable
+    values = decoded(variable)
+    if values is not variable and variable.dtype.kind != "f" and not is_packed(variable):
+        values.attrs[WHOLE_ATTRIBUTE] = True  # they may be classes, though now in floats
+    return values
