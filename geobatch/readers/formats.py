@@ -14,7 +14,7 @@ from geobatch.readers.options import TableOptions
 _GEOJSON = (".geojson", ".geojsonl", ".geojsons")
 _SUFFIXES = {
     "delimited": (".csv", ".tsv", ".tab", ".psv"),
-    "parquet": (".parquet", ".parq", ".pq", ".geoparquet"),
+    "parquet": (".parquet", ".parq", ".pq", ".geoparquet", ".gpq"),
     "feather": (".feather", ".arrow", ".ipc"),
     "json_records": (".jsonl", ".ndjson"),
     "sheet": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),

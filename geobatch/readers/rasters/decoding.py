@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.quantise import SCALE_ATTRIBUTE, SCALE_OF_ATTRIBUTE, dequantise, value_attributes
+from geobatch.readers.rasters.grids import raster_dims, time_dim
 from geobatch.readers.rasters.lazy import Variable, mapped
-from geobatch.readers.rasters.values import CODING, decoded, with_gaps
+from geobatch.readers.rasters.values import CODING, decoded, is_discrete, with_gaps
 
 QUANTISATION = "geoemb:quantization"
 PRODUCTS: dict[str, dict[str, Any]] = {
@@ -94,11 +95,12 @@ def _dequantised_product(dataset: xr.Dataset, decode: str | None) -> xr.Dataset:
     if decode is not None and decode not in PRODUCTS:
         raise SettingsError(f"decode cannot be {decode!r}. {suggest(str(decode), PRODUCTS)}")
     vectors, used = {}, set()
+    places = {*(raster_dims(dataset) or ["row"]), time_dim(dataset)}
     for name, levels in dataset.data_vars.variables.items():
         attributes = dataset.attrs | levels.attrs
         rule = PRODUCTS[decode] if decode else attributes.get(QUANTISATION)
         rule = json.loads(rule) if isinstance(rule, str) else rule  # NetCDF and TIFF hold only text
-        if rule and _holds_levels(levels, rule, attributes):
+        if rule and set(levels.dims) - places and _holds_levels(levels, rule, attributes):
             vectors[name] = values = _product(dataset, name, rule)
             dropped = (*CODING, QUANTISATION, "geoemb:data_type")
             values.attrs = {key: one for key, one in levels.attrs.items() if key not in dropped}
@@ -122,8 +124,9 @@ def _holds_levels(variable: Variable, rule: Mapping[str, Any], about: Mapping[An
     # To mask them, xarray makes levels floats. Any arithmetic then drops the encoding.
     stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
     stated = rule.get("quantized_dtype") or about.get("geoemb:data_type")
-    is_vector = variable.ndim > 2 or (variable.ndim == 2 and "row" in variable.dims)
-    if not is_vector or stored.kind not in "iu" or "scale_factor" in variable.encoding:
+    if stored.kind not in "iu" or "scale_factor" in variable.encoding:
+        return False
+    if variable.ndim < 2 or is_discrete(variable):
         return False
     return stored.name == stated or "int" not in str(stated)
 

@@ -1,6 +1,8 @@
 """Anyone's raster as a Dataset that reads and decodes only what is asked of it."""
 
-from typing import TYPE_CHECKING
+import itertools
+import re
+from typing import TYPE_CHECKING, Literal
 
 from geobatch.errors import InputError
 from geobatch.io import FileInfo, Location, find_files
@@ -10,9 +12,17 @@ from geobatch.readers.rasters.vrt import IS_VRT, Mosaic
 if TYPE_CHECKING:
     import xarray as xr
 
+Format = Literal["tiff", "vrt", "netcdf", "zarr", "table"]
+
 _HEAD_BYTES = 1024
-_TIFF = (b"II*", b"II+", b"MM\0")
-_NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n")
+_MARKS: dict[Format, re.Pattern[bytes]] = {
+    "tiff": re.compile(rb"II[*+]|MM\0"),
+    "vrt": IS_VRT,
+    "netcdf": re.compile(rb"CDF[\x01\x02\x05]|\x89HDF\r\n"),
+    "table": re.compile(rb"PAR1|ARROW1"),
+}
+_ZARR_DOCUMENTS = ("zarr.json", ".zgroup", ".zmetadata", ".zarray")
+_TABLE_SUFFIXES = (".parquet", ".geoparquet", ".gpq", ".parq", ".pq", ".feather", ".arrow")
 
 
 def open_dataset(
@@ -28,32 +38,55 @@ def open_dataset(
     bands are labelled with their descriptions, or else with numbers from 1. Each variable has the
     shape of the file's blocks in `encoding["preferred_chunks"]`, and `grid_of` gives the grid. The
     Dataset can be pickled, and read from several threads at once.
+
+    A Parquet or Feather table, or a folder or pattern of them, gives `lon`, `lat` and its plain
+    columns along `row`, and each list column of vectors as `<name>(row, <name>_feature)`.
     """
+    if (kind := format_of(location)) == "table":
+        from geobatch.readers.rasters.vector_tables import open_vector_table
+
+        return decode_dataset(open_vector_table(location, crs, override_crs), decode=decode)
+    stored = _open(location, kind)
     return decode_dataset(
-        open_stored(location), decode=decode, crs=crs, override_crs=override_crs, source=location
+        stored, decode=decode, crs=crs, override_crs=override_crs, source=location
     )
 
 
 def open_stored(location: Location) -> "xr.Dataset":
-    """Like `open_dataset`, but with the numbers as they are stored, and no CRS settled."""
+    """Like `open_dataset` for a raster, but with the numbers as stored, and no CRS settled."""
+    return _open(location, format_of(location))
+
+
+def format_of(location: Location) -> Format | None:
+    """Tell what lies there, if it is something that `open_dataset` opens."""
+    from geobatch.readers.formats import suffix_of
+
+    head = bytes(location.read(0, _HEAD_BYTES)) if location.stat() else None
+    if head and (found := [kind for kind, mark in _MARKS.items() if mark.match(head)]):
+        return found[0]
+    # A web server may show a folder as a page.
+    is_page = head is not None and head.lstrip().startswith(b"<")
+    if (head is None or is_page) and any((location / name).stat() for name in _ZARR_DOCUMENTS):
+        return "zarr"
+    files = () if head is not None else itertools.chain(location.walk(), location.glob())
+    return "table" if any(suffix_of(file.url) in _TABLE_SUFFIXES for file in files) else None
+
+
+def _open(location: Location, kind: Format | None) -> "xr.Dataset":
+    from geobatch.readers.formats import other_format
     from geobatch.readers.rasters.cubes import open_netcdf, open_zarr
     from geobatch.readers.rasters.geotiff import open_geotiff
 
-    if location.stat() is None:
-        return open_zarr(location)
-    head = bytes(location.read(0, _HEAD_BYTES))
-    if head.startswith(_TIFF):
-        return open_geotiff(location)
-    if head.startswith(_NETCDF):
+    if kind in ("tiff", "vrt"):
+        return open_geotiff(location, Mosaic(location) if kind == "vrt" else None)
+    if kind == "netcdf":
         return open_netcdf(location)
-    if IS_VRT.match(head):
-        return open_geotiff(location, Mosaic(location))
-    from geobatch.readers.formats import other_format
-
+    if kind == "zarr" or not (kind or location.stat()):
+        return open_zarr(location)
+    what = "a table" if kind else other_format(bytes(location.read(0, _HEAD_BYTES)))
     raise InputError(
-        f"{location} is {other_format(head) or 'not a TIFF file'}. A map must be a GeoTIFF, a VRT, "
-        "a NetCDF file or a Zarr store. Convert other rasters with gdal_translate, or with "
-        "xarray's to_zarr."
+        f"{location} is {what or 'not a TIFF file'}. A map must be a GeoTIFF, a VRT, a NetCDF file "
+        "or a Zarr store. Convert other rasters with gdal_translate, or with xarray's to_zarr."
     )
 
 

@@ -75,6 +75,11 @@ def valid_range(attributes: Mapping[Any, Any], stored: np.dtype[Any]) -> tuple[f
     return float(low), float(high)
 
 
+def is_discrete(variable: "xr.Variable[Any, Any]") -> bool:
+    """Tell whether its attributes say that it holds ids or classes."""
+    return bool(variable.attrs.get(DISCRETE_ATTRIBUTE)) or "flag_values" in variable.attrs
+
+
 def is_packed(variable: "xr.Variable[Any, Any]") -> bool:
     return bool(variable.attrs.get("scale_factor", 1) != 1 or variable.attrs.get("add_offset", 0))
 
