@@ -149,8 +149,9 @@ def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
     if frame.ndim == 1:  # a GeoSeries
         frame = frame.to_frame("geometry")
     columns, levels = _columns(frame, is_whole=is_whole)
+    # A code names the CRS, since its full definition changes with the version of PROJ.
     shapes = {
-        name: {"encoding": "WKB", "crs": values.array.crs and values.array.crs.to_json_dict()}
+        name: {"encoding": "WKB", "crs": values.array.crs and values.array.crs.to_string()}
         for name, values in columns.items()
         if values.dtype.name == "geometry"
     }
