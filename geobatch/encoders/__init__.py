@@ -29,6 +29,9 @@ from geobatch.encoders.position.waves import NeRF, RandomFourier, Sinusoidal
 from geobatch.encoders.recipes import AnyEncoder, encoder, encoder_class, encoder_names
 from geobatch.encoders.shapes.planar import DiscreteIndicator, MultiPointProximity
 from geobatch.encoders.state import Array
+from geobatch.encoders.vectors.kmeans import KMeans
+from geobatch.encoders.vectors.pca import PrincipalComponents
+from geobatch.encoders.vectors.predict import Predict
 
 __all__ = [
     "DFS",
@@ -47,10 +50,13 @@ __all__ = [
     "GeoCLIP",
     "GeospatialSDR",
     "IndexEncoder",
+    "KMeans",
     "MultiPointProximity",
     "NeRF",
     "Network",
     "Onnx",
+    "Predict",
+    "PrincipalComponents",
     "RadialBasis",
     "RadialCounts",
     "RandomFourier",

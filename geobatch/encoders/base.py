@@ -24,7 +24,9 @@ MAX_WIDTH = 2**20
 FloatDtype = Literal["float32", "float16", "float64"]
 ExactDtype = Literal["float32", "float64"]
 """For counts and looked-up attributes, which float16 would destroy."""
+NarrowDtype = Literal["float32", "float16", "float64", "int8"]
 DTYPE_HELP = "Type of the values."
+NARROW_HELP = f"{DTYPE_HELP} A store keeps int8 with a scale for each vector, while encode still gives float32."
 
 _FEW_GAPS = 1 / 16
 
@@ -108,7 +110,10 @@ class Encoder(StatefulSettings):
 
     @property
     def tolerance(self) -> float:
-        """How far grids, points and CPU types may disagree, as a share of the largest value."""
+        """How far grids, points and CPU types may disagree, as a share of the largest value.
+
+        For classes it is the share of places that may have another, since some lie on a border.
+        """
         return {"float64": 1e-7, "float32": 2e-6, "float16": 1e-3}.get(self.dtype, 0.0)
 
     @property
@@ -120,6 +125,16 @@ class Encoder(StatefulSettings):
     def discrete(self) -> bool:
         """Whether values are ids, codes or looked-up facts, which must never be interpolated."""
         return self.output_dtype.kind != "f"
+
+    @property
+    def class_names(self) -> Mapping[int, str]:
+        """If the values are classes, the name of each."""
+        return {}
+
+    @property
+    def takes_vectors(self) -> bool:
+        """Whether it is a `VectorEncoder` whose inputs are variables, with any number of values."""
+        return False
 
     @property
     def missing_value(self) -> float:

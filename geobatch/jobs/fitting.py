@@ -1,48 +1,114 @@
-"""Fit encoders over a list of places, in stages that are distributed and resumable."""
+"""Fit encoders over a job's places, in stages that are distributed and resumable."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.fitting import Block, FitData, Summarise
+from geobatch.encoders.vectors import fitting as vectors
+from geobatch.encoders.vectors.base import VectorEncoder
 from geobatch.io import Location
 from geobatch.places import Places
 from geobatch.store.documents import read_array, write_array
+from geobatch.store.layout import BlockGroup, Region
 from geobatch.workspace import Workspace
 
 BLOCK_ROWS = 2**20
+_BLOCKS_A_TASK = 8
 
 
 def fit_features(
-    features: Mapping[str, Encoder], places: Places, workspace: Workspace
+    features: Mapping[str, Encoder], places: Places, workspace: Workspace, block_size: int
 ) -> Mapping[str, Encoder]:
-    """Return the encoders fitted to a list of places. One with nothing to learn reads no row."""
-    if places.grid:
-        return features
-    return {
-        name: one.fitted(FitData(places.shape[0], partial(_scan, name, places, workspace)))
-        for name, one in features.items()
-    }
+    """Return the encoders fitted to the places. One with nothing to learn reads nothing."""
+    fitted, shared = dict(features), dict[tuple[str, ...], vectors.VectorData]()
+    for name, one in features.items():
+        if isinstance(one, VectorEncoder) and one.takes_vectors:
+            one = one.reading({own: places.width_of(own) for own in one.inputs})
+            if one.inputs not in shared:  # so that one sample serves several encoders
+                shared[one.inputs] = _vector_data(name, one, places, workspace, block_size)
+            fitted[name] = one.fitted_to(shared[one.inputs])
+        elif not places.grid:
+            fitted[name] = one.fitted(_row_data(name, places, workspace))
+    return fitted
 
 
 def _scan(
-    feature: str, places: Places, workspace: Workspace, stage: str, summarise: Summarise
+    feature: str,
+    workspace: Workspace,
+    count: int,
+    work: Callable[[Any, int], NDArray[Any]],
+    stage: str,
+    summarise: Any,
 ) -> Iterator[NDArray[Any]]:
-    rows, scratch = places.shape[0], workspace.folder
-    folder = scratch / "fitting" / feature / stage.replace(" ", "-")
-    starts = range(0, max(rows, 1), BLOCK_ROWS)
-    spans = [slice(start, min(start + BLOCK_ROWS, rows)) for start in starts]
-    task = partial(_summarise_rows, places, scratch, summarise, folder)
-    workspace.map(f"Fitting {feature}, {stage}", task, spans)
-    return (read_array(folder / f"{start}.npy") for start in starts)
+    folder = workspace.folder / "fitting" / feature / stage.replace(" ", "-")
+    task = partial(_keep, folder, partial(work, summarise))
+    workspace.map(f"Fitting {feature}, {stage}", task, range(count))
+    return (read_array(folder / f"part-{number}.npy") for number in range(count))
+
+
+def _keep(folder: Location, work: Callable[[int], NDArray[Any]], number: int) -> None:
+    write_array(folder / f"part-{number}.npy", work(number))
+
+
+def _row_data(feature: str, places: Places, workspace: Workspace) -> FitData:
+    count = -(-max(rows := places.shape[0], 1) // BLOCK_ROWS)
+    work = partial(_summarise_rows, places, workspace.folder, BLOCK_ROWS)
+    return FitData(rows, partial(_scan, feature, workspace, count, work))
 
 
 def _summarise_rows(
-    places: Places, scratch: Location, summarise: Summarise, folder: Location, rows: slice
-) -> None:
+    places: Places, scratch: Location, step: int, summarise: Summarise, number: int
+) -> NDArray[Any]:
+    rows = slice(number * step, min((number + 1) * step, places.shape[0]))
     lon, lat = places.centres(partial(places.read, scratch), {places.item_dims[0]: rows})
-    block = Block.of(lon=lon, lat=lat, first_row=rows.start)
-    write_array(folder / f"{rows.start}.npy", summarise(block))
+    return summarise(Block.of(lon=lon, lat=lat, first_row=rows.start))
+
+
+def _vector_data(
+    feature: str, encoder: VectorEncoder, places: Places, workspace: Workspace, block_size: int
+) -> vectors.VectorData:
+    dims, grain = places.dims_of(encoder), places.grain([encoder])
+    group = BlockGroup.cut([], places.sizes, dims, block_size=block_size, grain=grain)
+    work = partial(_summarise_vectors, places, workspace.folder, encoder, group)
+    scan = partial(_scan, feature, workspace, -(-group.tasks // _BLOCKS_A_TASK), work)
+    return vectors.VectorData(math.prod(group.sizes.values()), scan)
+
+
+def _summarise_vectors(
+    places: Places,
+    scratch: Location,
+    encoder: VectorEncoder,
+    group: BlockGroup,
+    summarise: vectors.Summarise,
+    number: int,
+) -> NDArray[Any]:
+    def block(region: Region) -> vectors.VectorBlock:
+        shape = [span.stop - span.start for span in region.values()]
+        weights = np.broadcast_to(places.weights(region), shape).ravel()
+        kept = np.flatnonzero(weights > 0)
+        items = np.ravel_multi_index(np.ogrid[tuple(region.values())], tuple(group.sizes.values()))
+
+        def read(chosen: NDArray[np.intp]) -> NDArray[Any]:
+            return encoder.vectors(_inputs(places, scratch, encoder.inputs, region, kept[chosen]))
+
+        return vectors.VectorBlock(np.ravel(items)[kept], weights[kept], read)
+
+    numbers = range(group.tasks)[number * _BLOCKS_A_TASK :][:_BLOCKS_A_TASK]
+    blocks = map(block, map(group.region, numbers))
+    return summarise(one for one in blocks if len(one.items))
+
+
+def _inputs(
+    places: Places, scratch: Location, names: Sequence[str], region: Region, chosen: Any
+) -> dict[str, Any]:
+    borrowed = places.borrow(names, region, chosen)
+    if not (own := [name for name in names if name not in borrowed]):
+        return borrowed
+    columns = places.inputs(own, places.read(scratch, places.needs(own), region))
+    return borrowed | {name: column.take(chosen, *[0][: isinstance(column, np.ndarray)]) for name, column in columns.items()}

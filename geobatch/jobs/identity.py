@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from geobatch.digests import code_digest, is_installed
 from geobatch.encoders.recipes import encoder_class
 from geobatch.errors import SettingsError
 from geobatch.io import StorageOptions, locate
 from geobatch.jobs import job_type, revisions
-from geobatch.jobs.code import code_digest, is_installed
 from geobatch.runtime.payload import encoder_recipes
 from geobatch.store.claim import Difference
 from geobatch.store.documents import with_state

@@ -17,9 +17,10 @@ import rasterio
 import shapely
 from pydantic import TypeAdapter
 from safetensors.numpy import save_file
+from sklearn.linear_model import Ridge
 
 import geobatch as gb
-from geobatch.encoders import AnyEncoder, Dense, IndexEncoder
+from geobatch.encoders import AnyEncoder, Dense, IndexEncoder, Predict
 from geobatch.encoders.base import registry
 from geobatch.encoders.learned.base import LearnedEncoder
 from geobatch.errors import InputError, SettingsError
@@ -45,6 +46,7 @@ def all_inputs():
         "value": random.uniform(-1e3, 1e3, COUNT),
         "coordinates": random.integers(-99, 99, (COUNT, 3)).astype(float),
         "radius": random.integers(0, 4, COUNT).astype(float),
+        "vectors": random.normal(size=(COUNT, 20)),
         "geometry": shapely.buffer(shapely.points(random.uniform(0, 9, (COUNT, 2))), 1),
     }
 
@@ -55,7 +57,7 @@ def inputs_of(encoder):
 
 def assert_same(encoder, values, expected):
     # BLAS and ONNX Runtime round a row differently in batches of different sizes.
-    tolerance = encoder.tolerance if isinstance(encoder, LearnedEncoder) else 0
+    tolerance = encoder.tolerance if isinstance(encoder, LearnedEncoder | Predict) else 0
     np.testing.assert_allclose(values, expected, tolerance, tolerance, strict=True)
 
 
@@ -83,6 +85,7 @@ def parameters(tmp_path_factory):
         "mpp": tile,
         "network": {"position": "wrap", "layers": [Dense(weight=random.normal(size=(3, 4)))]},
         "onnx": {"weights": folder / "model.onnx", "order": "lonlat"},
+        "predict": {"model": Ridge().fit(random.normal(size=(9, 20)), np.arange(9))},
         "radial_counts": {"radii": [1e6, 5e6]},
         "raster_sample": {"path": folder / "map.tif", "categorical": True, "patch": 3},
         "region_lookup": {"path": folder / "regions.parquet", "columns": ["people", "side"]},

@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import geobatch as gb
+from geobatch.digests import code_digest
 from geobatch.encoders.base import registry
 from geobatch.errors import DamagedStoreError, StoreError
-from geobatch.jobs.code import code_digest
 from geobatch.store import writing
 from tests import servers
 from tests.processes import shard_times
@@ -79,7 +79,7 @@ def test_each_edit_of_a_class_or_of_what_it_uses_shows(notebook, edit):
 def test_the_digest_is_the_same_in_another_process_and_after_use(notebook):
     kind = notebook("class Helper", "# a comment\n\nclass Helper")
     kind().encode(lon=[1], lat=[2])
-    script = f"{CELL}\nfrom geobatch.jobs.code import code_digest\nprint(code_digest(Mine))"
+    script = f"{CELL}\nfrom geobatch.digests import code_digest\nprint(code_digest(Mine))"
     other = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert other.stdout.strip() == code_digest(kind), other.stderr
 

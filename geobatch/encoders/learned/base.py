@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from geobatch.encoders.base import Encoder
+from geobatch.encoders.base import NARROW_HELP, Encoder, NarrowDtype
 from geobatch.encoders.inputs import read_only
 from geobatch.encoders.learned.repeats import DistinctPlaces
 from geobatch.io import StorageOptions
@@ -41,11 +41,7 @@ class Part:
 class LearnedEncoder(Encoder):
     """An encoder that may name a file of weights. `resolved` gives one that holds them."""
 
-    dtype: Literal["float32", "float16", "float64", "int8"] = Field(
-        default="float32",
-        description="Type of the values. A store keeps int8 with a scale for each vector, while "
-        "encode still gives float32.",
-    )
+    dtype: NarrowDtype = Field(default="float32", description=NARROW_HELP)
     normalize: bool = Field(default=False, description="Scale each vector to a length of 1.")
 
     @property

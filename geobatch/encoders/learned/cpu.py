@@ -1,7 +1,7 @@
 """The forward pass on one CPU core."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,29 @@ class CpuPass:
         if self._normalize:
             scale_to_unit_length(batch[:, : self._width])
         return batch
+
+
+class VectorPass:
+    """The same, for vectors that are given. Those in float64 are worked on in float64."""
+
+    def __init__(self, layers: Sequence[Layer], width: int, *, normalize: bool = False) -> None:
+        self._steps = cache(partial(prepare, layers, width))
+        self._width, self._normalize = output_width(layers, width), normalize
+        self._batch = _batch_size(widest(layers, width))
+
+    def fill(self, out: NDArray[Any], vectors: NDArray[Any]) -> None:
+        for rows, batch in self.batches(vectors, np.result_type(out, vectors)):
+            out[rows] = batch
+
+    def batches(self, vectors: NDArray[Any], dtype: Any = None) -> Iterator[tuple[slice, Batch]]:
+        """Yield some rows and their values, which last until the next are asked for."""
+        buffers = Buffers(dtype or vectors.dtype)
+        for start in range(0, len(vectors), self._batch):
+            rows = slice(start, start + self._batch)
+            batch = run(self._steps(buffers.dtype), vectors[rows], buffers)[:, : self._width]
+            if self._normalize:
+                scale_to_unit_length(batch)
+            yield rows, batch
 
 
 def multiply_adds(position: Encoder, layers: Sequence[Layer], *, on_a_grid: bool) -> float:

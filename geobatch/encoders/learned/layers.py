@@ -96,6 +96,12 @@ def residual(*layers: Layer) -> Sum:
     return Sum(branches=((), layers))
 
 
+def input_width(layers: Sequence[Layer]) -> int | None:
+    """Return how many values the first layer that has weights takes."""
+    first = next(flattened(layers), None)
+    return first and int((first.weight if isinstance(first, Dense) else first.cycles).shape[-1])
+
+
 def output_width(layers: Sequence[Layer], inputs: int) -> int:
     """Return how many values the layers give. Raise `ValueError` unless their shapes fit."""
     for layer in layers:

@@ -13,12 +13,22 @@ from pydantic import Field, model_validator
 from geobatch.coordinates import Floats
 from geobatch.encoders.base import Encoder
 from geobatch.encoders.learned.base import LearnedEncoder, Part, numbered_features
-from geobatch.encoders.learned.cpu import CpuPass, multiply_adds
-from geobatch.encoders.learned.layers import Dense, Fourier, Layer, Sum, flattened, output_width
+from geobatch.encoders.learned.cpu import CpuPass, VectorPass, multiply_adds
+from geobatch.encoders.learned.layers import (
+    Dense,
+    Fourier,
+    Layer,
+    Sum,
+    flattened,
+    input_width,
+    output_width,
+)
 from geobatch.encoders.learned.pytorch import TorchPass
 from geobatch.encoders.learned.weights import WeightsPath, open_weights
 from geobatch.encoders.recipes import AnyEncoder
 from geobatch.encoders.state import digest
+from geobatch.encoders.vectors.base import VectorEncoder
+from geobatch.errors import SettingsError
 from geobatch.io import FileInfo, PathLike, StorageOptions, locate
 
 _METADATA_KEY = "geobatch.network.1"
@@ -89,8 +99,8 @@ class NetworkEncoder(LearnedEncoder):
         self.resolved()._pass.fill_grid(out, lon, lat)
 
 
-class Network(NetworkEncoder):
-    """Any position encoder followed by layers: linear, SIREN, MLP, residual or summed."""
+class Network(NetworkEncoder, VectorEncoder):
+    """Layers after a position encoder, or over stored vectors: linear, SIREN, MLP or summed."""
 
     name = "network"
 
@@ -98,7 +108,8 @@ class Network(NetworkEncoder):
         default=None, description="A file that `save` wrote, in place of position and layers."
     )
     position: AnyEncoder | None = Field(
-        default=None, description="The encoder that feeds the layers."
+        default=None,
+        description="The encoder that feeds the layers. Without one, they take `input`.",
     )
     layers: tuple[Layer, ...] = Field(
         default=(), description="Dense, Fourier and Sum layers, in order."
@@ -114,14 +125,17 @@ class Network(NetworkEncoder):
     def _check_layers(self) -> Self:
         if self.weights and not (self.position or self.layers or self.names or self.resolves_km):
             return self
-        if self.weights or not (self.position and self.layers):
+        if self.weights or not (self.layers if self.position else input_width(self.layers)):
             raise ValueError("give either weights, the path of a file, or position and layers.")
-        self.position.require_fitted()
-        if set(self.position.inputs) != {"lon", "lat"} or self.position.output_dtype.kind != "f":
-            raise ValueError(
-                f"{self.position.label()} cannot feed layers. "
-                "Choose a position encoder that turns lon and lat into floats."
-            )
+        if position := self.position:
+            position.require_fitted()
+            if self.input:
+                raise ValueError("give either position or input, since both would feed the layers.")
+            if set(position.inputs) != {"lon", "lat"} or position.output_dtype.kind != "f":
+                raise ValueError(
+                    f"{position.label()} cannot feed layers. "
+                    "Choose a position encoder that turns lon and lat into floats."
+                )
         outputs = self._outputs()
         if self.names is not None and not len(self.names) == len(set(self.names)) == outputs:
             raise ValueError(f"names must be {outputs} different names, one for each output.")
@@ -132,9 +146,17 @@ class Network(NetworkEncoder):
         network: Network = self.resolved()
         return network._outputs()
 
+    @property
+    def takes_vectors(self) -> bool:
+        return bool(self.input or (self.layers and not self.position))
+
+    @property
+    def feature_lengths_km(self) -> Floats | None:
+        return None if self.takes_vectors else super().feature_lengths_km
+
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        network: Network = self.resolved(storage_options)
-        return network._position().input_files(storage_options)
+        position = self.resolved(storage_options).position
+        return list(position.input_files(storage_options)) if position else []
 
     def bound(self, storage_options: StorageOptions) -> Self:
         position = self.position and self.position.bound(storage_options)
@@ -142,8 +164,9 @@ class Network(NetworkEncoder):
 
     def _definition(self, storage_options: StorageOptions) -> "Network":
         if self.weights:
-            return _read_saved(self.weights, storage_options)
-        position = self._position().resolved(storage_options)
+            saved = _read_saved(self.weights, storage_options)
+            return saved.replace(input=self.input, widths=self.widths)
+        position = self.position and self.position.resolved(storage_options)
         return self if position is self.position else self.replace(position=position)
 
     def _position(self) -> Encoder:
@@ -151,7 +174,30 @@ class Network(NetworkEncoder):
         return self.position
 
     def _outputs(self) -> int:
-        return output_width(self.layers, self._position().width)
+        return output_width(self.layers, self._values_needed or self._position().width)
+
+    @property
+    def _values_needed(self) -> int | None:
+        network: Network = self.resolved() if self.weights else self
+        return None if network.position else input_width(network.layers)
+
+    def _is_costly(self) -> bool:
+        return not self.resolved().takes_vectors and super()._is_costly()
+
+    def _fill(self, out: NDArray[Any], /, **inputs: NDArray[Any]) -> None:
+        network: Network = self.resolved()
+        if not network.takes_vectors:
+            return super()._fill(out, **inputs)
+        if not self.takes_vectors:
+            raise SettingsError(f"{self.weights} is a network over vectors. Give it `input`.")
+        return network._vector_pass.fill(out, self._joined(inputs))
+
+    @cached_property
+    def _vector_pass(self) -> VectorPass | TorchPass:
+        width, dtype = self._values_needed or 0, np.promote_types(self.output_dtype, np.float32)
+        if self.device == "cpu":
+            return VectorPass(self.layers, width, normalize=self.normalize)
+        return TorchPass(width, self.layers, dtype, normalize=self.normalize, device=self.device)
 
     def _has_plain_position(self) -> bool:
         """Tell a built-in formula of lon and lat from a lookup or a user's class."""

@@ -1,7 +1,8 @@
 """Any location encoder that has been exported to ONNX."""
 
 import os
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -53,7 +54,7 @@ class Onnx(LearnedEncoder):
 
     @property
     def feature_names(self) -> list[str]:
-        return numbered_features(self.resolved()._session.width)
+        return numbered_features(self.resolved()._outputs)
 
     @property
     def feature_lengths_km(self) -> Floats | None:
@@ -67,31 +68,62 @@ class Onnx(LearnedEncoder):
     def _read(self, storage_options: StorageOptions) -> "Onnx":
         if self.weights is None:
             return self
-        onnx = import_extra("onnx", extra="onnx")
-        with open_weights(self.weights, storage_options, holds="an ONNX location encoder") as path:
-            # This takes in the file of weights that an exporter may have put beside the model.
-            graph = onnx.load(path, format="protobuf").SerializeToString(deterministic=True)
-            resolved = self.replace(weights=None, graph=np.frombuffer(graph, np.uint8))
-            resolved._session  # noqa: B018  # a model that does not run is refused now
-            return resolved
+        check = partial(_width, output=self.output)
+        graph = read_graph(self.weights, storage_options, "an ONNX location encoder", check)
+        return self.replace(weights=None, graph=graph)
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
         session = self.resolved()._session
         points = np.column_stack((lon, lat) if self.order == "lonlat" else (lat, lon))
-        for start in range(0, len(out), session.batch):
-            part = slice(start, start + session.batch)
-            out[part] = session.run(points[part])
+        for start in range(0, len(out), _BATCH):
+            part = slice(start, start + _BATCH)
+            out[part] = session.run(self.output or session.outputs[0], points[part])
             if self.normalize:
                 scale_to_unit_length(out[part])
 
     @cached_property
-    def _session(self) -> "_Session":
+    def _session(self) -> "Session":
         assert self.graph is not None
-        return _Session(self.graph.tobytes(), self.output)
+        return Session(self.graph.tobytes())
+
+    @cached_property
+    def _outputs(self) -> int:
+        return _width(self._session, self.output)
 
 
-class _Session:
-    def __init__(self, graph: bytes, output: str | None) -> None:
+def read_graph(
+    address: str,
+    storage_options: StorageOptions,
+    holds: str,
+    check: Callable[["Session"], Any] = bool,
+) -> NDArray[np.uint8]:
+    """Return a model's bytes. One that does not run, or that `check` raises for, is refused now."""
+    onnx = import_extra("onnx", extra="onnx")
+    with open_weights(address, storage_options, holds=holds) as path:
+        # This takes in the file of weights that an exporter may have put beside the model.
+        graph = onnx.load(path, format="protobuf").SerializeToString(deterministic=True)
+        check(Session(graph))
+        return np.frombuffer(graph, np.uint8)
+
+
+def _width(session: "Session", output: str | None) -> int:
+    if output not in session.outputs and (output or len(session.outputs) > 1):
+        raise ValueError(
+            f"set output to one of its outputs, which are {', '.join(session.outputs)}."
+        )
+    values = session.run(output or session.outputs[0], np.zeros((3, 2)))
+    if values.ndim != 2 or values.dtype.kind != "f":
+        raise ValueError(
+            "it must give (points, features) floats, but for 3 points it gave "
+            f"{values.dtype} of shape {values.shape}."
+        )
+    return int(values.shape[1])
+
+
+class Session:
+    """A model that takes one table of floats, with a row for each point."""
+
+    def __init__(self, graph: bytes) -> None:
         # Its official builds report usage to Microsoft unless this is set before the import.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         runtime = import_extra("onnxruntime", extra="onnx")
@@ -103,23 +135,25 @@ class _Session:
         self._input, *others = inputs = self._session.get_inputs()
         if others or self._input.type not in _INPUT_TYPES or len(self._input.shape) != 2:
             found = ", ".join(f"{each.type} {each.shape}" for each in inputs)
-            raise ValueError(f"it must take one (points, 2) array of floats, but takes {found}.")
-        names = [each.name for each in self._session.get_outputs()]
-        if output not in names and (output or len(names) > 1):
-            raise ValueError(f"set output to one of its outputs, which are {', '.join(names)}.")
-        self._output = output or names[0]
-        # An export without dynamic axes takes only the number of points that it was traced with.
-        self._fixed = isinstance(self._input.shape[0], int)
-        self.batch: int = self._input.shape[0] if self._fixed else _BATCH
-        self.width = self.run(np.zeros((min(self.batch, 3), 2))).shape[1]
-
-    def run(self, points: Floats) -> NDArray[Any]:
-        batch = np.resize(points, (self.batch, 2)) if self._fixed else points
-        feed = {self._input.name: batch.astype(_INPUT_TYPES[self._input.type])}
-        values: NDArray[Any] = self._session.run([self._output], feed)[0]
-        if values.ndim != 2 or len(values) != len(batch) or values.dtype.kind != "f":
             raise ValueError(
-                f"it must give (points, features) floats, but for {len(batch)} points it gave "
-                f"{values.dtype} of shape {values.shape}."
+                f"it must take one (points, values) array of floats, but takes {found}."
             )
-        return values[: len(points)]
+        self.outputs: list[str] = [each.name for each in self._session.get_outputs()]
+        # An export without dynamic axes takes only the number of points that it was traced with.
+        self._points, self.values_needed = (
+            size if isinstance(size, int) else None for size in self._input.shape
+        )
+
+    def run(self, output: str, rows: NDArray[Any]) -> NDArray[Any]:
+        size, parts = self._points or len(rows), []
+        for start in range(0, len(rows), size):
+            batch = np.resize(rows[start : start + size], (size, rows.shape[1]))
+            feed = {self._input.name: batch.astype(_INPUT_TYPES[self._input.type])}
+            values = self._session.run([output], feed)[0]
+            if np.shape(values)[:1] != (size,):
+                raise ValueError(
+                    f"it must give (points, features) floats, but for {size} points it gave the "
+                    f"shape {np.shape(values)}."
+                )
+            parts.append(values)
+        return np.concatenate(parts)[: len(rows)]

@@ -36,27 +36,29 @@ def torch_device(name: str) -> Any:
 class TorchPass:
     def __init__(
         self,
-        position: Encoder,
+        position: Encoder | int,
         layers: Sequence[Layer],
         dtype: np.dtype[Any],
         *,
         normalize: bool,
         device: str,
     ) -> None:
+        """In place of a position encoder, it takes the width of vectors that are given."""
         self._torch = import_extra("torch", extra="torch")
         self._device, self._dtype, self._normalize = torch_device(device), dtype, normalize
         self._features, self._forward = self._position(position), self._chain(layers)
-        self._batch = max(_BATCH_VALUES // max(widest(layers, position.width), 1024), 1)
+        width = position if isinstance(position, int) else position.width
+        self._batch = max(_BATCH_VALUES // max(widest(layers, width), 1024), 1)
 
-    def fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
+    def fill(self, out: NDArray[Any], *inputs: NDArray[Any]) -> None:
         with full_precision(self._device.type):
-            self._fill(out, lon, lat)
+            self._fill(out, inputs)
 
-    def _fill(self, out: NDArray[Any], lon: Floats, lat: Floats) -> None:
+    def _fill(self, out: NDArray[Any], inputs: Sequence[NDArray[Any]]) -> None:
         rows, waiting = self._torch.from_numpy(out), None
-        for start in range(0, len(lon), self._batch):
+        for start in range(0, len(out), self._batch):
             part = slice(start, start + self._batch)
-            batch = self._forward(self._features(lon[part], lat[part]))
+            batch = self._forward(self._features(*(column[part] for column in inputs)))
             if self._normalize:
                 batch = self._torch.nn.functional.normalize(batch)
             # The device computes this batch while the last one is copied into `out`.
@@ -87,7 +89,9 @@ class TorchPass:
     def _tensor(self, array: NDArray[Any]) -> Tensor:
         return self._torch.from_numpy(array).to(self._device)
 
-    def _position(self, position: Encoder) -> Callable[[Floats, Floats], Tensor]:
+    def _position(self, position: Encoder | int) -> Callable[..., Tensor]:
+        if isinstance(position, int):
+            return lambda vectors: self._tensor(vectors.copy())  # PyTorch wants it writable
         if isinstance(position, SphericalHarmonics) and position.degrees in _SERIES_DEGREES:
             return self._harmonics(position)
         return lambda lon, lat: self._tensor(position.encode(lon=lon, lat=lat))

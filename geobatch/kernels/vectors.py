@@ -1,0 +1,69 @@
+"""Work on vectors that have a row each."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from geobatch.kernels import Numbers
+from geobatch.kernels.jit import kernel
+
+_RUN = 16
+
+
+def incomplete_rows(vectors: NDArray[Any]) -> NDArray[np.bool_]:
+    """Flag the rows of floats that hold a NaN or an infinity."""
+    bits = vectors.view(f"u{vectors.itemsize}")
+    return _has_bits(bits, np.array(np.inf, vectors.dtype).view(bits.dtype)[()])
+
+
+@kernel
+def _has_bits(rows: Numbers, wanted: Any) -> NDArray[np.bool_]:
+    flags = np.empty(len(rows), np.bool_)
+    for row in range(len(rows)):
+        found = False
+        for column in range(rows.shape[1]):
+            found |= (rows[row, column] & wanted) == wanted
+        flags[row] = found
+    return flags
+
+
+@kernel
+def squared_distances(vectors: Numbers, others: Numbers) -> NDArray[np.float64]:
+    """Return `(others, vectors)` distances, which are exactly 0 between equal ones."""
+    out = np.empty((len(others), len(vectors)))
+    width, sums = vectors.shape[1], np.empty(4 * _RUN, vectors.dtype)
+    for row in range(len(vectors)):
+        for other in range(len(others)):
+            sums[:] = 0  # several sums side by side make a loop that vectorises
+            for start in range(0, width, len(sums)):
+                one, two = vectors[row, start : start + len(sums)], others[other, start:]
+                for lane in range(len(one)):
+                    sums[lane] += (one[lane] - two[lane]) ** 2
+            out[other, row] = sums.sum()
+    return out
+
+
+@kernel
+def move_members(
+    sums: Numbers, members: Numbers, nearest: Numbers, vectors: Numbers, weights: Numbers
+) -> None:
+    """Give each vector to its nearest cluster, and keep the clusters' weighted sums right."""
+    for row in np.flatnonzero(members != nearest):
+        for cluster, weight in ((members[row], -weights[row]), (nearest[row], weights[row])):
+            if cluster >= 0:
+                for column in range(vectors.shape[1]):
+                    sums[cluster, column] += weight * vectors[row, column]
+        members[row] = nearest[row]
+
+
+@kernel
+def set_rows(out: Numbers, planes: Numbers) -> None:
+    """`out[y, x, feature] = planes[feature, y, x]`, a cache line of each plane at a time."""
+    for y in range(planes.shape[1]):
+        for left in range(0, planes.shape[2], _RUN):
+            target = out[y, left : left + _RUN]
+            for feature in range(len(planes)):
+                source = planes[feature, y, left : left + _RUN]
+                for x in range(len(source)):
+                    target[x, feature] = source[x]
