@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from geobatch.encoders import Encoder as Encoder
     from geobatch.encoders import encoder as encoder
     from geobatch.errors import GeobatchError as GeobatchError
+    from geobatch.jobs.derive import DeriveJob as DeriveJob
     from geobatch.jobs.grid import GridJob as GridJob
     from geobatch.jobs.table import TableJob as TableJob
     from geobatch.jobs.tiles import TileJob as TileJob
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that `import geobatch` and `geobatch --help` are instant.
 _HOMES = {
+    "DeriveJob": "jobs.derive",
     "Encoder": "encoders",
     "GeobatchError": "errors",
     "GridJob": "jobs.grid",

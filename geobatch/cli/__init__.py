@@ -19,6 +19,7 @@ _COMMANDS = {
     "grid": ("jobs:grid", "Encode every cell of a global or regional grid."),
     "table": ("jobs:table", "Encode every row of a geotagged table."),
     "tiles": ("jobs:tiles", "Encode the shapes of a map, tile by tile."),
+    "derive": ("jobs:derive", "Compute features from a store's, or from anyone's raster."),
     "submit": ("cluster:submit", "Hand a pipeline to a cluster, and return."),
     "status": ("cluster:status", "Tell how a run is going."),
     "cancel": ("cluster:cancel", "Stop a run."),

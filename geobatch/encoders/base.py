@@ -26,7 +26,10 @@ ExactDtype = Literal["float32", "float64"]
 """For counts and looked-up attributes, which float16 would destroy."""
 NarrowDtype = Literal["float32", "float16", "float64", "int8"]
 DTYPE_HELP = "Type of the values."
-NARROW_HELP = f"{DTYPE_HELP} A store keeps int8 with a scale for each vector, while encode still gives float32."
+NARROW_HELP = (
+    "Type of the values. A store keeps int8 with a scale for each vector, while encode still gives "
+    "float32."
+)
 
 _FEW_GAPS = 1 / 16
 

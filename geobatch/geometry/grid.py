@@ -165,6 +165,22 @@ class Grid:
         size = self.resolution * crs.axis_info[0].unit_conversion_factor  # radians or metres
         return size * EARTH_RADIUS_KM if crs.is_geographic else size / 1000
 
+    def areas(self, rows: slice, columns: slice) -> Floats:
+        """In km²: on the sphere for degrees, and with the projection's own distortion undone."""
+        x, y = self.x.centres(columns), self.y.centres(rows)
+        if self.in_degrees:
+            degrees = 360 / whole_turn(self.crs)
+            edges = np.clip((y + np.array([[-0.5], [0.5]]) * self.y.step) * degrees, -90, 90)
+            lower, upper = np.sin(np.radians(edges))
+            bands = np.abs((upper - lower) * np.radians(self.x.step * degrees))
+            return np.broadcast_to(bands[:, None] * EARTH_RADIUS_KM**2, (len(y), len(x)))
+        import pyproj
+
+        projection = pyproj.Proj(crs := pyproj.CRS(self.crs))
+        scales = projection.get_factors(*projection(*np.meshgrid(x, y), inverse=True)).areal_scale
+        km = crs.axis_info[0].unit_conversion_factor / 1000
+        return np.asarray(abs(self.x.step * self.y.step) * km**2 / scales)
+
     def locate(self, lon: Floats, lat: Floats) -> tuple[Indices, Indices, Indices]:
         """Return the points that are on the map, with the rows and columns that rasterio gives."""
         x, y = from_lonlat(self.crs, lon=lon, lat=lat)

@@ -31,8 +31,8 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         parameters as `encoder__degrees` and so on.
     columns
         The column behind each input, by name or by position from 0, or a list of them for
-        `coordinates`. By default a frame's columns are found by name, and an array's are taken in
-        the order of `encoder.inputs`: longitude, then latitude.
+        `coordinates` or `vectors`. By default a frame's columns are found by name, and an array's
+        are taken in the order of `encoder.inputs`: longitude, then latitude.
     one_hot
         Expand ids into a "sparse" or a "dense" matrix.
     time_unit
@@ -152,8 +152,8 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         lacking = [name for name in inputs if name not in positions]
         taken = np.hstack([[], *positions.values()])
         rest = [position for position in range(self.n_features_in_) if position not in taken]
-        if lacking == ["coordinates"] and rest:
-            return positions | {"coordinates": rest}
+        if lacking in (["coordinates"], ["vectors"]) and rest:
+            return positions | {lacking[0]: rest}
         if len(inputs) == len(lacking) == len(rest) == 1:
             return positions | {lacking[0]: rest[0]}
         if lacking:

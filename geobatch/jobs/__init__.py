@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from geobatch.jobs.base import Job
 
 # By name, so that running one kind never imports the libraries of another.
-KINDS = ("grid", "table", "tiles")
+KINDS = ("grid", "table", "tiles", "derive")
 registry: dict[str, type["Job"]] = {}
 
 

@@ -87,7 +87,7 @@ class Job(Settings):
     def prepare(self, workspace: Workspace) -> Plan:
         """Find the places, fit the encoders to them, and lay out the store."""
         places = self.places(workspace)
-        features = fit_features(self.encoders(), places, workspace)
+        features = fit_features(self.encoders(), places, workspace, self.block_size)
         return Plan.join(places, features, block_size=self.block_size, chunk_size=self.chunk_size)
 
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
@@ -255,12 +255,14 @@ class Job(Settings):
             return run, payload, pool
         untouched = not run.has_recipe
         try:
+            payload.send(client)
             if not run.planned:
                 run.save_recipe(recipe)
             pool.enlist(run, payload, inputs=recipe.document["inputs"])
             if not run.planned:
                 self.spill(Workspace(run.scratch, payload.credentials))
         except Exception:
+            payload.withdraw(client)
             if run.committed:  # a concurrent run has just finished, and cleared up
                 return run, payload, pool
             if untouched:

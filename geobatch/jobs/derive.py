@@ -24,6 +24,7 @@ from geobatch.places.derived import (
 )
 from geobatch.readers.inputs import DIGEST, Frame
 from geobatch.store.reading import Store
+from geobatch.store.recipe import Recipe
 from geobatch.workspace import Workspace
 
 
@@ -47,18 +48,14 @@ def _as_source(value: Any) -> str | Frame:
 
 
 def _as_setting(value: str | Frame, info: SerializationInfo) -> Any:
-    if info.mode == "python" or isinstance(value, str):
-        return value
-    from geobatch.places.spilling import dataset_digest
-
-    return {DIGEST: value.digest or dataset_digest(value.data)}
+    return {DIGEST: value.digest} if info.mode != "python" and isinstance(value, Frame) else value
 
 
 class DeriveJob(MaskedJob):
     """Compute features from those of a store, or from anyone's raster or table of vectors."""
 
     kind: ClassVar[str] = "derive"
-    places_type: ClassVar[type[Places]] = Derived
+    places_type: ClassVar[type[Places]] = DerivedCells
 
     path: Annotated[str | Frame, PlainValidator(_as_source), PlainSerializer(_as_setting)] = Field(
         description="The source: a store, or any other file that geobatch opens. In Python, also "
@@ -95,15 +92,26 @@ class DeriveJob(MaskedJob):
         own = {*places.sizes, *(variable.name for variable in places.copied)}
         if clash := {name.casefold() for name in own} & set(map(str.casefold, self.reserved_names)):
             raise SettingsError(f"The source has {min(clash)!r} already. Rename that feature.")
-        columns = {*places.columns, *own} - {*places.sizes} if isinstance(places, DerivedRows) else ()
+        columns = (
+            {*places.columns, *own} - {*places.sizes} if isinstance(places, DerivedRows) else ()
+        )
         features = job.check_source(
             {name: places.width_of(name) for name in (*places.offered, *columns)},
-            vectors=[name for name, one in places.offered.items() if one.is_vector] or [*places.offered],
+            vectors=[name for name, one in places.offered.items() if one.is_vector]
+            or [*places.offered],
         )
         for encoder in features.values() if places.grid else ():
             if not encoder.takes_vectors:
                 encoder.require_fitted()
         return job.model_copy(update={"features": features})
+
+    def recipe(self, storage_options: StorageOptions = None) -> Recipe:
+        if isinstance(self.path, str) or self.path.digest:
+            return super().recipe(storage_options)
+        from geobatch.places.spilling import dataset_digest
+
+        known = Frame(self.path.data, dataset_digest(self._dataset_source()))
+        return self.model_copy(update={"path": known}).recipe(storage_options)
 
     def check_source(
         self,
@@ -112,7 +120,7 @@ class DeriveJob(MaskedJob):
         columns: bool = False,
         vectors: Collection[str] | None = None,
     ) -> dict[str, Encoder]:
-        """Return the encoders with their inputs settled, given the widths of the source's variables.
+        """Return the encoders with their inputs settled, given the width of each variable.
 
         With `columns`, the source may have kept columns that are not listed. `vectors` names the
         variables that an encoder without `input` may take.
@@ -180,5 +188,7 @@ class DeriveJob(MaskedJob):
 
             return DatasetSource.open(location, **self._opening).places().replace(origin=origin)
         if any(self._opening.values()):
-            raise SettingsError(f"{location} is a geobatch store, which needs no decode and no crs.")
+            raise SettingsError(
+                f"{location} is a geobatch store, which needs no decode and no crs."
+            )
         return places_of_store(Store.open(location)).replace(origin=origin)

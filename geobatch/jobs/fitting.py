@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.fitting import Block, FitData, Summarise
+from geobatch.encoders.inputs import as_numbers
 from geobatch.encoders.vectors import fitting as vectors
-from geobatch.encoders.vectors.base import VectorEncoder
+from geobatch.encoders.vectors.base import VectorEncoder, joined
 from geobatch.io import Location
 from geobatch.places import Places
 from geobatch.store.documents import read_array, write_array
@@ -95,7 +96,8 @@ def _summarise_vectors(
         items = np.ravel_multi_index(np.ogrid[tuple(region.values())], tuple(group.sizes.values()))
 
         def read(chosen: NDArray[np.intp]) -> NDArray[Any]:
-            return encoder.vectors(_inputs(places, scratch, encoder.inputs, region, kept[chosen]))
+            found = _inputs(places, scratch, encoder.inputs, region, kept[chosen])
+            return joined([found[name] for name in encoder.inputs])
 
         return vectors.VectorBlock(np.ravel(items)[kept], weights[kept], read)
 
@@ -111,4 +113,4 @@ def _inputs(
     if not (own := [name for name in names if name not in borrowed]):
         return borrowed
     columns = places.inputs(own, places.read(scratch, places.needs(own), region))
-    return borrowed | {name: column.take(chosen, *[0][: isinstance(column, np.ndarray)]) for name, column in columns.items()}
+    return borrowed | {name: as_numbers(name, one)[chosen] for name, one in columns.items()}

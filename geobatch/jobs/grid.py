@@ -12,14 +12,12 @@ from geobatch.coordinates import WGS84, Box, Crs
 from geobatch.errors import SettingsError
 from geobatch.geometry.covering import covering
 from geobatch.geometry.grid import Grid
-from geobatch.io import FileInfo, StorageOptions
+from geobatch.io import StorageOptions
 from geobatch.jobs.features import FeatureJob
+from geobatch.jobs.masked import MaskedJob
 from geobatch.places import GridCells, Places
-from geobatch.places.mask import Mask, mask_rings
 from geobatch.places.plan import Plan
 from geobatch.places.survey import survey
-from geobatch.readers import inputs
-from geobatch.readers.options import LayerOptions
 from geobatch.store.report import Report, duration
 from geobatch.workspace import Workspace
 
@@ -40,7 +38,7 @@ def _fraction(value: Any) -> Any:
         return value
 
 
-class GridJob(FeatureJob):
+class GridJob(MaskedJob):
     """Encode the centre of every cell of a global or regional grid."""
 
     kind: ClassVar[str] = "grid"
@@ -55,21 +53,6 @@ class GridJob(FeatureJob):
         "covers. In degrees, an east less than west crosses the antimeridian.",
     )
     crs: Crs = Field(WGS84, description="The grid's coordinate reference system.")
-    # It comes before the mask, since one in memory is read as soon as it is given.
-    mask_options: LayerOptions = Field(
-        {}, description="How to read the mask, as in a table job: layer, crs, geometry and so on."
-    )
-    mask: Mask = Field(
-        None, description="A polygon layer. Only the cells that it touches are computed and stored."
-    )
-    mask_buffer: float = Field(
-        0, ge=0, description="Also keep the cells this near to the mask, in the grid's units."
-    )
-    interpolate: bool = Field(
-        True,
-        description="On a fine grid, run learned encoders on a lattice and interpolate between "
-        "its nodes, within a checked bound.",
-    )
 
     @model_validator(mode="after")
     def _check_inputs(self) -> Self:
@@ -83,20 +66,8 @@ class GridJob(FeatureJob):
                 )
         return self
 
-    def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
-        files = super().input_files(storage_options)
-        if isinstance(self.mask, str):
-            from geobatch.readers.formats import layer_files
-
-            files += inputs.input_files(self.mask, storage_options, layer_files)
-        return files
-
     def grid(self) -> Grid:
         return covering(self.bounds, self.resolution, self.crs)
-
-    def prepare(self, workspace: Workspace) -> Plan:
-        plan = super().prepare(workspace)
-        return plan.with_lattices() if self.interpolate else plan
 
     def places(self, workspace: Workspace) -> GridCells:
         return self._cells(workspace.storage_options)
@@ -164,14 +135,12 @@ class GridJob(FeatureJob):
         return next(step for step in steps if step <= most)
 
     def _cells(self, storage_options: StorageOptions) -> GridCells:
-        grid, buffer = self.grid(), self.mask_buffer
+        grid = self.grid()
         return GridCells(
             crs=grid.crs,
             transform=grid.transform,
             height=grid.shape[0],
             width=grid.shape[1],
-            mask=mask_rings(self.mask, buffer, grid, storage_options, **self.mask_options)
-            if self.mask
-            else None,
-            mask_buffer=buffer,
+            mask=self._rings(grid, storage_options),
+            mask_buffer=self.mask_buffer,
         )

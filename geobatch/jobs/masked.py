@@ -14,7 +14,22 @@ from geobatch.workspace import Workspace
 
 
 class MaskedJob(FeatureJob):
-MASKFIELDS
+    # It comes before the mask, since one in memory is read as soon as it is given.
+    mask_options: LayerOptions = Field(
+        {}, description="How to read the mask, as in a table job: layer, crs, geometry and so on."
+    )
+    mask: Mask = Field(
+        None, description="A polygon layer. Only the cells that it touches are computed and stored."
+    )
+    mask_buffer: float = Field(
+        0, ge=0, description="Also keep the cells this near to the mask, in the grid's units."
+    )
+    interpolate: bool = Field(
+        True,
+        description="On a fine grid, run learned encoders on a lattice and interpolate between "
+        "its nodes, within a checked bound.",
+    )
+
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
         files = super().input_files(storage_options)
         if isinstance(self.mask, str):

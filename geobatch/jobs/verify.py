@@ -1,7 +1,8 @@
 """Checking a finished store against its receipts and its encoders, and repairing it."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from geobatch.encoders.vectors.models import PythonModel
 from geobatch.errors import DamagedStoreError, InputError, ResourceError, SettingsError
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.jobs import job_type
@@ -82,6 +84,7 @@ def verify(
     *,
     repair: bool = False,
     sample: int = 8,
+    models: Sequence[Any] = (),
     client: ClientLike = None,
     workers: int | None = None,
     storage_options: StorageOptions = None,
@@ -90,7 +93,8 @@ def verify(
     """Read every shard, compare it with its receipt, and recompute `sample` random blocks.
 
     With `repair`, write the damaged shards again. Features are recomputed from the store alone;
-    a damaged copy of the input needs the original files, unchanged.
+    a damaged copy of the input needs the original files, unchanged. A derived store needs its
+    source, and the Python `models` that its `predict` features were made with.
     """
     if sample < 0:
         raise SettingsError(f"sample cannot be {sample}. Give a number of blocks, or 0.")
@@ -98,11 +102,19 @@ def verify(
     layout, receipts = store.layout, checking.read_receipts(store)
     if repair:
         store.location.require_writable()
-    with connect(client, workers, urls=[store.location.url]) as connected, bars(progress) as bar:
+    _at_hand = [PythonModel.of(model) for model in models]
+    urls = [store.location.url, *store.recipe["inputs"]]
+    with (
+        connect(client, workers, urls=urls) as connected,
+        bars(progress) as bar,
+        ExitStack() as stack,
+    ):
         payload, pool = (
             WorkerPayload.pack(store.recipe, storage_options, connected),
             Workers(connected),
         )
+        stack.callback(payload.withdraw, connected)
+        payload.send(connected)
         pool.enlist(store.run, payload, inputs={}, read_only=True)
         audit = _Audit(store, pool, payload, bar)
         faults = audit.check_shards(receipts)
@@ -207,7 +219,9 @@ class _Audit:
         )
 
     def _check_auxiliary_files(self) -> None:
-        encoders = self._plan.load().features.values()
+        plan = self._plan.load()
+        plan.places.require_unchanged()
+        encoders = plan.features.values()
         now = describe_inputs(f for e in encoders for f in e.input_files(self.payload.credentials))
         before = {url: file for url, file in self.store.recipe["inputs"].items() if url in now}
         if change := changed_input(before, now):

@@ -1,8 +1,8 @@
 """The protocol that every kind of places keeps."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,10 @@ from pydantic import Field
 from geobatch.coordinates import Floats
 from geobatch.encoders import Encoder
 from geobatch.errors import SettingsError
-from geobatch.io import Location
+from geobatch.io import Location, StorageOptions
 from geobatch.settings import Settings
 from geobatch.store.documents import with_state
-from geobatch.store.layout import Region, Variable
+from geobatch.store.layout import Grain, Region, Variable
 from geobatch.store.shards import Values
 
 if TYPE_CHECKING:
@@ -76,6 +76,10 @@ class Places(Settings):
     def feature_dim(self, feature: str) -> str:
         return f"{feature}_feature"
 
+    def dims_of(self, encoder: Encoder) -> tuple[str, ...]:
+        """The dimensions along which one encoder's features lie: `dims`, perhaps after others."""
+        return self.dims
+
     def feature_attributes(self) -> dict[str, Any]:
         return {"coordinates": " ".join(self.lonlat)}
 
@@ -106,6 +110,14 @@ class Places(Settings):
         """Turn the arrays that `needs` names into the keywords of `Encoder.encode`."""
         return {name: arrays[name] for name in names}
 
+    def width_of(self, name: str) -> int:
+        """How many values each item has for an encoder input."""
+        return len(self.needs([name]))
+
+    def weights(self, region: Region) -> Floats:
+        """How much each item counts in a fit: about 1 on average, and 0 outside the mask."""
+        return self.in_mask(region).astype(float)
+
     def encode(
         self, encoder: Encoder, region: Region, arrays: Mapping[str, Values]
     ) -> NDArray[Any] | None:
@@ -116,6 +128,25 @@ class Places(Settings):
     def in_mask(self, region: Region) -> NDArray[np.bool_]:
         """Flag the items that are to be encoded."""
         return np.ones([region[dim].stop - region[dim].start for dim in self.item_dims], bool)
+
+    # Inputs that the store does not keep, because another does.
+
+    def borrow(
+        self, names: Iterable[str], region: Region, chosen: NDArray[np.intp] | None = None
+    ) -> dict[str, Values]:
+        """Return those of the inputs that lie elsewhere, for all items or only the `chosen`."""
+        return {}
+
+    def grain(self, encoders: Iterable[Encoder]) -> Grain | None:
+        """How what these encoders borrow is cut."""
+        return None
+
+    def bound(self, storage_options: StorageOptions) -> Self:
+        """Return places that borrow with these options."""
+        return self
+
+    def require_unchanged(self) -> None:
+        """Raise `InputError` if what it borrows is gone, or is no longer what it was."""
 
     # What batches and queries ask, given a way to `read` the store.
 

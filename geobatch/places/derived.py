@@ -73,32 +73,28 @@ class Derived(Places):
     storage_options: Any = Field(default=None, exclude=True, repr=False)
 
     def bound(self, storage_options: StorageOptions) -> Self:
-        return type(self)(**{**self._fields, "storage_options": storage_options})
+        return self.replace(storage_options=storage_options)
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**self._fields | changes)
-
-    @property
-    def _fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in type(self).model_fields}
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**fields | changes)
 
     def __getstate__(self) -> dict[str, Any]:
         return Places.__getstate__(self.replace())  # without the open files
 
     def require_unchanged(self) -> None:
         if not (origin := self.origin):
-            _ = self.source
+            if not (SPILLED in self.staged and (self._spilled / SPILLED_ARRAYS).stat()):
+                raise InputError("The source was a Dataset in memory, which no store keeps.")
         elif Provenance.of(self._location(), **origin.options) != origin:
             raise InputError(f"The source {origin.path} has changed since this job read it.")
 
     @cached_property
     def source(self) -> Source:
         if not self.origin:
-            if SPILLED not in self.staged:
-                raise InputError("The source was a Dataset in memory, which no store keeps.")
-            folder = locate(self.staged[SPILLED], self.storage_options)
-            arrays = (ShardedArray(**one) for one in read_json(folder / SPILLED_ARRAYS))
-            return ShardedSource(folder, {array.name: array for array in arrays})
+            self.require_unchanged()
+            arrays = read_json(self._spilled / SPILLED_ARRAYS).items()
+            return ShardedSource(self._spilled, {name: ShardedArray(**one) for name, one in arrays})
         if self.origin.is_store:
             self.require_unchanged()
             store = Store.open(self._location())
@@ -106,6 +102,10 @@ class Derived(Places):
         from geobatch.places.datasets import DatasetSource
 
         return DatasetSource.open(self._location(), **self.origin.options)
+
+    @property
+    def _spilled(self) -> Location:
+        return locate(self.staged[SPILLED], self.storage_options)
 
     def _location(self) -> Location:
         assert self.origin
@@ -130,7 +130,9 @@ class Derived(Places):
         if not read:
             return None
         widest = max(read, key=lambda variable: variable.width)
-        return Grain(dict(zip(widest.dims, widest.grain, strict=True)), 4 * sum(one.width for one in read))
+        return Grain(
+            dict(zip(widest.dims, widest.grain, strict=True)), 4 * sum(one.width for one in read)
+        )
 
     def borrow(
         self, names: Iterable[str], region: Region, chosen: Indices | None = None
@@ -138,7 +140,8 @@ class Derived(Places):
         wanted = [name for name in names if name in self.offered]
         if not wanted or not self.in_mask(region).any():
             return {}
-        return {name: self._borrowed(name, region, chosen) for name in wanted}
+        found = {name: self._borrowed(name, region, chosen) for name in wanted}
+        return {name: rows[:, 0] if rows.shape[1] == 1 else rows for name, rows in found.items()}
 
     def _borrowed(self, name: str, region: Region, chosen: Indices | None) -> Values:
         own = {dim: region[dim] for dim in self.offered[name].dims}
@@ -174,7 +177,9 @@ class DerivedCells(Derived, GridCells):
 
     def masked(self, rings: Floats, buffer: float) -> Self:
         earlier = () if self.mask is None else ((self.mask, self.mask_buffer),)
-        return self.replace(mask=rings, mask_buffer=buffer, source_masks=self.source_masks + earlier)
+        return self.replace(
+            mask=rings, mask_buffer=buffer, source_masks=self.source_masks + earlier
+        )
 
     def root_attributes(
         self, features: Sequence[Variable], sizes: Mapping[str, int]
@@ -203,7 +208,11 @@ class DerivedCells(Derived, GridCells):
             rows = encoder.encode(**inputs)
         else:
             cells = np.flatnonzero(np.broadcast_to(kept, extents(region)))
-            rows = np.full((math.prod(extents(region)), encoder.width), encoder.missing_value, encoder.output_dtype)
+            rows = np.full(
+                (math.prod(extents(region)), encoder.width),
+                encoder.missing_value,
+                encoder.output_dtype,
+            )
             rows[cells] = encoder.encode(**{name: one[cells] for name, one in inputs.items()})
         return np.moveaxis(rows.reshape(*extents(region), -1), -1, -3)
 
@@ -224,9 +233,8 @@ class DerivedRows(Derived, TableRows):
 
     def read(self, scratch: Location, names: Sequence[str], region: Region) -> Mapping[str, Values]:
         rows = region[ROW]
-        made = {TILE: np.arange(rows.start, rows.stop)} if self.of_tiles else {}
-        if self.of_tiles:
-            made["valid"] = np.ones(rows.stop - rows.start, bool)
+        positions = np.arange(rows.start, rows.stop)
+        made = {TILE: positions, "valid": positions >= 0} if self.of_tiles else {}
         theirs = {name: self.renamed.get(name, name) for name in names if name not in made}
         found = self.source.columns(list(theirs.values()), region)
         return {name: made[name] if name in made else found[theirs[name]] for name in names}
@@ -236,7 +244,9 @@ class DerivedRows(Derived, TableRows):
 
     def needs(self, inputs: Sequence[str]) -> Sequence[str]:
         own = (name for name in inputs if name not in self.offered)
-        return [column for name in own for column in self.columns.get(name) or self._with_flags(name)]
+        return [
+            column for name in own for column in self.columns.get(name) or self._with_flags(name)
+        ]
 
     def inputs(self, names: Sequence[str], arrays: Mapping[str, Values]) -> dict[str, Any]:
         from geobatch.readers.columns.stored import from_stored
@@ -265,7 +275,7 @@ class DerivedRows(Derived, TableRows):
 
 def places_of_store(store: Store) -> Derived:
     places, arrays = Places.of(store), store.layout.arrays
-    along = [*getattr(places, "axes", places.dims)]
+    along = getattr(places, "axes", places.dims)
     features = [] if places.members else [arrays[name] for name in store.manifest["features"]]
     offered = {array.name: _offer(array, along) for array in features}
     feature_dims = {places.feature_dim(name) for name in store.manifest["features"]}
@@ -279,18 +289,24 @@ def places_of_store(store: Store) -> Derived:
         return DerivedCells(
             **kept,
             axes=along,
-            coordinates=[store.window(dim, {}) for dim in along],
+            coordinates=tuple(store.window(dim, {}) for dim in along),
             source_masks=getattr(places, "source_masks", ()),
             offered=offered,
-            copied=own.values(),
+            copied=tuple(own.values()),
         )
     [dim], (lon, lat) = places.item_dims, places.lonlat
     if isinstance(places, TableRows):
-        return DerivedRows(rows=places.rows, columns=places.columns, offered=offered, copied=own.values())
+        return DerivedRows(
+            rows=places.rows, columns=places.columns, offered=offered, copied=tuple(own.values())
+        )
     if not places.members:
-        raise InputError(f"{store.location} holds {places.noun}, from which nothing can be derived yet.")
+        raise InputError(
+            f"{store.location} holds {places.noun}, from which nothing can be derived yet."
+        )
     renamed = {"lon": lon, "lat": lat, "tile_id": "tile_id"}
-    copied = [own[old].model_copy(update={"name": new, "dims": (ROW,)}) for new, old in renamed.items()]
+    copied = [
+        own[old].model_copy(update={"name": new, "dims": (ROW,)}) for new, old in renamed.items()
+    ]
     position = {"long_name": "position in the tile store"}
     copied += [
         Variable(name="valid", dims=(ROW,), dtype="bool"),
@@ -300,7 +316,7 @@ def places_of_store(store: Store) -> Derived:
         rows=places.sizes[dim],
         columns={"lon": ("lon",), "lat": ("lat",)},
         offered={},
-        copied=copied,
+        copied=tuple(copied),
         renamed=renamed,
         of_tiles=True,
     )
@@ -309,6 +325,10 @@ def places_of_store(store: Store) -> Derived:
 def _offer(array: ShardedArray, along: Sequence[str]) -> SourceVariable:
     chunks = dict(zip(array.dims, array.chunks, strict=True))
     dims = tuple(dim for dim in along if dim in chunks)
-    width = math.prod(size for dim, size in zip(array.dims, array.shape, strict=True) if dim not in dims)
+    width = math.prod(
+        size for dim, size in zip(array.dims, array.shape, strict=True) if dim not in dims
+    )
     is_vector = not array.attributes.get("geobatch:discrete")
-    return SourceVariable(dims=dims, width=width, is_vector=is_vector, grain=[chunks[dim] for dim in dims])
+    return SourceVariable(
+        dims=dims, width=width, is_vector=is_vector, grain=tuple(chunks[dim] for dim in dims)
+    )

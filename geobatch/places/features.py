@@ -1,5 +1,6 @@
 """The variables that hold an encoder's output."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,18 @@ def feature_variables(places: Places, name: str, encoder: Encoder) -> list[Varia
     shared, dim = places.feature_attributes(), places.feature_dim(name)
     attributes = shared | {"geobatch:encoder": encoder.label()}
     attributes |= {"geobatch:discrete": True} if encoder.discrete else {}
+    if classes := encoder.class_names:
+        attributes |= {
+            "flag_values": list(classes),
+            "flag_meanings": " ".join(
+                re.sub(r"[^\w.+@-]", "_", one) or "_" for one in classes.values()
+            ),
+            "geobatch:class_names": list(classes.values()),
+        }
+    along = places.dims_of(encoder)
     feature = Variable(
         name=name,
-        dims=(dim, *places.dims) if places.grid else (*places.dims, dim),
+        dims=(*along[:-2], dim, *along[-2:]) if places.grid else (*along, dim),
         dtype=encoder.output_dtype.name,
         attributes=attributes,
         origin="encoder",
@@ -29,7 +39,7 @@ def feature_variables(places: Places, name: str, encoder: Encoder) -> list[Varia
         return [feature]
     scales = {
         "name": quantise.scale_name(name),
-        "dims": places.dims,
+        "dims": along,
         "attributes": quantise.scale_attributes(name, shared),
     }
     levels = {
@@ -46,7 +56,7 @@ def as_stored(
     """Turn an encoder's output into the arrays that `feature_variables` declared."""
     if not is_quantised(encoder):
         return {name: values}
-    levels, scales = quantise.quantise(np.asarray(values), axis=0 if places.grid else -1)
+    levels, scales = quantise.quantise(np.asarray(values), axis=-3 if places.grid else -1)
     return {name: levels, quantise.scale_name(name): scales}
 
 

@@ -18,6 +18,8 @@ from geobatch.places.mask import MaskCells
 from geobatch.store.layout import Region, Variable
 from geobatch.store.shards import Values
 
+_AREAS_A_SIDE = 256
+
 
 class GridCells(Places):
     kind: ClassVar[str] = "grid"
@@ -86,7 +88,8 @@ class GridCells(Places):
         if not (kept := self.in_mask(region)).any():
             return None
         if kept.all() and grid.crs == WGS84:
-            return encoder.encode_grid(lon=grid.x.centres(columns), lat=grid.y.centres(rows))
+            lat = grid.y.centres(rows).clip(-90, 90)  # a centre on a pole may round past it
+            return encoder.encode_grid(lon=grid.x.centres(columns), lat=lat)
         down, across = np.divmod(cells := np.flatnonzero(kept), kept.shape[1])
         lon, lat = grid.lonlat_on_map(down + rows.start, across + columns.start)
         out = np.empty((encoder.width, kept.size), encoder.output_dtype)
@@ -99,6 +102,32 @@ class GridCells(Places):
         if self.mask_cells is None:
             return super().in_mask(region)
         return self.mask_cells.touched(*self._window(region))
+
+    def weights(self, region: Region) -> Floats:
+        rows, columns = self._window(region)
+        if self.grid.in_degrees:
+            areas = self.grid.areas(rows, columns) / self._nearby_areas.mean()
+        else:
+            down, across = (
+                np.arange(span.start, span.stop) // step
+                for span, step in zip((rows, columns), self._steps, strict=True)
+            )
+            areas = self._nearby_areas[down][:, across] / self._nearby_areas.mean()
+        return np.asarray(areas * self.in_mask(region))
+
+    @property
+    def _steps(self) -> list[int]:
+        return [-(-size // _AREAS_A_SIDE) for size in self.grid.shape]
+
+    @cached_property
+    def _nearby_areas(self) -> Floats:
+        """The area of a cell in each patch of `_steps`. A projection's changes slowly."""
+        pairs = zip(self.grid.shape, self._steps, strict=True)
+        areas = self.grid.areas(
+            *(slice((size - 1) % step // 2, None, step) for size, step in pairs)
+        )
+        known = np.isfinite(areas) & (areas > 0)  # a patch may reach off the map
+        return np.where(known, areas, np.median(areas[known]) if known.any() else 1)
 
     def centres(self, read: Read, region: Region) -> tuple[Floats, Floats]:
         rows, columns = np.ogrid[self._window(region)]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, ValidationInfo
 
-from geobatch.coordinates import Crs, Floats, whole_turn
+from geobatch.coordinates import Crs, Floats
 from geobatch.errors import InputError
 from geobatch.geometry.grid import Grid
 from geobatch.io import InputPath, StorageOptions
@@ -61,7 +61,7 @@ def mask_rings(
         raise InputError("The mask has no polygons. Give a layer of areas, not points or lines.")
     polygons, _ = project_polygons(polygons, crs, grid, buffer)
     reach = np.add(grid.bounds, np.multiply([-1, -1, 1, 1], buffer))
-    windows = reach + np.outer(_turns(grid), [grid.resolution, 0] * 2)
+    windows = reach + np.outer(_turns(grid), [grid.x.step, 0] * 2)
     if not shapely.intersects(shapely.box(*windows.T)[:, None], polygons).any():
         raise InputError("The mask lies wholly outside the grid. Check its CRS, and the bounds.")
     return (ring_vertices(polygons) - (grid.x.start, grid.y.start)) / (grid.x.step, grid.y.step)
@@ -110,5 +110,5 @@ class MaskCells:
 
 def _turns(grid: Grid) -> list[float]:
     """Return the shifts, in columns, under which a place is the same place."""
-    turn = whole_turn(grid.crs) / grid.resolution
+    turn = grid.x.turn
     return [0.0, -turn, turn] if turn else [0.0]

@@ -1,5 +1,6 @@
 """The one plan, which joins any places to any encoders, and computes any block of their store."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from geobatch.encoders import Encoder
 from geobatch.encoders.learned.base import LearnedEncoder
 from geobatch.encoders.recipes import from_recipe, to_recipe
+from geobatch.io import StorageOptions
 from geobatch.places.base import Places, Read
 from geobatch.places.features import as_stored, feature_variables
 from geobatch.places.lattice.blocks import Lattice, interpolate
@@ -55,14 +57,21 @@ class Plan:
             places.item_dims: [],
             places.dims: [],
         }
+        groups |= {places.dims_of(one): [] for one in features.values()}
+        read = {
+            dims: [one for one in features.values() if places.dims_of(one) == dims]
+            for dims in groups
+        }
         for variable in [*encoded, *places.variables(), *names]:
             along = next(dims for dims in reversed(groups) if set(dims) <= set(variable.dims))
             groups[along].append(variable)
+        limits = {"block_size": block_size, "chunk_size": chunk_size}
         layout = Layout(
             attributes=places.root_attributes(encoded, sizes),
             groups=tuple(
-                BlockGroup.cut(own, sizes, along, block_size=block_size, chunk_size=chunk_size)
+                BlockGroup.cut(own, sizes, along, grain=places.grain(read[along]), **limits)
                 for along, own in groups.items()
+                if own
             ),
         )
         return cls(places, features, layout, places.summary(features))
@@ -96,17 +105,30 @@ class Plan:
     @classmethod
     def load(cls, run: Run, places_type: type[Places]) -> Self:
         manifest = with_state(run.manifest(), run.folder)
-        fields = {key: value for key, value in manifest["places"].items() if key != "kind"}
+        fields = dict(manifest["places"])
+        if (kind := fields.pop("kind")) != getattr(places_type, "kind", None):
+            places_type = Places.named(kind)  # the job has places of several kinds
         staged = read_json(file) if (file := run.work / _STAGED).stat() else {}
         features = {name: from_recipe(recipe) for name, recipe in manifest["features"].items()}
         places = places_type(**fields, staged=staged)
         lattices = {name: Lattice(**one) for name, one in manifest["lattices"].items()}
         return cls(places, features, Layout(**manifest["layout"]), manifest["summary"], lattices)
 
+    def bound(self, storage_options: StorageOptions) -> Self:
+        """Return a plan that opens with these options the files that it reads block by block."""
+        if not storage_options:
+            return self
+        features = {name: one.bound(storage_options) for name, one in self.features.items()}
+        return replace(self, places=self.places.bound(storage_options), features=features)
+
     @property
     def task_bytes(self) -> int:
         """The most memory that a task takes: its block, temporaries and the encoded shards."""
-        return 4 * max(group.block_bytes for group in self.layout.groups) + 64 * 2**20
+        grain, groups = self.places.grain(self.features.values()), self.layout.groups
+        borrowed = (
+            grain.item_bytes * max(math.prod(one.block.values()) for one in groups) if grain else 0
+        )
+        return 4 * max(group.block_bytes for group in groups) + 3 * borrowed + 64 * 2**20
 
     def block(
         self, arrays: Iterable[ShardedArray], region: Region, read: Read
@@ -117,9 +139,12 @@ class Plan:
         features = dict.fromkeys(array.feature for array in wanted.values() if array.feature)
         named = {self.places.feature_dim(name): one for name, one in self.features.items()}
         own = [name for name, array in wanted.items() if not (array.feature or name in named)]
-        inputs = (self.places.needs(self.features[feature].inputs) for feature in features)
-        names = dict.fromkeys([*own, *(name for needed in inputs for name in needed)])
-        values = read(list(names), region) if names else {}
+        inputs = [*dict.fromkeys(name for one in features for name in self.features[one].inputs)]
+        names = dict.fromkeys([*own, *(self.places.needs(inputs) if inputs else ())])
+        values = {
+            **(read(list(names), region) if names else {}),
+            **self.places.borrow(inputs, region),
+        }
         yield from ((wanted[name], values[name]) for name in own)
         for name in named.keys() & wanted.keys():
             yield wanted[name], np.array(list(named[name].feature_names), object)
@@ -173,11 +198,16 @@ class Plan:
         fresh = np.asarray(computed, array.numpy_dtype)
         if SCALE_ATTRIBUTE in array.attributes:  # a value may round to either neighbour
             return bool((np.abs(stored.astype(np.int16) - fresh) <= 1).all())
-        if array.feature is None or fresh.dtype.kind != "f":
+        encoder = self.features.get(array.feature or "")
+        if encoder and encoder.class_names:
+            differ = stored != fresh
+            is_lost = (differ & ((stored < 0) | (fresh < 0))).any()
+            return bool(not is_lost and differ.sum() <= math.ceil(encoder.tolerance * differ.size))
+        if encoder is None or fresh.dtype.kind != "f":
             return np.array_equal(stored, fresh, equal_nan=fresh.dtype.kind == "f")
-        encoder, fresh = self.features[array.feature], dequantise(fresh)
+        fresh = dequantise(fresh)
         share, sizes = encoder.tolerance, np.where(np.isfinite(fresh), np.abs(fresh), 0)
-        if not isinstance(encoder, LearnedEncoder):
+        if encoder.takes_vectors or not isinstance(encoder, LearnedEncoder):
             # One block's values may all be small, so the scale is at least that of a sine.
             scale = sizes.max(initial=1)
         else:

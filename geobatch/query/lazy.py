@@ -44,7 +44,7 @@ def _values(plan: Plan, scratch: Location, group: BlockGroup, array: ShardedArra
             in_one_chunk = array.model_copy(update={"chunks": (features, rows + 1, columns)})
         found = plan.block([in_one_chunk, *scales], region, partial(plan.places.read, scratch))
         stored = (np.asarray(values, one.numpy_dtype) for one, values in found)
-        return np.asarray(dequantise(*stored, axis=0 if plan.places.grid else -1))
+        return np.asarray(dequantise(*stored, axis=-3 if plan.places.grid else -1))
 
     if not all(array.shape):
         return np.empty(array.shape, dtype)

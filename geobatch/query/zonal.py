@@ -4,12 +4,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pyproj
 import shapely
 import xarray as xr
 from numpy.typing import NDArray
 
-from geobatch.coordinates import EARTH_RADIUS_KM, Floats, whole_turn
+from geobatch.coordinates import Floats
 from geobatch.errors import InputError
 from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Grid, Indices
@@ -73,7 +72,7 @@ def _window_sums(
     """For each piece and feature, sum the weighted values and their weights, less any NaN."""
     planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
     planes = np.ascontiguousarray(planes, np.result_type(planes, np.float32))
-    areas = _cell_areas(raster, rows, columns)
+    areas = raster.areas(rows, columns)
     out = np.empty((len(pieces), 2, len(planes)))
     for number, piece in enumerate(pieces):
         window = cell_window(piece, rows, columns)
@@ -82,19 +81,3 @@ def _window_sums(
         weights = shares * areas[top : top + len(shares), left : left + shares.shape[1]]
         out[number] = weighted_sums(planes, int(top), int(left), weights)
     return out
-
-
-def _cell_areas(raster: Grid, rows: slice, columns: slice) -> Floats:
-    """In km²: on the sphere for degrees, and with the projection's own distortion undone."""
-    shape = (rows.stop - rows.start, columns.stop - columns.start)
-    if raster.in_degrees:
-        degrees = 360 / whole_turn(raster.crs)
-        edges = np.clip(raster.y.edges[rows.start : rows.stop + 1] * degrees, -90, 90)
-        bands = np.abs(np.diff(np.sin(np.radians(edges))) * np.radians(raster.x.step * degrees))
-        return np.broadcast_to(bands[:, None] * EARTH_RADIUS_KM**2, shape)
-    crs = pyproj.CRS(raster.crs)
-    projection = pyproj.Proj(crs)
-    x, y = np.meshgrid(raster.x.centres(columns), raster.y.centres(rows))
-    scales = projection.get_factors(*projection(x, y, inverse=True)).areal_scale
-    km = crs.axis_info[0].unit_conversion_factor / 1000
-    return np.asarray(abs(raster.x.step * raster.y.step) * km**2 / scales)

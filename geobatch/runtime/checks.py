@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import GeobatchError, ResourceError
 from geobatch.io import FileInfo, Location, locate
 from geobatch.runtime.payload import WorkerPayload
 from geobatch.store.documents import with_state
+from geobatch.store.metadata import Root
+from geobatch.store.reading import Store
 from geobatch.store.run import Run
 
 _INPUTS_CHECKED = 16
@@ -70,10 +74,12 @@ def _check_output(needs: Requirements) -> None:
 
 def _check_input(file: FileInfo, payload: WorkerPayload) -> None:
     location = locate(file.url, payload.credentials)
-    if (found := location.stat()) != file:
+    is_file = location.stat()
+    if (found := is_file or (Root.read(location) and Store.open(location).info)) != file:
         fault = "has another size or time there, or has changed" if found else "is not there"
         raise ResourceError(f"The input {file.url} {fault}. {_SHARE}")
-    location.read(0, 1)
+    if is_file:
+        location.read(0, 1)
 
 
 def _rehearse(needs: Requirements) -> None:
@@ -81,8 +87,12 @@ def _rehearse(needs: Requirements) -> None:
     recipes = needs.run.recipe()["settings"].get("features", {})
     for recipe in with_state(recipes, needs.run.folder).values():
         encoder = needs.payload.build(from_recipe, recipe).loaded(needs.payload.credentials)
+        widths = getattr(encoder, "widths", None) or ()
+        vectors = {
+            name: np.ones((1, width)) for name, width in zip(encoder.inputs, widths, strict=False)
+        }
         try:
-            encoder.encode(**dict.fromkeys(encoder.inputs, (0.0,)))
+            encoder.encode(**dict.fromkeys(encoder.inputs, (0.0,)) | vectors)
         except ResourceError, ImportError:
             raise
         except Exception:  # it may need fitting first, or other input than this

@@ -107,15 +107,21 @@ class Driver:
 
     def drive(self, *, progress: bool = False) -> None:
         """Do whatever is still missing: prepare, check, write the blocks, commit."""
-        run = self._run
+        run, moving = self._run, False
         try:
             if not run.committed:
                 self._work(progress)
         except BaseException as error:
+            # Dask starts a submitted run's driver again elsewhere, when its worker leaves.
+            moving = self._submitted and isinstance(error, ClusterLostError)
             # A concurrent run may have committed first, and cleared the scratch from under it.
             if not (isinstance(error, Exception) and run.committed):
-                self._give_up(error)
+                if not moving:
+                    self._give_up(error)
                 raise
+        finally:
+            if not moving:
+                self._payload.withdraw(self._pool.client)
         writing.finish(run)
 
     def _work(self, progress: bool) -> None:
@@ -147,6 +153,7 @@ class Driver:
         except InputError, SettingsError:
             self._refused = True
             raise
+        plan = plan.bound(payload.credentials)
         done = run.done(WRITE_STAGE, plan.layout.tasks)
         try:
             self._pool.require_memory(plan.task_bytes)
@@ -175,6 +182,7 @@ class Driver:
             self._heart.note(Status("running", "committing"))
             receipts.complete(indices)
             if not receipts.void_lost():
+                plan.places.require_unchanged()
                 writing.commit(run, layout, receipts)
                 return
             done = run.done(WRITE_STAGE, layout.tasks)
@@ -184,9 +192,7 @@ class Driver:
 
     def _give_up(self, error: BaseException) -> None:
         run = self._run
-        # Dask starts a submitted run's driver again elsewhere, when its worker leaves.
-        moving = self._submitted and isinstance(error, ClusterLostError)
-        if moving or isinstance(error, RelievedError) or withdraw(run, self._arrays):
+        if isinstance(error, RelievedError) or withdraw(run, self._arrays):
             return
         if self._refused and not run.planned:
             if not self._submitted:

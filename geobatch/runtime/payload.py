@@ -2,10 +2,9 @@
 
 import io
 import pickle
-import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, cast
 
@@ -13,6 +12,7 @@ import cloudpickle
 from distributed import Client
 from pydantic import BaseModel
 
+from geobatch.digests import send_by_value
 from geobatch.encoders import Encoder
 from geobatch.encoders.base import registry
 from geobatch.errors import SettingsError
@@ -20,6 +20,7 @@ from geobatch.io import Credentials, FileInfo, StorageOptions
 from geobatch.places import Places
 from geobatch.places.plan import Plan
 from geobatch.runtime.cluster import in_this_process
+from geobatch.runtime.models import CarriedModels
 from geobatch.store.run import Run
 
 _LOCALS = "__pydantic_parent_namespace__"
@@ -31,6 +32,7 @@ class WorkerPayload:
     credentials: Credentials
     classes: bytes = field(default=b"", repr=False)
     """The pickled classes of the encoders that are not built in."""
+    models: CarriedModels | None = None
 
     @classmethod
     def pack(
@@ -42,7 +44,17 @@ class WorkerPayload:
             for name in {found["encoder"] for found in encoder_recipes(recipe)} & set(registry)
             if not registry[name].__module__.startswith("geobatch.")
         ]
-        return cls(credentials, pickle_classes(own) if own and not in_this_process(client) else b"")
+        classes = pickle_classes(own) if own and not in_this_process(client) else b""
+        return cls(credentials, classes, CarriedModels.of(recipe, client))
+
+    def send(self, client: Client) -> None:
+        """Give the workers what is too large to travel with each task, until `withdraw`."""
+        if self.models:
+            self.models.send(client)
+
+    def withdraw(self, client: Client) -> None:
+        if self.models:
+            self.models.withdraw(client)
 
     def build[Built](self, make: Callable[..., Built], *arguments: Any, **settings: Any) -> Built:
         """Make a value from its recipe, whose encoder names stand for this job's classes."""
@@ -74,10 +86,7 @@ class _ClassPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def pickle_classes(classes: list[type[Encoder]]) -> bytes:
     for kind in classes:
-        # Like a notebook, a lone file beside the user's script is not installed on the workers.
-        module = sys.modules.get(kind.__module__)
-        if module and not module.__package__ and kind.__module__ != "__main__":
-            cloudpickle.register_pickle_by_value(module)
+        send_by_value(kind)
     try:
         _ClassPickler(file := io.BytesIO()).dump(classes)
         return file.getvalue()
@@ -115,7 +124,4 @@ class StoredPlan:
 @lru_cache(maxsize=4)
 def _load(stored: StoredPlan) -> Plan:
     plan = stored.payload.build(Plan.load, stored.run, stored.places_type)
-    if not (credentials := stored.payload.credentials):
-        return plan
-    features = {name: encoder.bound(credentials) for name, encoder in plan.features.items()}
-    return replace(plan, features=features)
+    return plan.bound(stored.payload.credentials)

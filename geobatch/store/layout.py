@@ -20,24 +20,58 @@ BLOCK_BYTES = 32 * 2**20
 BLOCK_ITEMS = 2**20
 """The most cells or rows in a block, which bounds the temporaries of narrow encoders."""
 
+_LARGEST_PIECE = 8  # in blocks
+
 VARIABLE_LENGTH = ("string", "variable_length_bytes")
 
 Region = dict[str, slice]
 """A range along each dimension that a group cuts."""
 
 
-def fit_extents(sizes: Sequence[int], items: int) -> tuple[int, ...]:
+def fit_extents(sizes: Sequence[int], items: int, start: Sequence[int] = ()) -> tuple[int, ...]:
     """Return the squarest power-of-two extents that hold at most `items` and suit `sizes`.
 
     For the same sizes, the extents for fewer items always divide those for more.
+    With extents to `start` from, it doubles those.
     """
-    extents = [1] * len(sizes)
+    extents = list(start) or [1] * len(sizes)
     while 2 * math.prod(extents) <= items:
         short = [axis for axis, size in enumerate(sizes) if extents[axis] < size]
         if not short:
             break
         extents[min(reversed(short), key=extents.__getitem__)] *= 2
     return tuple(extents)
+
+
+class Grain(NamedTuple):
+    """How a job's input is cut. Blocks that hold whole pieces of it read each piece only once."""
+
+    extents: Mapping[str, int]
+    item_bytes: int
+
+    def block(self, sizes: Mapping[str, int], item_bytes: int, block_size: int) -> list[int]:
+        """Return extents that are multiples of a piece's, unless a single piece is too large."""
+        lengths = [max(size, 1) for size in sizes.values()]
+        block = [
+            min(self.extents.get(dim, 1), size) for dim, size in zip(sizes, lengths, strict=True)
+        ]
+        most = min(_LARGEST_PIECE * block_size // max(self.item_bytes, item_bytes), 4 * BLOCK_ITEMS)
+        while math.prod(block) > max(most, 1):
+            axis = int(np.argmax(block))
+            block[axis] -= block[axis] // 2
+        items = min(
+            block_size // item_bytes, 2 * block_size // max(self.item_bytes, 1), BLOCK_ITEMS
+        )
+        return list(fit_extents(lengths, items, block))
+
+
+def _divided(block: Sequence[int], items: int) -> list[int]:
+    """Return extents that divide a block's and hold at most `items`."""
+    extents = list(block)
+    while math.prod(extents) > max(items, 1):
+        size = extents[axis := int(np.argmax(extents))]
+        extents[axis] //= next(factor for factor in range(2, size + 1) if size % factor == 0)
+    return extents
 
 
 class Variable(Value):
@@ -122,15 +156,23 @@ class BlockGroup(Value):
         *,
         block_size: int = BLOCK_BYTES,
         chunk_size: int = CHUNK_BYTES,
+        grain: Grain | None = None,
     ) -> "BlockGroup":
         """Size blocks and chunks in bytes. With no dimension to cut `along`, there is one block."""
         lengths = [sizes[dim] for dim in along]
         item_bytes = [max(variable.item_bytes(sizes, along), 1) for variable in variables]
         items = min(block_size // max(sum(item_bytes), 1), BLOCK_ITEMS)
         block = dict(zip(along, fit_extents(lengths, items), strict=True))
+        if grain:
+            cut = dict(zip(along, lengths, strict=True))
+            block = dict(
+                zip(along, grain.block(cut, max(sum(item_bytes), 1), block_size), strict=True)
+            )
         arrays = []
         for variable, size in zip(variables, item_bytes, strict=True):
-            extents = fit_extents(lengths, min(chunk_size // size, items))
+            extents: Sequence[int] = fit_extents(lengths, min(chunk_size // size, items))
+            if grain:
+                extents = _divided(list(block.values()), chunk_size // size)
             chunk = dict(zip(along, extents, strict=True))
             whole = {dim: max(sizes[dim], 1) for dim in variable.dims}
             arrays.append(

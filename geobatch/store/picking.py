@@ -14,14 +14,19 @@ from geobatch.store.layout import Region, ShardedArray
 _POINTS_AT_ONCE = 1024
 
 
-def windows(store: Location, array: ShardedArray, regions: Sequence[Region]) -> list[NDArray[Any]]:
+def windows(
+    store: Location, array: ShardedArray, regions: Sequence[Region], order: Sequence[int] = ()
+) -> list[NDArray[Any]]:
+    """Each result is contiguous, with the array's axes in the `order` given, if any."""
+    order = order or range(len(array.dims))
     outs, chunks, uses, steps = [], [], [], chunk_steps(array)
     for region in regions:
         ranges = [
             range(size)[region.get(dim, slice(None))]
             for dim, size in zip(array.dims, array.shape, strict=True)
         ]
-        outs.append(out := np.empty(tuple(map(len, ranges)), array.numpy_dtype))
+        outs.append(np.empty([len(ranges[axis]) for axis in order], array.numpy_dtype))
+        out = outs[-1].transpose(np.argsort(order).tolist())
         for pieces in itertools.product(*map(_pieces, ranges, array.chunks, steps, strict=True)):
             number, source, target = zip(*pieces, strict=True) if pieces else [()] * 3
             chunks.append(sum(number))
@@ -38,10 +43,15 @@ def windows(store: Location, array: ShardedArray, regions: Sequence[Region]) -> 
 def take(
     store: Location, array: ShardedArray, indices: Mapping[str, NDArray[np.intp]]
 ) -> NDArray[Any]:
-    """Return the values at points, given as an index along each dimension that is cut.
+    """Return the values at points, given as an index along some dimensions.
 
     The result is `(point, *other dimensions)`. Each needed chunk is read once.
     """
+    if array.dims[0] not in indices and array.chunks[0] != (steps := array.shape[0]):  # as time is
+        count = len(next(iter(indices.values())))
+        each = {dim: np.repeat(index, steps) for dim, index in indices.items()}
+        values = take(store, array, {array.dims[0]: np.tile(np.arange(steps), count), **each})
+        return values.reshape(count, steps, *values.shape[1:])
     axes = [axis for axis, dim in enumerate(array.dims) if dim in indices]
     others = [axis for axis in range(len(array.dims)) if axis not in axes]
     chunks, cells = locate_points(array, indices)

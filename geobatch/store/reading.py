@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import SettingsError, StoreError, suggest
-from geobatch.io import Location
+from geobatch.io import FileInfo, Location
 from geobatch.io.ahead import map_all
 from geobatch.io.local import LocalLocation
 from geobatch.store import picking, shards
@@ -48,6 +48,11 @@ class Store:
     @property
     def run(self) -> Run:
         return Run(self.location, self.location, self.fingerprint)
+
+    @property
+    def info(self) -> FileInfo:
+        """The store as the input of another job. It has changed if it was built again."""
+        return FileInfo(url=self.location.url, size=0, version=self.fingerprint)
 
     @cached_property
     def recipe(self) -> dict[str, Any]:

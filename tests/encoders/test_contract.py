@@ -163,8 +163,8 @@ def test_inputs_are_left_as_they_were(encoder):
 
 def test_scikit_learn_can_use_it(encoder, expected):
     columns = inputs_of(encoder)
-    if "coordinates" in columns:
-        columns |= dict(zip("abc", columns.pop("coordinates").T, strict=True))
+    for name in {"coordinates", "vectors"} & set(columns):
+        columns |= {f"c{number}": column for number, column in enumerate(columns.pop(name).T)}
     table = pd.DataFrame(columns)
     transformer = gb.interop.EncoderTransformer(encoder).set_output(transform="pandas")
     result = transformer.fit(table).transform(table)

@@ -98,8 +98,9 @@ def residual(*layers: Layer) -> Sum:
 
 def input_width(layers: Sequence[Layer]) -> int | None:
     """Return how many values the first layer that has weights takes."""
-    first = next(flattened(layers), None)
-    return first and int((first.weight if isinstance(first, Dense) else first.cycles).shape[-1])
+    if (first := next(flattened(layers), None)) is None:
+        return None
+    return int((first.weight if isinstance(first, Dense) else first.cycles).shape[-1])
 
 
 def output_width(layers: Sequence[Layer], inputs: int) -> int:

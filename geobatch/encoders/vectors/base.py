@@ -108,7 +108,8 @@ class VectorEncoder(Encoder):
 
 def joined(columns: list[NDArray[Any]]) -> Vectors:
     """Put vectors and single values side by side."""
-    return columns[0] if len(columns) == 1 and columns[0].ndim == 2 else np.column_stack(columns)
+    is_joined = len(columns) == 1 and columns[0].ndim == 2
+    return np.ascontiguousarray(columns[0] if is_joined else np.column_stack(columns))
 
 
 def _widths(columns: Mapping[str, NDArray[Any]]) -> dict[str, int]:

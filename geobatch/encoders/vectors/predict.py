@@ -72,9 +72,9 @@ class Predict(VectorEncoder):
     def _check_model(self) -> Self:
         if (self.model is None) == (self.graph is None):
             raise ValueError("give model, which is a fitted model or the path of an .onnx file.")
-        if isinstance(self.model, PythonModel) and self.model.pickled and self.names is None:
-            if not callable(getattr(self.model.model, self.method, None)):
-                raise ValueError(f"this {self.model.kind} has no method {self.method!r}.")
+        is_new = isinstance(self.model, PythonModel) and self.model.pickled and not self.names
+        if is_new and not callable(getattr(self.model.model, self.method, None)):
+            raise ValueError(f"this {self.model.kind} has no method {self.method!r}.")
         return self
 
     @property
@@ -151,7 +151,7 @@ class Predict(VectorEncoder):
         classes = self.classes or tuple(map(str, labels.tolist()))
         if len(classes) != len(labels) or len(set(classes)) < len(classes):
             raise SettingsError(
-                f"classes must be {len(labels)} different names, one for each of the model's classes."
+                f"classes must be {len(labels)} different names, one for each class of the model."
             )
         count = values.shape[1]
         is_label = self.method not in (*_FOR_EACH_CLASS, "transform") and count == 1
@@ -220,4 +220,4 @@ class Predict(VectorEncoder):
             raise InputError(
                 f"The model predicts {unknown.item(0)!r:.40}, which is no class of it."
             )
-        return np.asarray(codes)[found]
+        return np.asarray(np.take(codes, found))

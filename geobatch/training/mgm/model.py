@@ -21,7 +21,7 @@ from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.reading import Store
 
 if TYPE_CHECKING:
-    from geobatch.jobs.table import TableJob
+    from geobatch.jobs.derive import DeriveJob
     from geobatch.training.mgm.network import Transformer
 
 _METADATA_KEY = "geobatch.mgm.1"
@@ -76,11 +76,9 @@ class TileModel(Settings):
         network.load_state_dict(weights, assign=True)
         return network.eval()
 
-    def embedding_job(self, tiles: PathLike, storage_options: StorageOptions = None) -> "TableJob":
+    def embedding_job(self, tiles: PathLike, storage_options: StorageOptions = None) -> "DeriveJob":
         """Return the job that writes a table store with an `embedding` in a row for each tile."""
-        import pandas as pd
-
-        from geobatch.jobs.table import TableJob
+        from geobatch.jobs.derive import DeriveJob
 
         store = open_tiles(tiles, storage_options)
         for name, value in describe_tiles(store).items():
@@ -89,11 +87,8 @@ class TileModel(Settings):
                     f"{store.location} has {name} {value!r:.200}, but the model learned "
                     f"{getattr(self, name)!r:.200}. Cut the tiles as those were cut."
                 )
-        columns = {"lon": "tile_lon", "lat": "tile_lat", "tile_id": "tile_id"}
-        frame = pd.DataFrame({name: store.window(own, {}) for name, own in columns.items()})
-        frame["tile"] = np.arange(len(frame))
         encoder = TileEmbedding(tiles=store.location.url, model=self)
-        return TableJob(frame, features={"embedding": encoder}, keep=["tile_id", "tile"])
+        return DeriveJob(store.location.url, features={"embedding": encoder})
 
 
 class TileEmbedding(ReadingEncoder):

@@ -1,0 +1,86 @@
+"""A Dataset in memory, written to the scratch folder so that any worker can read it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import xxhash
+from dask.system import CPU_COUNT
+
+from geobatch.io import Location
+from geobatch.io.ahead import map_ahead
+from geobatch.places.base import Places
+from geobatch.places.datasets import DatasetSource
+from geobatch.places.derived import SPILLED, SPILLED_ARRAYS, Derived, DerivedRows
+from geobatch.store.documents import publish, read_json, with_state
+from geobatch.store.layout import BlockGroup, Grain, Region, ShardedArray, Variable
+from geobatch.store.shards import encode_shard
+
+_PLACES = "places.json"
+
+
+def dataset_digest(source: DatasetSource) -> str:
+    """Identify it by its content. Dask's own token stays the same when its files change."""
+    digest = xxhash.xxh3_128(source.places().model_dump_json().encode())
+    for part in _each_shard(source, lambda _, shard: xxhash.xxh3_128_digest(shard)):
+        digest.update(part)
+    return digest.hexdigest()
+
+
+def spill_dataset(source: DatasetSource, folder: Location) -> None:
+    if (folder / _PLACES).stat():
+        return
+    for _ in _each_shard(source, lambda key, shard: (folder / key).write(shard)):
+        pass
+    arrays = {name: group.arrays[0].model_dump() for name, group in _groups(source).items()}
+    publish(folder, SPILLED_ARRAYS, arrays, {})
+    state: dict[str, Any] = {}
+    places = source.places()
+    document = {"kind": places.kind, **places.model_dump(mode="json", context=state)}
+    publish(folder, _PLACES, document, state)
+
+
+def spilled_places(folder: Location) -> Derived:
+    fields = with_state(read_json(folder / _PLACES), folder)
+    places = Places.named(fields.pop("kind"))(**fields, staged={SPILLED: folder.url})
+    assert isinstance(places, Derived)
+    return places
+
+
+def _groups(source: DatasetSource) -> dict[str, BlockGroup]:
+    """Cut each variable and column by itself. The arrays get numbers, as a name may be any text."""
+    places, groups = source.places(), dict[str, BlockGroup]()
+    for name, one in places.offered.items():
+        dtype = source.window(name, dict.fromkeys(one.dims, slice(0, 1))).dtype.name
+        variable = Variable(name=f"array-{len(groups)}", dims=(*one.dims, ""), dtype=dtype)
+        grain = Grain(dict(zip(one.dims, one.grain, strict=True)), 0)
+        groups[name] = BlockGroup.cut(
+            [variable], places.sizes | {"": one.width}, one.dims, grain=grain
+        )
+    for column in places.copied if isinstance(places, DerivedRows) else ():
+        assert isinstance(places, DerivedRows)
+        variable = column.model_copy(update={"name": f"array-{len(groups)}", "attributes": {}})
+        groups[places.renamed.get(column.name, column.name)] = BlockGroup.cut(
+            [variable], places.sizes, column.dims
+        )
+    return groups
+
+
+def _each_shard[Result](
+    source: DatasetSource, use: Callable[[str, memoryview], Result]
+) -> Iterator[Result]:
+    offered = source.places().offered
+
+    def work(block: tuple[str, ShardedArray, Region]) -> Result:
+        name, array, region = block
+        if name in offered:
+            values = source.window(name, region).reshape(array.shape_of(region))
+        else:
+            values = source.columns([name], region)[name]
+        return use(array.key(array.shard_of(region)), encode_shard(array, values))
+
+    blocks = (
+        (name, group.arrays[0], group.region(number))
+        for name, group in _groups(source).items()
+        for number in range(group.tasks)
+    )
+    return map_ahead(work, blocks, CPU_COUNT, writes=True)
