@@ -163,7 +163,7 @@ def test_fitting_a_model_again_makes_another_encoder_and_leaves_the_first(name):
 
 
 def test_whole_classes_keep_their_numbers_and_probabilities_their_names():
-    model = linear_model.LogisticRegression().fit(X, CODES * 10 + 5)
+    model = linear_model.LogisticRegression(C=0.01).fit(X, CODES * 10 + 5)
     named = gb.encoder("predict", model=model, classes=["low", "middle", "high"])
     assert named.class_names == {5: "low", 15: "middle", 25: "high"}
     np.testing.assert_array_equal(named.encode(vectors=X)[:, 0], model.predict(X))
@@ -192,7 +192,7 @@ def exported(model, *, by_class):
 @pytest.mark.parametrize("by_class", [True, False])
 @pytest.mark.parametrize("target", [WORDS, CODES + 7])
 def test_an_onnx_classifier(by_class, target, tmp_path):
-    model = linear_model.LogisticRegression().fit(X, target)
+    model = linear_model.LogisticRegression(C=0.01).fit(X, target)
     onnx.save(exported(model, by_class=by_class), file := tmp_path / "model.onnx")
     labels = gb.encoder("predict", model=file)
     names = [labels.class_names[code] for code in labels.encode(vectors=X)[:, 0]]

@@ -119,7 +119,8 @@ class _Block:
         """Return each cell's largest value and its length, before it was normalised or rounded."""
         out, (height, width) = self.values.chunks, wanted.shape
         dtype, features = samples[0].vectors.dtype, round_up(out.shape[2], GROUP)
-        strip = LANES if out.shape[1] == 1 else min(out.shape[4], LANES)  # none leaves its chunk
+        # No strip may leave its chunk.
+        strip = next(n for n in range(LANES, 0, -1) if out.shape[1] == 1 or out.shape[4] % n == 0)
         flags = np.pad(wanted, [(0, -height % GROUP), (0, -width % strip)])
         bits = np.zeros((len(flags), flags.shape[1] // strip, 2), np.uint8)
         bits[..., : -(-strip // 8)] = np.packbits(
