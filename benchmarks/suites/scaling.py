@@ -25,7 +25,7 @@ for batch in Batches(sys.argv[1], batch_size=1024): pass
 """
 
 
-def _measure(command):
+def measure(command):
     """Return the seconds, and the peak resident MiB of the largest process."""
     start = time.perf_counter()
     peak = int(run([sys.executable, "-c", PEAK, *command]))
@@ -37,7 +37,7 @@ def _against_a_tenth(context, work, make_command):
     figures, output = [], context.scratch / "out.zarr"
     for share in (0.001, 0.1, 1):
         shutil.rmtree(output, ignore_errors=True)
-        figures.append(_measure(make_command(share * context.scale, output)))
+        figures.append(measure(make_command(share * context.scale, output)))
     _, (tenth_s, tenth_mib), (whole_s, whole_mib) = figures
     note = f"peak memory {whole_mib:,.0f} MiB, and {tenth_mib:,.0f} MiB for a tenth"
     return Result(work, "ten times a tenth", whole_s, 10 * tenth_s, note)

@@ -143,6 +143,11 @@ class Encoder(StatefulSettings):
     def missing_value(self) -> float:
         return np.nan if self.output_dtype.kind == "f" else -1
 
+    @property
+    def working_bytes(self) -> int:
+        """The memory that a thread needs for it, beyond a few copies of its output."""
+        return 0
+
     def input_files(self, storage_options: StorageOptions = None) -> list[FileInfo]:
         """List the auxiliary files that it reads, so that a job notices when they change."""
         return []

@@ -112,7 +112,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Grid:
-    """A map that is sampled may be rotated. Then only `circles_globe` and `locate` hold."""
+    """A map that is sampled may be rotated. Then only `circles_globe` and `positions` hold."""
 
     crs: str
     transform: Transform
@@ -181,8 +181,8 @@ class Grid:
         km = crs.axis_info[0].unit_conversion_factor / 1000
         return np.asarray(abs(self.x.step * self.y.step) * km**2 / scales)
 
-    def locate(self, lon: Floats, lat: Floats) -> tuple[Indices, Indices, Indices]:
-        """Return the points that are on the map, with the rows and columns that rasterio gives."""
+    def positions(self, lon: Floats, lat: Floats) -> tuple[Indices, Floats, Floats]:
+        """Return the points on the map, and rasterio's rows and columns with their fractions."""
         x, y = from_lonlat(self.crs, lon=lon, lat=lat)
         (a, b, c, d, e, f), (height, width) = self.transform, self.shape
         with np.errstate(invalid="ignore"):
@@ -191,13 +191,15 @@ class Grid:
             # In rasterio's order of operations, so that both pick the same side of an edge.
             scale = 1 / (a * e - b * d)
             a, b, d, e = e * scale, -b * scale, -d * scale, a * scale
-            rows = np.floor(x * d + y * e + (-c * d - f * e))
-            columns = np.floor(x * a + y * b + (-c * a - f * b))
+            rows = x * d + y * e + (-c * d - f * e)
+            columns = x * a + y * b + (-c * a - f * b)
             if self.circles_globe:
-                columns %= width
-                rows[(rows == height) & (np.abs(lat) == 90)] = height - 1
+                beyond = np.flatnonzero((columns < 0) | (columns >= width))
+                columns[beyond] = np.minimum(columns[beyond] % width, np.nextafter(width, 0))
+                at_pole = (rows >= height) & (rows < height + 1) & (np.abs(lat) == 90)
+                rows[at_pole] = np.nextafter(height, 0)
         on = np.flatnonzero((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width))
-        return on, rows[on].astype(np.intp), columns[on].astype(np.intp)
+        return on, rows[on], columns[on]
 
     def lonlat(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return the centres of cells in degrees. The indices broadcast, and may be fractions."""

@@ -1,7 +1,7 @@
 """The one plan, which joins any places to any encoders, and computes any block of their store."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -39,6 +39,8 @@ class Plan:
     """The features that are interpolated, and how."""
     memories: Memories | None = None
     """Where blocks leave their vectors for one another, while a job writes its store."""
+    looked_up: Mapping[str, Callable[[slice], NDArray[Any]]] = field(default_factory=dict)
+    """Gives any rows of the features that an earlier stage computed."""
 
     @classmethod
     def join(
@@ -85,6 +87,13 @@ class Plan:
         }
         return replace(self, lattices={name: one for name, one in found.items() if one})
 
+    def bound(self, storage_options: StorageOptions) -> Self:
+        """Return a plan whose encoders open their files with these options."""
+        if not storage_options:
+            return self
+        features = {name: one.bound(storage_options) for name, one in self.features.items()}
+        return replace(self, features=features)
+
     def manifest(self, state: dict[str, Any] | None = None) -> dict[str, Any]:
         """Return the document that docs/store.md describes. Its arrays are put into `state`."""
         fields = self.places.model_dump(mode="json", context=state)
@@ -128,7 +137,8 @@ class Plan:
         borrowed = (
             grain.item_bytes * max(math.prod(one.block.values()) for one in groups) if grain else 0
         )
-        return 4 * max(group.block_bytes for group in groups) + 3 * borrowed + 64 * 2**20
+        working = sum(encoder.working_bytes for encoder in self.features.values()) + 64 * 2**20
+        return 4 * max(group.block_bytes for group in groups) + 3 * borrowed + working
 
     def block(
         self, arrays: Iterable[ShardedArray], region: Region, read: Read
@@ -171,6 +181,8 @@ class Plan:
 
     def _encoded(self, feature: str, region: Region, values: Mapping[str, Values]) -> Values | None:
         places, encoder = self.places, self.features[feature]
+        if feature in self.looked_up:
+            return self.looked_up[feature](region[places.dims[0]])
         are_points = type(places).encode is Places.encode
         if (
             are_points

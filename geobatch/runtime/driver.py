@@ -14,6 +14,7 @@ from geobatch.runtime import blocks
 from geobatch.runtime.budget import check_disk
 from geobatch.runtime.cluster import in_this_process
 from geobatch.runtime.heartbeat import Heartbeat, RelievedError
+from geobatch.runtime.lookups import look_up
 from geobatch.runtime.memories import SharedMemories
 from geobatch.runtime.payload import StoredPlan, WorkerPayload
 from geobatch.runtime.progress import Show, bars, track
@@ -149,7 +150,7 @@ class Driver:
                 payload.build(Plan.load, run, job_type.places_type)
                 if planned
                 else prepare(workspace, job_type, payload)
-            )
+            ).bound(payload.credentials)
         except InputError, SettingsError:
             self._refused = True
             raise
@@ -171,7 +172,7 @@ class Driver:
         self._arrays = list(layout.arrays)
         stored = StoredPlan.of(run, self._job_type.places_type, self._payload)
         shared = SharedMemories(lingers=not in_this_process(self._pool.client))
-        task = partial(_write_block, run, stored, shared)
+        task = partial(_write_block, run, stored, shared, look_up(workspace, plan, stored))
         receipts, indices = ReceiptTable(run, layout), range(layout.tasks)
         for _ in range(2):
             task_bytes = layout.nbytes / layout.tasks
@@ -211,9 +212,9 @@ def _with_receipt[Item](
 
 
 def _write_block(
-    run: Run, stored: StoredPlan, shared: SharedMemories, index: int
+    run: Run, stored: StoredPlan, shared: SharedMemories, looked_up: dict[str, Any], index: int
 ) -> dict[str, tuple[float, ...]]:
-    plan = stored.load()
+    plan = replace(stored.load(), looked_up=looked_up)
     task = plan.layout.task(index)
     read = partial(plan.places.read, run.scratch)
     with shared.borrowed() as memories:

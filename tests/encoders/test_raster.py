@@ -23,8 +23,8 @@ nan = np.nan
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr(patches, "_LEAST_TILE_VALUES", 1)
-    monkeypatch.setattr(patches, "_CACHE_VALUES", 2**11)
+    monkeypatch.setattr(patches, "_LEAST_BLOCK_VALUES", 1)
+    monkeypatch.setattr(patches, "CACHE_BYTES", 2**11)
 
 
 def write(path, values, transform, crs="EPSG:4326", **profile):
@@ -200,7 +200,7 @@ def test_mistakes_are_explained(tmp_path):
         ({"patch": 2}, "odd"),
         ({"path": tmp_path / "absent.tif"}, "no file"),
         ({"path": tmp_path / "text.tif"}, "is an HTML page"),
-        ({"path": tmp_path / "map.nc", "variable": "v"}, "is a NetCDF file"),
+        ({"path": tmp_path / "map.nc", "variable": "v"}, "no variable with coordinates x and y"),
         ({"path": tmp_path / "map.asc"}, "is not a TIFF file"),
         ({"path": tmp_path / "empty.tif"}, "is not a TIFF file"),
         ({"path": tmp_path / "cut.tif"}, "damaged or cut short"),
@@ -228,14 +228,9 @@ def test_ids_are_never_rounded_and_metres_never_taken_for_degrees(tmp_path):
         sampler("metres.tif", 500_000)(lon=[1.5])
 
 
-@pytest.mark.parametrize("options", [{}, {"categorical": True}, {"bands": 2, "pooling": "mean"}])
+@pytest.mark.parametrize("options", [{}, {"categorical": True}, {"bands": 2, "patch": 3}])
 def test_a_map_that_is_held_whole_gives_the_same(tmp_path, monkeypatch, options):
     encode = partial(gb.encoder, "raster_sample", path=land_use(tmp_path), **options)
     by_tiles = encode().encode(**places())
-    monkeypatch.setattr(patches, "_CACHE_VALUES", 2**20)
-    monkeypatch.setattr(
-        "geobatch.encoders.context.raster._POINTS_IN_CACHE", 3
-    )  # some all off the map
-    encoder = encode().loaded()
-    monkeypatch.delattr(patches.WindowCache, "patches")
-    np.testing.assert_array_equal(encoder.encode(**places()), by_tiles)
+    monkeypatch.setattr(patches, "CACHE_BYTES", 2**20)
+    np.testing.assert_array_equal(encode().encode(**places()), by_tiles)

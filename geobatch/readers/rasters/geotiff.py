@@ -19,11 +19,15 @@ from geobatch.io import Location
 from geobatch.readers.rasters.decoding import Tabulated, Unpacking
 from geobatch.readers.rasters.grids import coordinates_of
 from geobatch.readers.rasters.lazy import Key, lazy_variable, positions
-from geobatch.readers.rasters.values import RANGE, WHOLE_ATTRIBUTE, numbers
+from geobatch.readers.rasters.tiff_blocks import read_block
+from geobatch.readers.rasters.values import RANGE, WHOLE_ATTRIBUTE, numbers, valid_range
 from geobatch.readers.rasters.vrt import Mosaic
 
 BANDS = "band_data"
 """The one variable, named as rioxarray names it."""
+
+HEADER = "geobatch_header"
+"""In the Dataset's encoding, as text: what places and scales the values. Stores hold its digest."""
 
 _CACHED_BYTES = 2**25
 """GDAL keeps the blocks that it decodes until the file is closed, up to a share of all memory."""
@@ -90,10 +94,15 @@ class _File:
         window = tuple((int(along[0]), int(along[-1]) + 1) for along in cells)
         with self.lent() as handle:
             file, indexes = handle.file, [int(band) + 1 for band in bands]
-            values: NDArray[Any] = handle.call(file.read, indexes, window=window, masked=masked)
-            blocks = zip(window, file.block_shapes[0], strict=True)
-            touched = math.prod((-(-stop // n) - start // n) * n for (start, stop), n in blocks)
-            handle.cached_bytes += touched * file.count * values.itemsize
+            values: NDArray[Any]
+            direct = None if masked else handle.call(read_block, self.location, file, indexes, window)
+            if direct is None:
+                values = handle.call(file.read, indexes, window=window, masked=masked)
+                blocks = zip(window, file.block_shapes[0], strict=True)
+                touched = math.prod((-(-stop // n) - start // n) * n for (start, stop), n in blocks)
+                handle.cached_bytes += touched * file.count * values.itemsize
+            else:
+                values = direct
         for axis, (along, (start, stop)) in enumerate(zip(cells, window, strict=True), 1):
             if len(along) != stop - start or not isinstance(along, range):
                 values = values.take(np.subtract(along, start), axis)
@@ -163,7 +172,11 @@ def _describe(source: _File, file: Any) -> xr.Dataset:
     placed = coordinates_of(file.transform[:6], ("y", "x"), file.shape)
     if file.crs:
         placed["spatial_ref"].attrs["crs_wkt"] = file.crs.to_wkt()
-    return xr.Dataset({BANDS: variable}, {"band": labels, **placed})
+    dataset = xr.Dataset({BANDS: variable}, {"band": labels, **placed})
+    limits = [valid_range(coding, stored) for coding in codings]
+    scaling = f"{(file.nodatavals, file.scales, file.offsets)}{limits if any(limits) else ''}"
+    dataset.encoding[HEADER] = f"{file.transform[:6]} {scaling}"
+    return dataset
 
 
 def _coding(file: Any, band: int, tags: dict[str, str], masked: bool) -> dict[str, Any]:

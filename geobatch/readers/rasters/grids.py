@@ -105,11 +105,13 @@ def grid_of(
     override_crs: bool = False,
     cut_from: Grid | None = None,
     rotated: bool = False,
+    measured: bool = False,
     source: object = "This Dataset",
 ) -> Grid:
     """`cut_from` is a larger grid of the same cells. Errors call the Dataset `source`.
 
     A rotated or sheared map is refused, unless `rotated` says that the caller can use one.
+    With `measured`, the coordinates alone place the cells, to the last digit.
     """
     dims = _dims_of(dataset, source)
     crs, mapping = (
@@ -132,6 +134,7 @@ def grid_of(
     if (
         a
         and e
+        and not (measured and min(shape) > 1)
         and all(np.array_equal(at, s + (np.arange(len(at)) + 0.5) * n) for at, s, n in pairs)
     ):
         return Grid(crs, (a, 0.0, c, 0.0, e, f), shape, dims)

@@ -1,113 +1,176 @@
 """Squares of cells around scattered points of a map that may not fit in memory."""
 
-from collections.abc import Callable, Iterator
-from functools import cached_property, lru_cache
-from typing import Any
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from geobatch.readers.rasters.files import Raster
+from geobatch.geometry.grid import Indices
 
-Integers = NDArray[np.int64]
+Sizes = tuple[int, int, int]
+"""Time steps, rows and columns."""
 
-_LEAST_TILE_VALUES = 2**16
-_CACHE_VALUES = 2**26
-_VALUES_A_POINT = 64
+CACHE_BYTES = 2**27
+"""For each thread. No block is larger."""
+
+_LEAST_BLOCK_VALUES = 2**16
 
 
-class WindowCache:
-    """A map cut into tiles, each with a margin for patches. The latest are kept in memory."""
+class Corners(NamedTuple):
+    """The time step, the first row and the first column of each patch."""
 
-    def __init__(self, raster: Raster, bands: list[int], *, reach: int) -> None:
-        self.raster, self.bands, self.reach = raster, bands, reach
-        self.rows, self.columns = _tile_shape(raster, len(bands), reach)
-        self.across = -(-raster.grid.shape[1] // self.columns)
-        self.count = -(-raster.grid.shape[0] // self.rows) * self.across
-        values = len(bands) * (self.rows + 2 * reach) * (self.columns + 2 * reach)
-        room = max(_CACHE_VALUES // values, 1)
-        self._cached: Callable[[int], NDArray[Any]] = lru_cache(room)(self._read)
+    steps: Indices
+    tops: Indices
+    lefts: Indices
 
-    def is_worth_holding(self, points: int) -> bool:
-        """Tell whether the map fits in memory, and so many points would need most of it anyway."""
-        values = len(self.bands) * self.raster.grid.shape[0] * self.raster.grid.shape[1]
-        return not self.reach and values <= min(_CACHE_VALUES, _VALUES_A_POINT * points)
+    def take(self, which: Indices | slice) -> "Corners":
+        return Corners(*(one[which] for one in self))
 
-    def cells(self, rows: Integers, columns: Integers) -> NDArray[Any]:
-        """Return `(points, bands, 1)` from the whole map, which spares sorting them by tile."""
-        stored = self._whole.take(rows * self.raster.grid.shape[1] + columns, axis=1)
-        return self.raster.decode(self.bands, stored.T)[..., None]
+
+@dataclass(frozen=True)
+class Blocking:
+    """A map cut into the blocks that are read, with all of their bands, at once."""
+
+    sizes: Sizes
+    block: Sizes
+    wraps: bool
+    """Whether the first column follows the last."""
+
+    @classmethod
+    def of(cls, sizes: Sizes, chunks: Sizes, *, bands: int, itemsize: int, wraps: bool) -> Self:
+        """Follow the file's own chunks, so that a lone point decodes no more than it must."""
+        block = list(map(min, chunks, sizes, strict=True))
+        while bands * itemsize * math.prod(block) > CACHE_BYTES and max(block) > 1:
+            block[block.index(max(block))] = -(-max(block) // 2)
+        while bands * math.prod(block) < _LEAST_BLOCK_VALUES and block[1:] != list(sizes[1:]):
+            axis = min(
+                (axis for axis in (1, 2) if block[axis] < sizes[axis]), key=block.__getitem__
+            )
+            block[axis] = min(2 * block[axis], sizes[axis])
+        return cls(sizes, (block[0], block[1], block[2]), wraps)
 
     @cached_property
-    def _whole(self) -> NDArray[Any]:
-        rows, columns = (slice(0, size) for size in self.raster.grid.shape)
-        stored = self.raster.read(self.bands, rows, columns)
-        return np.ascontiguousarray(stored).reshape(len(self.bands), -1)
+    def counts(self) -> list[int]:
+        return [-(-size // extent) for size, extent in zip(self.sizes, self.block, strict=True)]
 
-    def patches(
-        self, rows: Integers, columns: Integers, batch: int
-    ) -> Iterator[tuple[Integers, NDArray[Any]]]:
-        """Yield some of the points and their `(points, bands, cells)`, a tile after another."""
-        numbers = rows // self.rows * self.across + columns // self.columns
-        order = numbers.astype(np.min_scalar_type(self.count)).argsort(kind="stable")
-        size = 2 * self.reach + 1
-        for points in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
-            if not len(points):
-                continue
-            tile = self._cached(int(numbers[points[0]]))
-            for start in range(0, len(points), batch):
-                some = points[start : start + batch]
-                cells = rows[some] % self.rows, columns[some] % self.columns
-                if self.reach:
-                    patches = sliding_window_view(tile, (size, size), (0, 1))[cells]
-                else:
-                    patches = self.raster.decode(self.bands, tile[cells])
-                yield some, patches.reshape(len(some), -1, size * size)
+    @property
+    def count(self) -> int:
+        return math.prod(self.counts)
 
-    def decoded(self, number: int) -> NDArray[Any]:
-        """Return a tile as `(rows, columns, bands)`, with NaN beyond the edges of the map."""
-        spans, (height, width) = self._spans(number), self.raster.grid.shape
-        rows, columns = (np.arange(s.start - self.reach, s.stop + self.reach) for s in spans)
-        columns = columns % width if self.raster.grid.circles_globe else columns
-        inner_rows = rows[(rows >= 0) & (rows < height)]
-        inner_columns = columns[(columns >= 0) & (columns < width)]
-        runs = np.split(inner_columns, np.flatnonzero(np.diff(inner_columns) != 1) + 1)
-        pieces = [self._window(_span(inner_rows), _span(run)) for run in runs]
-        values = self.raster.decode(self.bands, np.concatenate(pieces, axis=1))
-        margins = [
-            ((rows < 0).sum(), (rows >= height).sum()),
-            ((columns < 0).sum(), (columns >= width).sum()),
-            (0, 0),
-        ]
-        return np.pad(values, np.array(margins), constant_values=np.nan)
+    def spans(self, number: int) -> list[slice]:
+        axes = zip(np.unravel_index(number, self.counts), self.block, self.sizes, strict=True)
+        return [slice(int(at) * n, min((int(at) + 1) * n, size)) for at, n, size in axes]
 
-    def _read(self, number: int) -> NDArray[Any]:
-        # Single cells are decoded once they are picked, which spares all the others.
-        return self.decoded(number) if self.reach else self._window(*self._spans(number))
+    def order(self, corners: Corners, size: int) -> Indices:
+        """Number patches by their block, below twice `count`.
 
-    def _spans(self, number: int) -> tuple[slice, slice]:
-        top, left = number // self.across * self.rows, number % self.across * self.columns
-        height, width = self.raster.grid.shape
-        bottom, right = min(top + self.rows, height), min(left + self.columns, width)
-        return slice(top, bottom), slice(left, right)
+        Those that cross an edge come last. Among the others, they would have each block's
+        neighbours read with it.
+        """
+        first = self._numbers(corners)
+        if size == 1:
+            return first
+        last = self._numbers(Corners(corners.steps, *(one + size - 1 for one in corners[1:])))
+        return first + self.count * (first != last)
 
-    def _window(self, rows: slice, columns: slice) -> NDArray[Any]:
-        return self.raster.read(self.bands, rows, columns).transpose(1, 2, 0)
+    def visits(self, corners: Corners, size: int) -> Iterator[tuple[int, Indices, Corners]]:
+        """Yield each block that patches overlap, with those patches and where they lie in it."""
+        points = np.arange(len(corners.tops))
+        if self.count == 1 and size == 1:
+            yield 0, points, corners
+            return
+        if size == 1:
+            numbers = self._numbers(corners)
+        else:
+            points, corners, numbers = self._overlaps(points, corners, size)
+        if (np.diff(numbers) < 0).any():
+            order = numbers.argsort(kind="stable")
+            points, corners, numbers = points[order], corners.take(order), numbers[order]
+        for start, stop in pairwise(np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))):
+            number, own = int(numbers[start]), corners.take(slice(start, stop))
+            within = (one - span.start for one, span in zip(own, self.spans(number), strict=True))
+            yield number, points[start:stop], Corners(*within)
+
+    def on_map(self, corners: Corners, size: int) -> NDArray[np.bool_]:
+        """Flag the cells of each patch, as `(points, cells)`, that exist."""
+        rows, columns = (one[:, None] + np.arange(size) for one in corners[1:])
+        down = (rows >= 0) & (rows < self.sizes[1])
+        across = (columns >= 0) & (columns < self.sizes[2]) | self.wraps
+        return (down[:, :, None] & across[:, None]).reshape(len(rows), -1)
+
+    def _numbers(self, corners: Corners) -> Indices:
+        numbers = np.zeros(len(corners.tops), np.intp)
+        for cells, extent, count in zip(corners, self.block, self.counts, strict=True):
+            if count > 1:
+                numbers = numbers * count + np.clip(cells // extent, 0, count - 1)
+        return numbers
+
+    def _overlaps(
+        self, points: Indices, corners: Corners, size: int
+    ) -> tuple[Indices, Corners, Indices]:
+        """Repeat each patch for every block that it overlaps."""
+        if self.wraps:  # a patch lies once more for each seam that it crosses
+            width = self.sizes[2]
+            points, turns = _each_between(
+                corners.lefts // width, (corners.lefts + size - 1) // width
+            )
+            corners = corners.take(points)
+            corners = corners._replace(lefts=corners.lefts - turns * width)
+        numbers = corners.steps // self.block[0]
+        for axis in (1, 2):
+            ends = (np.clip(corners[axis] + n, 0, self.sizes[axis] - 1) for n in (0, size - 1))
+            which, along = _each_between(*(end // self.block[axis] for end in ends))
+            points, corners = points[which], corners.take(which)
+            numbers = numbers[which] * self.counts[axis] + along
+        return points, corners, numbers
 
 
-def _span(consecutive: Integers) -> slice:
-    return slice(int(consecutive[0]), int(consecutive[-1]) + 1)
+def _each_between(firsts: Indices, lasts: Indices) -> tuple[Indices, Indices]:
+    """List every number of each inclusive range, after the position of that range."""
+    counts = lasts - firsts + 1
+    which = np.repeat(np.arange(len(counts)), counts)
+    return which, np.arange(len(which)) + (firsts - np.cumsum(counts) + counts)[which]
 
 
-def _tile_shape(raster: Raster, bands: int, reach: int) -> tuple[int, int]:
-    """Follow the file's own blocks, so that a lone point decodes no more than it must."""
-    shape = list(map(min, raster.block_shape, raster.grid.shape, strict=True))
-    while bands * shape[0] * shape[1] > _CACHE_VALUES // 4 and max(shape) > 1:
-        shape[shape.index(max(shape))] = -(-max(shape) // 2)
-    while growing := [axis for axis in (0, 1) if shape[axis] < raster.grid.shape[axis]]:
-        axis = min(growing, key=shape.__getitem__)
-        if bands * shape[0] * shape[1] >= _LEAST_TILE_VALUES and shape[axis] >= 2 * reach:
-            break
-        shape[axis] *= 2
-    return shape[0], shape[1]
+def copy_from(block: NDArray[Any], points: Indices, corners: Corners, out: NDArray[Any]) -> None:
+    """Copy patches from a `(steps, bands, rows, columns)` block into `out[points]`."""
+    from geobatch.kernels.patches import copy_patches
+
+    bits = f"u{block.itemsize}"  # one kernel for all types of a size
+    strides = tuple(stride // block.itemsize for stride in block.strides)
+    flat = block.ravel("K").view(bits)
+    copy_patches(flat, strides, block.shape[2:], points, *corners, out.view(bits))  # type: ignore[arg-type]
+
+
+class BlockCache:
+    """The blocks that were read last. It grows by `CACHE_BYTES` for each thread that uses it."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[Hashable, NDArray[Any]] = {}
+        self._threads: set[int] = set()
+        self._lock, self._nbytes = threading.Lock(), 0
+
+    def admit_thread(self) -> None:
+        self._threads.add(threading.get_ident())
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._blocks
+
+    def get(self, key: Hashable, read: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        with self._lock:
+            if (block := self._blocks.pop(key, None)) is not None:
+                self._blocks[key] = block
+                return block
+        block = read()
+        with self._lock:
+            self._nbytes += block.nbytes * (key not in self._blocks)
+            self._blocks[key] = block
+            while self._nbytes > CACHE_BYTES * len(self._threads):
+                self._nbytes -= self._blocks.pop(next(iter(self._blocks))).nbytes
+        return block
