@@ -98,7 +98,7 @@ def sampling(context):
 
         np.testing.assert_array_equal(ours(), theirs())
         *seconds, least = race(context, ours, theirs, decompress_only(path))
-        note = f"Zstandard alone takes {least:.3g} s, which caps the ratio at {seconds[1] / least:.2g}×"
+        note = f"Zstandard alone takes {least:.3g} s, so the limit is {seconds[1] / least:.2g}×"
         yield Result(f"{work}, one core", "rasterio by blocks", *seconds, note)
 
         outputs = [context.scratch / f"{name}.zarr" for name in ("ours", "theirs")]

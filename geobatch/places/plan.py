@@ -87,13 +87,6 @@ class Plan:
         }
         return replace(self, lattices={name: one for name, one in found.items() if one})
 
-    def bound(self, storage_options: StorageOptions) -> Self:
-        """Return a plan whose encoders open their files with these options."""
-        if not storage_options:
-            return self
-        features = {name: one.bound(storage_options) for name, one in self.features.items()}
-        return replace(self, features=features)
-
     def manifest(self, state: dict[str, Any] | None = None) -> dict[str, Any]:
         """Return the document that docs/store.md describes. Its arrays are put into `state`."""
         fields = self.places.model_dump(mode="json", context=state)

@@ -1,4 +1,4 @@
-"""Records in scratch files that are each sorted by a key, so that a range of keys is cheap to read."""
+"""Records in scratch files that are each sorted by key, so that a range is cheap to read."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

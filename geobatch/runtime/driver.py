@@ -150,7 +150,7 @@ class Driver:
                 payload.build(Plan.load, run, job_type.places_type)
                 if planned
                 else prepare(workspace, job_type, payload)
-            ).bound(payload.credentials)
+            )
         except InputError, SettingsError:
             self._refused = True
             raise

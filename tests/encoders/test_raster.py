@@ -15,7 +15,7 @@ from rasterio import Affine
 
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError
-from geobatch.readers.rasters import patches
+from geobatch.readers.rasters import cache, patches
 
 LAMBERT = Affine(100, 0, 140_000, 0, -100, 180_000)
 nan = np.nan
@@ -24,7 +24,7 @@ nan = np.nan
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
     monkeypatch.setattr(patches, "_LEAST_BLOCK_VALUES", 1)
-    monkeypatch.setattr(patches, "CACHE_BYTES", 2**11)
+    monkeypatch.setattr(cache, "THREAD_BYTES", 2**11)
 
 
 def write(path, values, transform, crs="EPSG:4326", **profile):
@@ -232,5 +232,5 @@ def test_ids_are_never_rounded_and_metres_never_taken_for_degrees(tmp_path):
 def test_a_map_that_is_held_whole_gives_the_same(tmp_path, monkeypatch, options):
     encode = partial(gb.encoder, "raster_sample", path=land_use(tmp_path), **options)
     by_tiles = encode().encode(**places())
-    monkeypatch.setattr(patches, "CACHE_BYTES", 2**20)
+    monkeypatch.setattr(cache, "THREAD_BYTES", 2**20)
     np.testing.assert_array_equal(encode().encode(**places()), by_tiles)

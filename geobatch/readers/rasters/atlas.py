@@ -1,6 +1,7 @@
 """A map of one or more sheets, each with a CRS and times of its own, read at scattered points."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 from geobatch.coordinates import Floats
 from geobatch.geometry.grid import Indices
 from geobatch.io.ahead import map_ahead
-from geobatch.readers.rasters import patches
-from geobatch.readers.rasters.patches import BlockCache, Blocking, Corners, copy_from
+from geobatch.readers.rasters import cache
+from geobatch.readers.rasters.patches import Blocking, Corners, copy_from
 from geobatch.readers.rasters.periods import steps_at
 from geobatch.readers.rasters.sheets import Sheet
 
@@ -47,7 +48,8 @@ class Atlas:
     ) -> None:
         self.sheets, self.bands, self.size = sheets, bands, size
         self.raster = lru_cache(_OPEN_SHEETS)(lambda number: open_sheet(sheets[number]))
-        self._cache = BlockCache()
+        self._owner = object()
+        weakref.finalize(self, cache.BLOCKS.forget, self._owner)
         self.blockings = [
             Blocking.of(
                 (len(sheet.periods) or 1, *sheet.shape),
@@ -65,13 +67,13 @@ class Atlas:
 
     @property
     def fits_cache(self) -> bool:
-        return self.nbytes <= patches.CACHE_BYTES
+        return self.nbytes <= cache.THREAD_BYTES
 
     @property
     def working_bytes(self) -> int:
         """The most that a thread holds: its cache, a block on its way, and the library's copy."""
         reading = self.block_bytes + max(sheet.chunk_bytes for sheet in self.sheets)
-        return min(self.nbytes, patches.CACHE_BYTES) + reading + min(self.nbytes, _SCRATCH_BYTES)
+        return min(self.nbytes, cache.THREAD_BYTES) + reading + min(self.nbytes, _SCRATCH_BYTES)
 
     @property
     def numbers(self) -> int:
@@ -140,7 +142,7 @@ class Atlas:
             # Points that need most of a small sheet get it in one read, and need no sorting.
             few = corners.take(slice(None, None, len(corners.tops) // (8 * blocking.count) + 1))
             needed = len(np.unique(blocking.order(few, 1))) / blocking.count
-            if needed > 0.75 or (sheet, blocking.sizes, 0) in self._cache:
+            if needed > 0.75 or cache.BLOCKS.holds(self._owner, (sheet, blocking.sizes, 0)):
                 return replace(blocking, block=blocking.sizes), None
         # Within a block they go row by row, for the sake of the processor's cache.
         rows = blocking.block[1]
@@ -154,9 +156,10 @@ class Atlas:
         def copy(visit: tuple[int, Indices, Corners]) -> None:
             number, points, within = visit
             read = partial(raster.read, self.bands, *blocking.spans(number))
-            copy_from(self._cache.get((sheet, blocking.block, number), read), points, within, out)
+            block = cache.BLOCKS.get(self._owner, (sheet, blocking.block, number), read)
+            copy_from(block, points, within, out)
 
-        self._cache.admit_thread()
+        cache.BLOCKS.admit_thread()
         ahead = min(raster.location.requests_at_once, _GATHERED_BYTES // self.block_bytes)
         for _ in map_ahead(copy, blocking.visits(corners, self.size), ahead, writes=True):
             pass

@@ -77,7 +77,7 @@ class Raster:
     def chunks(self) -> dict[Any, int]:
         """How much of each dimension the file decodes at once."""
         variable = self._stored.variables[self._name]
-        return dict(variable.sizes) | variable.encoding.get("preferred_chunks", {})
+        return {**variable.sizes, **variable.encoding.get("preferred_chunks", {})}
 
     @property
     def chunk_shape(self) -> tuple[int, int, int]:
@@ -87,7 +87,7 @@ class Raster:
 
     @property
     def chunk_bytes(self) -> int:
-        return math.prod(self.chunks.values()) * self.dtype.itemsize
+        return math.prod([*self.chunks.values(), int(self.dtype.itemsize)])
 
     @property
     def metadata(self) -> str:
@@ -106,8 +106,8 @@ class Raster:
         """Return `(steps, bands, rows, columns)` values that have yet to go through `decode`."""
         is_run = list(bands) == list(range(bands[0], bands[-1] + 1))
         chosen = slice(bands[0], bands[-1] + 1) if is_run else list(bands)
-        window = dict(zip(self.grid.dims, (rows, columns), strict=True))
-        window = {self._time: steps, self._band: chosen} | window
+        y, x = self.grid.dims
+        window: dict[Any, Any] = {self._time: steps, self._band: chosen, y: rows, x: columns}
         part = self._values[tuple(window.get(dim, 0) for dim in self._values.dims)]
         values = part.values.transpose(part.get_axis_num([dim for dim in window if dim]))
         values = values[:, None] if self._time and not self._band else values

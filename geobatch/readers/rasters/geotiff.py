@@ -94,15 +94,16 @@ class _File:
         window = tuple((int(along[0]), int(along[-1]) + 1) for along in cells)
         with self.lent() as handle:
             file, indexes = handle.file, [int(band) + 1 for band in bands]
-            values: NDArray[Any]
-            direct = None if masked else handle.call(read_block, self.location, file, indexes, window)
-            if direct is None:
-                values = handle.call(file.read, indexes, window=window, masked=masked)
+            values: NDArray[Any] | None = None
+            if not masked:
+                values = handle.call(read_block, self.location, file, indexes, window)
+            if values is None:
+                values = np.asanyarray(
+                    handle.call(file.read, indexes, window=window, masked=masked)
+                )
                 blocks = zip(window, file.block_shapes[0], strict=True)
                 touched = math.prod((-(-stop // n) - start // n) * n for (start, stop), n in blocks)
                 handle.cached_bytes += touched * file.count * values.itemsize
-            else:
-                values = direct
         for axis, (along, (start, stop)) in enumerate(zip(cells, window, strict=True), 1):
             if len(along) != stop - start or not isinstance(along, range):
                 values = values.take(np.subtract(along, start), axis)

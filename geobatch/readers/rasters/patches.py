@@ -1,8 +1,7 @@
 """Squares of cells around scattered points of a map that may not fit in memory."""
 
 import math
-import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -12,12 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.geometry.grid import Indices
+from geobatch.readers.rasters import cache
 
 Sizes = tuple[int, int, int]
 """Time steps, rows and columns."""
-
-CACHE_BYTES = 2**27
-"""For each thread. No block is larger."""
 
 _LEAST_BLOCK_VALUES = 2**16
 
@@ -46,7 +43,7 @@ class Blocking:
     def of(cls, sizes: Sizes, chunks: Sizes, *, bands: int, itemsize: int, wraps: bool) -> Self:
         """Follow the file's own chunks, so that a lone point decodes no more than it must."""
         block = list(map(min, chunks, sizes, strict=True))
-        while bands * itemsize * math.prod(block) > CACHE_BYTES and max(block) > 1:
+        while bands * itemsize * math.prod(block) > cache.THREAD_BYTES and max(block) > 1:
             block[block.index(max(block))] = -(-max(block) // 2)
         while bands * math.prod(block) < _LEAST_BLOCK_VALUES and block[1:] != list(sizes[1:]):
             axis = min(
@@ -77,7 +74,7 @@ class Blocking:
         if size == 1:
             return first
         last = self._numbers(Corners(corners.steps, *(one + size - 1 for one in corners[1:])))
-        return first + self.count * (first != last)
+        return np.where(first == last, first, first + self.count)
 
     def visits(self, corners: Corners, size: int) -> Iterator[tuple[int, Indices, Corners]]:
         """Yield each block that patches overlap, with those patches and where they lie in it."""
@@ -146,31 +143,3 @@ def copy_from(block: NDArray[Any], points: Indices, corners: Corners, out: NDArr
     strides = tuple(stride // block.itemsize for stride in block.strides)
     flat = block.ravel("K").view(bits)
     copy_patches(flat, strides, block.shape[2:], points, *corners, out.view(bits))  # type: ignore[arg-type]
-
-
-class BlockCache:
-    """The blocks that were read last. It grows by `CACHE_BYTES` for each thread that uses it."""
-
-    def __init__(self) -> None:
-        self._blocks: dict[Hashable, NDArray[Any]] = {}
-        self._threads: set[int] = set()
-        self._lock, self._nbytes = threading.Lock(), 0
-
-    def admit_thread(self) -> None:
-        self._threads.add(threading.get_ident())
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._blocks
-
-    def get(self, key: Hashable, read: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        with self._lock:
-            if (block := self._blocks.pop(key, None)) is not None:
-                self._blocks[key] = block
-                return block
-        block = read()
-        with self._lock:
-            self._nbytes += block.nbytes * (key not in self._blocks)
-            self._blocks[key] = block
-            while self._nbytes > CACHE_BYTES * len(self._threads):
-                self._nbytes -= self._blocks.pop(next(iter(self._blocks))).nbytes
-        return block

@@ -55,7 +55,7 @@ def read_block(
     if not by_pixel:
         return block[..., 0]
     chosen = slice(None) if bands == list(file.indexes) else np.subtract(bands, 1)
-    return block[0][..., chosen].transpose(2, 0, 1)
+    return np.asarray(block[0][..., chosen]).transpose(2, 0, 1)
 
 
 def _is_plain(file: Any) -> bool:
