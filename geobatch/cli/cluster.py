@@ -2,21 +2,35 @@
 
 import shlex
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from geobatch.cli.options import AsJson, Flag, Output, Overwrite, Scheduler, StorePath, show
+from cyclopts import Parameter
+
+from geobatch.cli.options import (
+    AsJson,
+    Flag,
+    Overwrite,
+    OverwriteFrom,
+    PipelineOutput,
+    Scheduler,
+    show,
+)
+from geobatch.errors import SettingsError
 from geobatch.io import locate
 
 if TYPE_CHECKING:
     from geobatch.runtime.watching import Submitted
+
+Followed = Annotated[str, Parameter(help="A store's path or URL, or a pipeline file.")]
 
 
 def submit(
     pipeline: str,
     /,
     *,
-    output: Output = None,
+    output: PipelineOutput = None,
     overwrite: Overwrite = False,
+    overwrite_from: OverwriteFrom = None,
     wait: Flag = False,
     cluster: Scheduler = Scheduler(),  # noqa: B008
     as_json: AsJson = False,
@@ -30,17 +44,31 @@ def submit(
     wait
         Show the progress until the run ends. Ctrl-C stops only the waiting.
     """
-    from geobatch.pipeline import load_pipeline
+    from geobatch.jobs.base import Job
+    from geobatch.pipeline import load_pipeline, refuse_step_number
 
-    job = load_pipeline(pipeline)
+    loaded = load_pipeline(pipeline)
     with cluster.connected() as client:
-        run = job.submit(output, client=client, overwrite=overwrite)
+        if isinstance(loaded, Job):
+            refuse_step_number(overwrite_from)
+            run = loaded.submit(output, client=client, overwrite=overwrite)
+        else:
+            run = loaded.submit(
+                output, client=client, overwrite=overwrite, overwrite_from=overwrite_from
+            )
         place = shlex.quote(run.output.url)
         print(f"Submitted. Follow it with: geobatch status --watch {place}", file=sys.stderr)
         _report(run, wait=wait, as_json=as_json)
 
 
-def status(store: StorePath, /, *, watch: Flag = False, as_json: AsJson = False) -> None:
+def status(
+    store: Followed,
+    /,
+    *,
+    output: PipelineOutput = None,
+    watch: Flag = False,
+    as_json: AsJson = False,
+) -> None:
     """Tell how a run is going. One that has failed, stalled or been cancelled gives status 1.
 
     Parameters
@@ -48,17 +76,25 @@ def status(store: StorePath, /, *, watch: Flag = False, as_json: AsJson = False)
     watch
         Show the progress until the run ends.
     """
-    from geobatch.runtime.watching import Submitted
-
-    _report(Submitted(locate(store)), wait=watch, as_json=as_json)
+    _report(_run_at(store, output), wait=watch, as_json=as_json)
 
 
-def cancel(store: StorePath, /, *, as_json: AsJson = False) -> None:
+def cancel(store: Followed, /, *, output: PipelineOutput = None, as_json: AsJson = False) -> None:
     """Stop a run, and wait for its last tasks. The same job again resumes it."""
+    found = _run_at(store, output).cancel()
+    show(found, found.to_dict(), as_json=as_json)
+
+
+def _run_at(path: str, output: str | None) -> "Submitted":
+    from geobatch.pipeline.following import run_of
     from geobatch.runtime.watching import Submitted
 
-    found = Submitted(locate(store)).cancel()
-    show(found, found.to_dict(), as_json=as_json)
+    place = locate(path)
+    if place.name.lower().endswith(".toml") and not place.children():
+        return run_of(path, output)
+    if output:
+        raise SettingsError("--output goes with a pipeline file, whose name ends in .toml.")
+    return Submitted(place)
 
 
 def _report(run: "Submitted", *, wait: bool, as_json: bool) -> None:

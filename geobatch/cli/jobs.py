@@ -10,10 +10,10 @@ from typing import Any
 from cyclopts import Parameter
 
 from geobatch.cli.fields import with_options
-from geobatch.cli.options import AsJson, Cluster, Flag, Output, Overwrite, show
+from geobatch.cli.options import AsJson, Cluster, Flag, Output, Overwrite, OverwriteFrom, show
 from geobatch.jobs import KINDS, job_type
 from geobatch.jobs.base import Job
-from geobatch.pipeline import load_pipeline
+from geobatch.pipeline import load_pipeline, refuse_step_number
 
 
 @Parameter(name="*")
@@ -26,15 +26,31 @@ class RunOptions(Cluster):
     as_json: AsJson = False
 
 
-def run(pipeline: str, /, *, options: RunOptions = RunOptions()) -> None:
+def run(
+    pipeline: str, /, *, options: RunOptions = RunOptions(), overwrite_from: OverwriteFrom = None
+) -> None:
     """Run a pipeline file. If it is interrupted, the same command resumes it.
 
     Parameters
     ----------
     pipeline
-        A TOML file.
+        A TOML file. If it has steps, --output is the folder for their stores.
     """
-    execute(load_pipeline(pipeline), options)
+    start, loaded = time.monotonic(), load_pipeline(pipeline)
+    if isinstance(loaded, Job):
+        refuse_step_number(overwrite_from)
+        execute(loaded, options)
+        return
+    replacing: dict[str, Any] = {"overwrite": options.overwrite, "overwrite_from": overwrite_from}
+    if options.dry_run:
+        report = loaded.plan(options.output, measure=True, **replacing)
+    else:
+        with options.connected() as client:
+            report = loaded.write(
+                options.output, client, options.workers, progress=True, **replacing
+            )
+        print(f"Every step is complete ({time.monotonic() - start:.1f} s).", file=sys.stderr)
+    show(report, report.to_dict(), as_json=options.as_json)
 
 
 def execute(job: Job, options: RunOptions) -> None:

@@ -18,6 +18,13 @@ Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 StorePath = Annotated[str, Parameter(help="The store's path or URL.")]
 Output = Annotated[str | None, Parameter(alias="-o", help="The store to write: a path or URL.")]
 Overwrite = Annotated[Flag, Parameter(help="Replace what is there, even if the same job wrote it.")]
+PipelineOutput = Annotated[
+    str | None,
+    Parameter(alias="-o", help="The pipeline's store, or the folder for the stores of its steps."),
+]
+OverwriteFrom = Annotated[
+    int | None, Parameter(help="Overwrite this step of a pipeline and the later ones, from 1.")
+]
 AsJson = Annotated[Flag, Parameter(name="--json", help="Print JSON, for scripts.")]
 
 

@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -31,13 +31,13 @@ __all__ = [
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
 
-_base_folder: ContextVar[str] = ContextVar("base_folder", default=".")
+_base_folder: ContextVar[Callable[[str], str]] = ContextVar("base_folder", default=lambda _: ".")
 
 
 @contextmanager
-def paths_relative_to(folder: PathLike) -> Iterator[None]:
-    """Read the relative paths of a pipeline file from its own folder."""
-    token = _base_folder.set(os.fspath(folder))
+def paths_relative_to(folder: PathLike | Callable[[str], str]) -> Iterator[None]:
+    """Read the relative paths of a pipeline file from a folder, which may depend on the path."""
+    token = _base_folder.set(folder if callable(folder) else lambda _: os.fspath(folder))
     try:
         yield
     finally:
@@ -49,7 +49,7 @@ def absolute(path: PathLike) -> str:
     text = os.fspath(path).removeprefix("file://")
     if "://" in text:
         return public_url(text)
-    if "://" in (base := _base_folder.get()) and not text.startswith(("/", "~")):
+    if "://" in (base := _base_folder.get()(text)) and not text.startswith(("/", "~")):
         scheme, _, place = base.partition("://")
         return f"{scheme}://{posixpath.normpath(f'{place}/{text}')}"
     # Not `resolve`: a link's own name, such as points.csv, tells the format of what it points at.

@@ -107,6 +107,9 @@ class Job(Settings):
     def require_feasible(self, storage_options: StorageOptions = None) -> None:
         """Refuse a job that could never finish, before anything is started or allocated for it."""
 
+    def glance_at_input(self, storage_options: StorageOptions = None) -> None:
+        """Raise for what a quick look shows. A pipeline does so before its first step runs."""
+
     def recipe(self, storage_options: StorageOptions = None) -> Recipe:
         job = self.loaded(storage_options)
         code = own_code(job.encoders().values())
@@ -170,13 +173,7 @@ class Job(Settings):
 
         target = self.target(output, storage_options)
         store = self.write(target, client, workers, overwrite, storage_options, progress)
-        for feature, (missing, total) in store.missing().items():
-            if missing == total > 0:
-                warnings.warn(
-                    f"Every value of {feature} is missing. Check that the places lie where its "
-                    "data does, and that lon and lat are not swapped.",
-                    stacklevel=2,
-                )
+        warn_of_empty_features(store)
         return open(target.url, storage_options=storage_options)
 
     def submit(
@@ -197,7 +194,7 @@ class Job(Settings):
         target, recipe = self.target(output, storage_options), self.recipe(storage_options)
         self.require_feasible(storage_options)
         with connect(lasting(client)) as connected:
-            run, payload, pool = self._start(target, recipe, connected, overwrite, storage_options)
+            run, payload, pool = self.start(target, recipe, connected, overwrite, storage_options)
             if run.committed:
                 finish(run)
                 return Submitted(target, run.fingerprint)
@@ -227,7 +224,7 @@ class Job(Settings):
         recipe = self.recipe(storage_options)
         self.require_feasible(storage_options)
         with connect(client, workers, urls=[target.url, *recipe.document["inputs"]]) as connected:
-            run, payload, pool = self._start(target, recipe, connected, overwrite, storage_options)
+            run, payload, pool = self.start(target, recipe, connected, overwrite, storage_options)
             try:
                 Driver(run, type(self), payload, pool).drive(progress=progress)
             except KeyboardInterrupt as interrupt:
@@ -235,7 +232,7 @@ class Job(Settings):
                 raise
         return Store.open(target)
 
-    def _start(
+    def start(
         self,
         target: Location,
         recipe: Recipe,
@@ -278,3 +275,13 @@ class Job(Settings):
         job = self.loaded(workspace.storage_options)
         job.require_feasible(workspace.storage_options)
         return job.prepare(workspace)
+
+
+def warn_of_empty_features(store: Store) -> None:
+    for feature, (missing, total) in store.missing().items():
+        if missing == total > 0:
+            warnings.warn(
+                f"Every value of {feature} is missing. Check that the places lie where its "
+                "data does, and that lon and lat are not swapped.",
+                stacklevel=3,
+            )

@@ -72,6 +72,9 @@ class GridJob(MaskedJob):
     def places(self, workspace: Workspace) -> GridCells:
         return self._cells(workspace.storage_options)
 
+    def glance_at_input(self, storage_options: StorageOptions = None) -> None:
+        self._cells(storage_options)
+
     def require_feasible(self, storage_options: StorageOptions = None) -> None:
         rows, columns = self.grid().shape
         if rows * columns <= MAX_TASKS:

@@ -54,19 +54,28 @@ class Rerun:
     job: "Job"
     recipe: Recipe
     storage_options: StorageOptions
+    may_change: Callable[[str], bool] = lambda _: False
+    """Tells the inputs whose content does not count, as an earlier step has rebuilt them."""
 
     def difference(self, run: Run) -> Difference | None:
         """Return None if the run's work is this job's, so that it can be kept."""
-        is_same = self.recipe.has_built(run.fingerprint)
-        if not run.has_recipe:
-            return None if is_same else Difference("it has only just begun")
-        stored = run.recipe()
-        if not is_same and (reason := next(self._other_requests(stored, run), None)):
+        if reason := self.other_request(run):
             return Difference(reason)
+        if not run.has_recipe:
+            return None
+        stored = run.recipe()
         reason = changed_encoder(run, stored)
         if not reason and stored["revision"] != REVISION:
             reason = self.changed_values(run)
         return Difference(reason, outdated=True) if reason else None
+
+    def other_request(self, run: Run) -> str | None:
+        """Say how the run's settings or input differ from this job's, if they do."""
+        if self.recipe.has_built(run.fingerprint):
+            return None
+        if not run.has_recipe:
+            return "it has only just begun"
+        return next(self._other_requests(run.recipe(), run), None)
 
     def changed_values(self, run: Run) -> str | None:
         """Compare another revision's work with today's. If it agrees, an unfinished run goes on."""
@@ -91,7 +100,10 @@ class Rerun:
             given = type(self.job)(**with_state(given, run.folder)).model_dump(mode="json")
         except SettingsError as error:
             yield f"its settings are not valid here ({str(error).rstrip('.')})"
-        settings = [given, today["settings"]]
+        settings = _without(
+            [given, today["settings"]],
+            lambda table, key: _is_content(table, key) and self._reads_changing(table["path"]),
+        )
         if stored["revision"] != REVISION:  # it made other things of its input, so values decide
             settings = _without(_without(settings, _is_content), _is_digest)
             settings = _without(settings, lambda _, key: key == "override_crs")
@@ -101,8 +113,16 @@ class Rerun:
             url: file if file["version"] else today["inputs"].get(url, file)
             for url, file in stored["inputs"].items()
         }
-        if change := changed_input(inputs, today["inputs"]):
+        before, now = (
+            {url: file for url, file in files.items() if not self.may_change(url)}
+            for files in (inputs, today["inputs"])
+        )
+        if change := changed_input(before, now):
             yield change
+
+    def _reads_changing(self, path: Any) -> bool:
+        paths = path if isinstance(path, list) else [path]
+        return any(isinstance(one, str) and self.may_change(one) for one in paths)
 
 
 def _without(document: Any, unwanted: Callable[[Mapping[str, Any], str], bool]) -> Any:

@@ -4,12 +4,12 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from geobatch.io import FileInfo, StorageOptions
+from geobatch.io import FileInfo, StorageOptions, locate
 from geobatch.jobs.features import FeatureJob
 from geobatch.places import Places, TableRows
 from geobatch.readers import formats, inputs
 from geobatch.readers.options import TableOptions
-from geobatch.readers.table.source import stage
+from geobatch.readers.table.source import check_header, stage
 from geobatch.workspace import Workspace
 
 
@@ -33,7 +33,14 @@ class TableJob(FeatureJob, TableOptions):
     def spill(self, workspace: Workspace) -> None:
         inputs.spill(self.path, workspace.folder)
 
+    def glance_at_input(self, storage_options: StorageOptions = None) -> None:
+        if isinstance(first := inputs.items(self.path)[0], str):
+            check_header(locate(first, storage_options), self, self._needs)
+
     def places(self, workspace: Workspace) -> TableRows:
-        needs = dict.fromkeys(need for encoder in self.features.values() for need in encoder.inputs)
-        table = stage(self.path, self, workspace, list(needs), self.reserved_names, keep_index=True)
+        table = stage(self.path, self, workspace, self._needs, self.reserved_names, keep_index=True)
         return TableRows.staged_as(table)
+
+    @property
+    def _needs(self) -> list[str]:
+        return list(dict.fromkeys(need for one in self.features.values() for need in one.inputs))

@@ -34,6 +34,8 @@ class Requirements:
     """A file in the store that the client has seen. No copy of the store has one just written."""
     inputs: tuple[FileInfo, ...] = ()
     encodes: bool = True
+    unready: tuple[str, ...] = ()
+    """The features that read what an earlier step has yet to write."""
 
     def check(self) -> None:
         """Raise if this process is unfit. Once it has passed, this costs nothing."""
@@ -85,6 +87,7 @@ def _check_input(file: FileInfo, payload: WorkerPayload) -> None:
 def _rehearse(needs: Requirements) -> None:
     """Encode one point, which calls for each package and device that the job will need."""
     recipes = needs.run.recipe()["settings"].get("features", {})
+    recipes = {name: recipe for name, recipe in recipes.items() if name not in needs.unready}
     for recipe in with_state(recipes, needs.run.folder).values():
         encoder = needs.payload.build(from_recipe, recipe).loaded(needs.payload.credentials)
         widths = getattr(encoder, "widths", None) or ()

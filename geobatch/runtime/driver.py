@@ -99,12 +99,17 @@ class Driver:
         *,
         submission: str | None = None,
         key: str | None = None,
+        within: Heartbeat | None = None,
     ) -> None:
+        """`within` is the heartbeat of the pipeline of which this job is a step."""
         self._run, self._job_type, self._payload, self._pool = run, job_type, payload, pool
         self._submitted, self._refused = submission is not None, False
         self._arrays: list[str] = []
         self._heart = Heartbeat(run, pool, submission, key)
-        pool.interruption = lambda: self._heart.interruption
+        self._key, self._hearts = key, [within, self._heart] if within else [self._heart]
+        pool.interruption = lambda: next(
+            (heart.interruption for heart in self._hearts if heart.interruption), None
+        )
 
     def drive(self, *, progress: bool = False) -> None:
         """Do whatever is still missing: prepare, check, write the blocks, commit."""
@@ -114,7 +119,7 @@ class Driver:
                 self._work(progress)
         except BaseException as error:
             # Dask starts a submitted run's driver again elsewhere, when its worker leaves.
-            moving = self._submitted and isinstance(error, ClusterLostError)
+            moving = bool(self._key) and isinstance(error, ClusterLostError)
             # A concurrent run may have committed first, and cleared the scratch from under it.
             if not (isinstance(error, Exception) and run.committed):
                 if not moving:
@@ -136,11 +141,15 @@ class Driver:
                     self._payload.credentials,
                     run=run,
                     pool=self._pool,
-                    shows=(heart.note, bar),
+                    shows=(self._note, bar),
                 )
                 self._write(workspace, *self._checked_plan(workspace))
         finally:
             heart.stop()
+
+    def _note(self, status: Status) -> None:
+        for heart in self._hearts:
+            heart.note(status)
 
     def _checked_plan(self, workspace: ClusterWorkspace) -> tuple[Plan, bytearray]:
         run, job_type, payload = self._run, self._job_type, self._payload
@@ -180,7 +189,7 @@ class Driver:
                 written = workspace.complete(WRITE_STAGE, task, indices, done, task_bytes)
                 for index, receipt in written:
                     receipts.add(index, receipt)
-            self._heart.note(Status("running", "committing"))
+            self._note(Status("running", "committing"))
             receipts.complete(indices)
             if not receipts.void_lost():
                 plan.places.require_unchanged()

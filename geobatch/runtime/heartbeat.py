@@ -86,3 +86,24 @@ class Heartbeat:
     def _write(self) -> None:
         workers = len(self._pool.threads)
         write_status(self._run, replace(self._status, workers=workers, driver=self._driver))
+
+
+class StepsHeartbeat(Heartbeat):
+    """That of a whole pipeline, which also says what step it has come to."""
+
+    def enter(self, step: int, steps: int, output: str) -> None:
+        """Begin a step, unless the pipeline was told to stop."""
+        self._status = Status("running", "preparing", step=step, steps=steps, output=output)
+        if reason := interruption(self._run, self._submission):
+            raise reason
+        if not self._thread.is_alive():
+            self.start()
+
+    def note(self, status: Status) -> None:
+        last = self._status
+        self._status = replace(status, step=last.step, steps=last.steps, output=last.output)
+
+    def _write(self) -> None:
+        if self._status.state == "running":
+            self._pool.count()
+        super()._write()

@@ -69,11 +69,12 @@ class _Bars:
         bar, now = self._bar, time.monotonic()
         if not (status.stage and status.total):
             return
-        if status.stage not in self._rows:
+        step = f"step {status.step}, " if status.step else ""
+        if (row := step + status.stage) not in self._rows:
             for task in bar.tasks:  # one who watches may have missed a stage's last moments
                 bar.update(task.id, completed=task.total, pace="")
-            self._rows[status.stage] = bar.add_task(status.stage, total=status.total, pace="")
-        bar.update(self._rows[status.stage], completed=status.done, pace=status.pace)
+            self._rows[row] = bar.add_task(row, total=status.total, pace="")
+        bar.update(self._rows[row], completed=status.done, pace=status.pace)
         if bar.console.is_jupyter:
             if (
                 not self._cell
@@ -83,7 +84,7 @@ class _Bars:
                 self._draw_cell()
                 self._shown = now
         elif bar.disable and now - self._shown > _LOG_SECONDS:
-            print(status.progress, file=sys.stderr)
+            print(step + status.progress, file=sys.stderr)
             self._shown = now
 
     def _draw_cell(self) -> None:

@@ -2,6 +2,7 @@
 
 import pickle
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,16 +20,18 @@ from geobatch.store.status import Status, read_status, write_order, write_status
 
 _ANSWER_SECONDS = 5
 
+Drive = Callable[[Workers, str, str], None]
+"""Takes a run to its end, given the workers, the submission's token and the key of its task."""
+
 
 @dataclass(frozen=True)
 class _Submission:
     run: Run
-    job_type: type[Planner]
-    payload: WorkerPayload
+    work: Drive
     requirements: Requirements | None
     token: str
-    began_at: tuple[str | None, int] = (None, 0)
-    """The stage, and its tasks done, when this driver task was sent."""
+    began_at: tuple[int, str | None, int] = (0, None, 0)
+    """The step, the stage and its tasks done, when this driver task was sent."""
 
     def send(self, client: Client) -> Future[None]:
         key = f"geobatch_driver-{uuid.uuid4().hex}"
@@ -48,21 +51,14 @@ class _Submission:
                 return
         with worker_client() as client, suppress(CancelledError, RelievedError):
             last = read_status(run)
-            if (
-                last
-                and last.driver == key
-                and last.total
-                and (last.stage, last.done) != self.began_at
-            ):
+            reached = (last.step, last.stage, last.done) if last and last.total else self.began_at
+            if last and last.driver == key and reached != self.began_at:
                 # Dask drops a task that has lost a few workers, as on spot machines it will.
                 # So long as the job advances, a new task takes over with a clean record.
-                replace(self, began_at=(last.stage, last.done)).send(client)
+                replace(self, began_at=reached).send(client)
                 return
-            pool = Workers(client, self.requirements)
             try:
-                Driver(
-                    run, self.job_type, self.payload, pool, submission=self.token, key=key
-                ).drive()
+                self.work(Workers(client, self.requirements), self.token, key)
             except ClusterLostError:
                 raise Reschedule from None
 
@@ -80,6 +76,16 @@ class _Submission:
 def submit(
     run: Run, job_type: type[Planner], payload: WorkerPayload, pool: Workers
 ) -> list[Status]:
+    return submit_driver(run, partial(_drive_job, run, job_type, payload), pool)
+
+
+def _drive_job(
+    run: Run, job_type: type[Planner], payload: WorkerPayload, pool: Workers, token: str, key: str
+) -> None:
+    Driver(run, job_type, payload, pool, submission=token, key=key).drive()
+
+
+def submit_driver(run: Run, work: Drive, pool: Workers) -> list[Status]:
     """Send the driver. It relieves that of any earlier submission of the same job.
 
     The list that is returned gains a status if the driver ends in a way that only Dask knows of.
@@ -87,7 +93,7 @@ def submit(
     token = uuid.uuid4().hex
     write_order(run, token)
     write_status(run, Status("queued"))
-    driver = _Submission(run, job_type, payload, pool.requirements, token).send(pool.client)
+    driver = _Submission(run, work, pool.requirements, token).send(pool.client)
     # The future is not kept: Dask would hold on to a worker for it, and run it again if that left.
     endings: list[Status] = []
     driver.add_done_callback(partial(_note_ending, endings))

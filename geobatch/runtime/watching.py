@@ -1,6 +1,7 @@
 """Following and cancelling a run, from any machine that can reach its store."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from geobatch.errors import GeobatchError, StoreError
@@ -8,8 +9,10 @@ from geobatch.io import Location, PathLike, StorageOptions, locate
 from geobatch.runtime.progress import bars
 from geobatch.store.claim import runs_at
 from geobatch.store.metadata import Root
+from geobatch.store.replacing import STEPS
 from geobatch.store.run import Run
 from geobatch.store.status import CANCEL, Status, read_status, write_order
+from geobatch.store.steps import StepsRecord
 
 _LONGEST_POLL_SECONDS = 1.0
 
@@ -19,7 +22,10 @@ class RunError(GeobatchError):
 
 
 def status(output: PathLike, *, storage_options: StorageOptions = None) -> Status:
-    """Tell how the run into `output` is going. It takes only the right to read the store."""
+    """Tell how the run into `output` is going. It takes only the right to read the store.
+
+    A pipeline of several jobs is followed, and cancelled, by the output of its last step.
+    """
     return Submitted(locate(output, storage_options)).status()
 
 
@@ -79,10 +85,16 @@ class Submitted:
         write_order(run, CANCEL)
         status = self.watch(progress=False)
         if status.state == "finished":  # it came too late, and after the clearing up
-            run.work.delete()
+            (run.store if run.store.url.endswith(STEPS) else run.work).delete()
         return status
 
     def _latest(self) -> tuple[Run, Status]:
+        if not self.fingerprint:
+            # One who may read only the store itself is denied what lies beside it.
+            with suppress(GeobatchError, OSError):
+                record = StepsRecord.at(self.output)
+                if status := record.status():
+                    return record.run, status
         for _ in range(2):  # a replacement is out of sight in the instant that it moves in
             runs = [
                 run for run in runs_at(self.output) if self.fingerprint in (None, run.fingerprint)
@@ -95,6 +107,18 @@ class Submitted:
         if self.fingerprint:
             raise StoreError(f"{self.output} was removed or taken over by another job.")
         raise StoreError(f"There is no geobatch store or run at {self.output}. Check the path.")
+
+
+class SubmittedSteps(Submitted):
+    """The run of a pipeline of several jobs. Its `output` is that of the last."""
+
+    def _latest(self) -> tuple[Run, Status]:
+        record = StepsRecord.at(self.output)
+        if status := record.status():
+            return record.run, status
+        if (root := Root.read(self.output)) and root.finished:
+            return record.run, Status("finished", updated=0)
+        return super()._latest()
 
 
 def _status(run: Run) -> Status:

@@ -61,6 +61,7 @@ class Workers:
         *,
         inputs: Mapping[str, Any],
         read_only: bool = False,
+        unready: tuple[str, ...] = (),
     ) -> None:
         """Check the workers there are now. One that joins later does so before its first task."""
         if in_this_process(self.client):
@@ -69,7 +70,7 @@ class Workers:
         if not read_only:
             (witness := run.work / f"witness-{uuid.uuid4().hex}").write(b"written by the client")
         self.requirements = Requirements(
-            run, payload, witness, some_of(inputs), encodes=not read_only
+            run, payload, witness, some_of(inputs), encodes=not read_only, unready=unready
         )
         for error in run_everywhere(self.client, pickle_call(self.requirements.check)):
             raise error

@@ -21,6 +21,7 @@ from geobatch.store.recipe import Recipe
 from geobatch.store.replacing import (
     LITTER,
     REPLACEMENT,
+    STEPS,
     arrays_of,
     beside,
     builds_in,
@@ -50,7 +51,7 @@ def claim(target: Location, recipe: Recipe, compare: Compare, *, overwrite: bool
     """Start this job at `target`, or find where it was started."""
     target.require_writable()
     target = target.resolved()
-    if target.url.endswith(REPLACEMENT):
+    if target.url.endswith((REPLACEMENT, STEPS)):
         raise StoreError(f"geobatch keeps names like {target} for itself. Choose another output.")
     # Another job may own the target by now, so replacing it takes `overwrite` again.
     may_swap = target.can_rename and (overwrite or not holder_of(target))
@@ -59,7 +60,8 @@ def claim(target: Location, recipe: Recipe, compare: Compare, *, overwrite: bool
         return begun
     build = recipe.build_id(uuid.uuid4().hex)
     standing = Run(target, target, _take(target, build))
-    if not recipe.has_built(standing.fingerprint) and _clear_refused(target):
+    if not recipe.has_built(standing.fingerprint) and holds_refused(target):
+        remove(target)
         standing = Run(target, target, _take(target, build))
     finished = standing.committed
     if not (overwrite and finished):
@@ -164,15 +166,12 @@ def replace_root(run: Run, document: dict[str, Any]) -> None:
         raise run.displaced() from None
 
 
-def _clear_refused(store: Location) -> bool:
-    """Remove a submitted job that ended before it had a plan. It stayed only to show its error."""
+def holds_refused(store: Location) -> bool:
+    """Tell a submitted job that ended before it had a plan. It stays only to show its error."""
     run = Run(store, store, holder_of(store) or "")
     if run.planned or builds_in(store) != {run.fingerprint} or run.work.children() != [STATUS]:
         return False
-    if not (status := read_status(run)) or status.state != "failed":
-        return False
-    remove(store)
-    return True
+    return (status := read_status(run)) is not None and status.state == "failed"
 
 
 def _take(store: Location, build: str) -> str:

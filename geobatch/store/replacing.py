@@ -13,6 +13,7 @@ from geobatch.store.run import Run
 # What file managers and GDAL drop into any folder that they look at.
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "pam.aux.xml", ".gmac", "lost+found"}
 REPLACEMENT = ".geobatch-partial"
+STEPS = ".geobatch-steps"
 
 
 def beside(target: Location) -> Location:

@@ -43,6 +43,11 @@ class Status:
     traceback: str | None = None
     driver: str | None = None
     """The key of the Dask task that drives a submitted run."""
+    step: int = 0
+    """In a pipeline of several jobs, the one that it has come to, counted from 1."""
+    steps: int = 0
+    output: str | None = None
+    """That step's store."""
     updated: float = field(default_factory=time.time)
 
     @property
@@ -78,7 +83,9 @@ class Status:
             "queued": f"queued for {age}",
             "stalled": f"stalled, last heard from {age} ago" if self.updated else "stalled",
         }.get(self.state, self.state)
-        lines = [heading, self.progress, self.error, _ADVICE.get(self.state)]
+        step = f"step {self.step} of {self.steps}: {self.output}" if self.step else None
+        advice = _ADVICE.get(self.state, "").replace("job", "pipeline" if self.steps else "job")
+        lines = [heading, step, self.progress, self.error, advice]
         text = "\n".join(filter(None, lines))
         return "".join(char for char in text if char.isprintable() or char == "\n")
 

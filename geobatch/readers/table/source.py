@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from geobatch.errors import InputError
-from geobatch.io import StorageOptions
+from geobatch.io import Location, StorageOptions
 from geobatch.readers import formats, inputs
 from geobatch.readers.columns import spellings
 from geobatch.readers.inputs import Data
@@ -16,7 +16,7 @@ from geobatch.readers.options import TableOptions
 from geobatch.readers.partitions import partition_values
 from geobatch.readers.table.assembling import assemble
 from geobatch.readers.table.staged import StagedTable
-from geobatch.readers.table.staging import Stager, read_files
+from geobatch.readers.table.staging import Stager, read_files, read_header
 from geobatch.readers.table.tracks import derive_speeds
 from geobatch.workspace import Workspace
 
@@ -55,6 +55,12 @@ def stage(
         notes[spellings.MERGED] = ", ".join(f"{name} ({two})" for name, two in pairs if two)
     summary = table.summary | {phrase: note for phrase, note in notes.items() if note}
     return table.model_copy(update={"summary": summary})
+
+
+def check_header(root: Location, options: TableOptions, needs: Sequence[str]) -> None:
+    """Raise if a table's first file lacks a column that is asked for."""
+    for file in formats.table_files(root)[0][:1]:
+        read_header(root.at(file.url), partition_values(file.url, root.url), options, needs)
 
 
 def read_points(path: Any, *, storage_options: StorageOptions = None, **options: Any) -> pa.Table:

@@ -78,11 +78,9 @@ class Stager:
     def open(self, item: tuple[int, Location, FileInfo, dict[str, str]]) -> dict[str, Any]:
         """Find out how to read a file, and read its first piece, which often is all of it."""
         number, file, info, partition = item
-        with reading(file):
-            kind, reader = formats.open_reader(file, self.options)
-            partition = {key: value for key, value in partition.items() if key not in reader.names}
-            columns = [*reader.names, *partition]
-            roles = assign_roles(reader, columns, self.options, self.needs, reader.label(file))
+        kind, reader, roles = read_header(file, partition, self.options, self.needs)
+        partition = {key: value for key, value in partition.items() if key not in reader.names}
+        columns = [*reader.names, *partition]
         if self.keep_index:
             keep = dict.fromkeys([*roles.keep, *frame_index.columns(reader.attributes)])
             roles = roles.model_copy(update={"keep": tuple(keep)})
@@ -151,6 +149,20 @@ class Stager:
             counts=counts,
             bounds=bounds,
             fault=fault,
+        )
+
+
+def read_header(
+    file: Location, partition: dict[str, str], options: TableOptions, needs: Sequence[str]
+) -> tuple[str, Reader, Roles]:
+    """Return a file's format, its reader, and what each of its columns is for."""
+    with reading(file):
+        kind, reader = formats.open_reader(file, options)
+        columns = [*reader.names, *(key for key in partition if key not in reader.names)]
+        return (
+            kind,
+            reader,
+            assign_roles(reader, columns, options, tuple(needs), reader.label(file)),
         )
 
 
