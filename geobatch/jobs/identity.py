@@ -21,6 +21,9 @@ from geobatch.workspace import Workspace
 if TYPE_CHECKING:
     from geobatch.jobs.base import Job
 
+# What an encoder over vectors finds out from its source, unless the user has given it.
+_SETTLED = {"input", "names", "codes", "classes"}
+
 
 def changed_encoder(run: Run, stored: Mapping[str, Any]) -> str | None:
     """Say which encoder gives other values than when the run's recipe was stored, if one does."""
@@ -56,6 +59,8 @@ class Rerun:
     storage_options: StorageOptions
     may_change: Callable[[str], bool] = lambda _: False
     """Tells the inputs whose content does not count, as an earlier step has rebuilt them."""
+    unsettled: bool = False
+    """Whether the encoders lack what a source that is still to be built will tell them."""
 
     def difference(self, run: Run) -> Difference | None:
         """Return None if the run's work is this job's, so that it can be kept."""
@@ -104,6 +109,13 @@ class Rerun:
             [given, today["settings"]],
             lambda table, key: _is_content(table, key) and self._reads_changing(table["path"]),
         )
+        if self._reads_changing(today["settings"].get("path")):
+            settings = _without(settings, lambda table, key: key == "widths" and "encoder" in table)
+        for name, encoder in settings[1]["features"].items() if self.unsettled else ():
+            before = settings[0]["features"].get(name, {})
+            encoder |= {
+                key: before.get(key) for key in _SETTLED & encoder.keys() if not encoder[key]
+            }
         if stored["revision"] != REVISION:  # it made other things of its input, so values decide
             settings = _without(_without(settings, _is_content), _is_digest)
             settings = _without(settings, lambda _, key: key == "override_crs")

@@ -37,7 +37,7 @@ class StepsReport:
                 {
                     "output": one.step.target.url,
                     "action": one.action,
-                    "widths": dict(one.widths),
+                    "widths": dict(one.writes.widths),
                     "report": report and report.to_dict(),
                 }
                 for one, report in zip(self.steps, self.reports, strict=True)
@@ -54,6 +54,6 @@ class StepsReport:
 
 def _outline(one: CheckedStep) -> str:
     features = ", ".join(
-        f"{name} ({width:,} wide)" if width else name for name, width in one.widths.items()
+        f"{name} ({width:,} wide)" if width else name for name, width in one.writes.widths.items()
     )
     return f"features: {features}\nsize and time: known once step {max(one.waits_for)} is finished"

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, cast
 
 from geobatch.encoders import Encoder
-from geobatch.errors import GeobatchError, SettingsError, StoreError, suggest
+from geobatch.errors import GeobatchError, StoreError
 from geobatch.io import Location, StorageOptions
 from geobatch.jobs.base import Job
 from geobatch.jobs.code import own_code
+from geobatch.jobs.features import FeatureJob
 from geobatch.jobs.identity import Rerun
+from geobatch.jobs.masked import MaskedJob
 from geobatch.pipeline.files import reads
+from geobatch.pipeline.sources import Outline, check_samples, outline, settled_encoders
 from geobatch.store.claim import holds_refused
 from geobatch.store.recipe import Recipe
 from geobatch.store.replacing import check_replaceable, holder_of
@@ -91,8 +94,7 @@ class CheckedStep:
     waits_for: tuple[int, ...]
     unready: tuple[str, ...]
     """The features that read those steps."""
-    widths: Mapping[str, int | None]
-    """Each feature's, unless only the data can tell."""
+    writes: Outline
 
 
 def check_steps(
@@ -100,9 +102,9 @@ def check_steps(
 ) -> list[CheckedStep]:
     checked: list[CheckedStep] = []
     for number, job in enumerate(jobs, 1):
-        sources = [one for one in checked if reads(job, one.step.target.url)]
+        sources = [one for one in checked if reads(job, one.writes.url)]
         target = job.target(None, storage_options)
-        urls = tuple(one.step.target.url for one in sources)
+        urls = tuple(one.writes.url for one in sources)
         step = Step(number, target, urls, replacing.get(target.url))
         with step.blamed():
             checked.append(_check(step, job, sources, storage_options))
@@ -112,60 +114,38 @@ def check_steps(
 def _check(
     step: Step, job: Job, sources: Sequence[CheckedStep], storage_options: StorageOptions
 ) -> CheckedStep:
-    unbuilt = [one for one in sources if one.action != "keep"]
-    early = {
+    encoders, unbuilt = job.encoders(), [one.writes for one in sources if one.action != "keep"]
+    for one in sources:
+        check_samples(encoders, one.writes)
+    unready = {
         name: encoder
-        for name, encoder in job.encoders().items()
-        if any(reads(encoder, one.step.target.url) for one in unbuilt)
+        for name, encoder in encoders.items()
+        if any(reads(encoder, one.url) for one in unbuilt)
     }
     # The part of the job that can be looked at now.
-    ready = _with(job, {name: one for name, one in job.encoders().items() if name not in early})
-    own_source = next((one for one in unbuilt if reads(ready, one.step.target.url)), None)
-    for source in sources:
-        _check_use_of(source, job)
-    if own_source:
-        ready = _with(job, {n: e.loaded(storage_options) for n, e in ready.encoders().items()})
-        inputs = [f for one in ready.encoders().values() for f in one.input_files(storage_options)]
+    part = _with(job, {name: one for name, one in encoders.items() if name not in unready})
+    source = next((one.writes for one in sources if reads(_with(job, {}), one.writes.url)), None)
+    lacks_source = source in unbuilt
+    if source and lacks_source:
+        part = _with(part, {name: e.loaded(storage_options) for name, e in part.encoders().items()})
+        settled = settled_encoders(part, source)
+        inputs = MaskedJob.input_files(cast(MaskedJob, part), storage_options)
     else:
-        ready = ready.loaded(storage_options)
-        inputs = ready.input_files(storage_options)
-    loaded = ready.encoders()
-    job = _with(ready, {name: (loaded | early)[name] for name in job.encoders()})
+        part = part.loaded(storage_options)
+        settled, inputs = part.encoders(), part.input_files(storage_options)
+    job = _with(part, encoders | part.encoders())
     recipe = Recipe.of(job.kind, job, inputs, own_code(job.encoders().values()))
-    action = step.action(Rerun(job, recipe, storage_options), waits=bool(unbuilt))
-    if action != "keep" and not own_source:
-        if loaded:
-            ready.require_feasible(storage_options)
-        ready.glance_at_input(storage_options)
-    widths = {name: _width(loaded.get(name)) for name in job.encoders()}
-    waits_for = tuple(one.step.number for one in unbuilt)
-    return CheckedStep(step, job, recipe, action, waits_for, tuple(early), widths)
+    rerun = Rerun(job, recipe, storage_options, unsettled=lacks_source)
+    action = step.action(rerun, waits=bool(unbuilt))
+    if action != "keep" and not lacks_source:
+        if settled:
+            part.require_feasible(storage_options)
+        part.glance_at_input(storage_options)
+    writes = outline(step.number, job, dict.fromkeys(encoders) | settled, source)
+    waits_for = tuple(one.number for one in unbuilt)
+    return CheckedStep(step, job, recipe, action, waits_for, tuple(unready), writes)
 
 
 def _with(job: Job, features: dict[str, Encoder]) -> Job:
     """A tile job, whose one encoder is no setting, stays as it is."""
-    has_features = "features" in type(job).model_fields
-    return job.model_copy(update={"features": features}) if has_features else job
-
-
-def _width(encoder: Encoder | None) -> int | None:
-    return None if encoder is None or encoder.needs_fit else encoder.width
-
-
-def _check_use_of(source: CheckedStep, job: Job) -> None:
-    """Refuse a job that could not read what an earlier step writes."""
-    url, earlier = source.step.target.url, f"step {source.step.number}"
-    if job.kind in ("table", "tiles") and reads(_with(job, {}), url):
-        raise SettingsError(
-            f"A {job.kind} job cannot read the store of {earlier}. Use a derive job for that."
-        )
-    for name, encoder in job.encoders().items():
-        if not (encoder.label() == "raster_sample" and reads(encoder, url)):
-            continue
-        if source.job.kind in ("table", "tiles"):
-            raise SettingsError(f"Feature {name!r} samples a map, but {earlier} writes no raster.")
-        if (variable := getattr(encoder, "variable", None)) and variable not in source.widths:
-            raise SettingsError(
-                f"Feature {name!r} samples {variable!r}, which {earlier} does not write. "
-                f"{suggest(variable, source.widths)}"
-            )
+    return job.model_copy(update={"features": features}) if isinstance(job, FeatureJob) else job
