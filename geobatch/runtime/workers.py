@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from distributed import Client
+from distributed import Client, Status, get_worker
 
 from geobatch.errors import ResourceError
 from geobatch.runtime.budget import check_memory
@@ -36,9 +36,16 @@ def reaching(client: Client) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if client.status != "running":
+        if client.status != "running" or _on_closing_worker():
             raise ClusterLostError from error
         raise
+
+
+def _on_closing_worker() -> bool:
+    """A worker that shuts down may cancel its client's calls before that client says it closes."""
+    with suppress(ValueError):  # this is no worker's task
+        return get_worker().status in (Status.closing, Status.closed)
+    return False
 
 
 @dataclass
