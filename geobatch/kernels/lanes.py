@@ -286,7 +286,7 @@ def load_some(_: Any, array: Any, index: Any, count: Any) -> Any:
 def _stored(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """Convert a value (third argument) to the elements of an array (first)."""
     array, _, kind = signature.args[:3]
-    if isinstance(array.dtype, types.Float):
+    if isinstance(array.dtype, types.Float) or kind == _LanesType(array.dtype):
         return _convert(context, builder, values[2], kind, _LanesType(array.dtype, _count(kind)))
     single = _convert(context, builder, values[2], kind, _LanesType(types.float32))
     if array.dtype == types.int8:

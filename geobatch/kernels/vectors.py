@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from geobatch.kernels import Numbers
 from geobatch.kernels.jit import kernel
+from geobatch.kernels.lanes import LANES, load, load_some, store, store_some, transpose
 
-_RUN = 16
+Window = tuple[slice, slice]
 
 
 def incomplete_rows(vectors: NDArray[Any]) -> NDArray[np.bool_]:
@@ -32,7 +33,7 @@ def _has_bits(rows: Numbers, wanted: Any) -> NDArray[np.bool_]:
 def squared_distances(vectors: Numbers, others: Numbers) -> NDArray[np.float64]:
     """Return `(others, vectors)` distances, which are exactly 0 between equal ones."""
     out = np.empty((len(others), len(vectors)))
-    width, sums = vectors.shape[1], np.empty(4 * _RUN, vectors.dtype)
+    width, sums = vectors.shape[1], np.empty(4 * LANES, vectors.dtype)
     for row in range(len(vectors)):
         for other in range(len(others)):
             sums[:] = 0  # several sums side by side make a loop that vectorises
@@ -57,13 +58,28 @@ def move_members(
         members[row] = nearest[row]
 
 
+def copy_planes(rows: Numbers, corner: tuple[int, int], planes: Numbers, window: Window) -> None:
+    """Copy a window of `planes[feature, y, x]` to `rows[y, x, feature]`, from a corner on."""
+    bits = f"u{rows.itemsize}"  # Numba has no float16
+    down, across = window
+    box = down.start, across.start, down.stop - down.start, across.stop - across.start
+    _copy_planes(rows.view(bits), corner, planes.view(bits), box)
+
+
 @kernel
-def set_rows(out: Numbers, planes: Numbers) -> None:
-    """`out[y, x, feature] = planes[feature, y, x]`, a cache line of each plane at a time."""
-    for y in range(planes.shape[1]):
-        for left in range(0, planes.shape[2], _RUN):
-            target = out[y, left : left + _RUN]
-            for feature in range(len(planes)):
-                source = planes[feature, y, left : left + _RUN]
-                for x in range(len(source)):
-                    target[x, feature] = source[x]
+def _copy_planes(
+    rows: Numbers, corner: tuple[int, int], planes: Numbers, box: tuple[int, int, int, int]
+) -> None:
+    top, left, height, width = box
+    square = np.zeros((LANES, LANES), planes.dtype)
+    for y in range(height):
+        for x in range(0, width, LANES):
+            for first in range(0, len(planes), LANES):
+                count = min(LANES, len(planes) - first)
+                for lane in range(count):
+                    line = load_some(planes, (first + lane, top + y, left + x), width - x)
+                    store(square, lane, line)
+                transpose(square, 0)
+                for lane in range(min(LANES, width - x)):
+                    at = (corner[0] + y, corner[1] + x + lane, first)
+                    store_some(rows, at, load(square, lane), count)

@@ -15,7 +15,7 @@ from xarray.conventions import encode_cf_variable
 from geobatch.encoders.vectors.base import Vectors
 from geobatch.errors import InputError
 from geobatch.io import Location
-from geobatch.kernels.vectors import set_rows
+from geobatch.kernels.vectors import copy_planes
 from geobatch.places import georeference
 from geobatch.places.derived import Derived, DerivedCells, DerivedRows
 from geobatch.places.sources import Source, SourceVariable, extents, with_nan
@@ -69,7 +69,9 @@ class DatasetSource(Source):
         *others, width = extents(region)
         planes = values.reshape(-1, math.prod(others), width)
         if not (rows := planes.transpose(1, 2, 0)).flags.c_contiguous:
-            set_rows(rows := np.empty(rows.shape, rows.dtype), planes)
+            rows = np.empty(rows.shape, rows.dtype)
+            whole = slice(0, rows.shape[0]), slice(0, width)
+            copy_planes(rows, (0, 0), np.ascontiguousarray(planes), whole)
         return rows.reshape(-1, len(planes))
 
     def columns(self, names: Sequence[str], region: Region) -> Mapping[str, Values]:

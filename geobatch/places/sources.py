@@ -60,8 +60,10 @@ class ShardedSource(Source):
 
     def window(self, name: str, region: Region) -> Vectors:
         array = self.arrays[name]
-        order = sorted(range(len(array.dims)), key=lambda axis: array.dims[axis] not in region)
-        [levels] = picking.windows(self.location, array, [region], order)
+        if array.dims[-1] in region:
+            levels = picking.cell_vectors(self.location, array, region)
+        else:
+            [levels] = picking.windows(self.location, array, [region])
         scales = self._scales(array)
         factors = picking.windows(self.location, scales, [region])[0].ravel() if scales else None
         return self._decoded(array, levels.reshape(math.prod(extents(region)), -1), factors)

@@ -1,43 +1,67 @@
 """Picking windows and points out of a stored array, from only the chunks that hold them."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.io import Location
+from geobatch.kernels.vectors import copy_planes
 from geobatch.store.chunks import chunk_steps, locate_points, run_starts, visit_chunks
 from geobatch.store.layout import Region, ShardedArray
 
 _POINTS_AT_ONCE = 1024
 
 
-def windows(
-    store: Location, array: ShardedArray, regions: Sequence[Region], order: Sequence[int] = ()
-) -> list[NDArray[Any]]:
-    """Each result is contiguous, with the array's axes in the `order` given, if any."""
-    order = order or range(len(array.dims))
-    outs, chunks, uses, steps = [], [], [], chunk_steps(array)
-    for region in regions:
-        ranges = [
-            range(size)[region.get(dim, slice(None))]
-            for dim, size in zip(array.dims, array.shape, strict=True)
-        ]
-        outs.append(np.empty([len(ranges[axis]) for axis in order], array.numpy_dtype))
-        out = outs[-1].transpose(np.argsort(order).tolist())
-        for pieces in itertools.product(*map(_pieces, ranges, array.chunks, steps, strict=True)):
-            number, source, target = zip(*pieces, strict=True) if pieces else [()] * 3
-            chunks.append(sum(number))
-            uses.append((out, target, source))
+def windows(store: Location, array: ShardedArray, regions: Sequence[Region]) -> list[NDArray[Any]]:
+    outs = [np.empty(tuple(map(len, _ranges(array, one))), array.numpy_dtype) for one in regions]
 
     def copy(use: Any, chunk: NDArray[Any] | None) -> None:
-        out, target, source = use
-        out[target] = array.fill if chunk is None else chunk[source]
+        number, target, source = use
+        outs[number][target] = array.fill if chunk is None else chunk[source]
 
-    visit_chunks(store, array, np.array(chunks, np.intp), uses, copy)
+    _visit_windows(store, array, regions, copy)
     return outs
+
+
+def cell_vectors(store: Location, array: ShardedArray, region: Region) -> NDArray[Any]:
+    """Return a window of a `([time,] feature, y, x)` raster as `(time, y, x, feature)`."""
+    *steps, features, height, width = map(len, _ranges(array, region))
+    out = np.empty((math.prod(steps), height, width, features), array.numpy_dtype)
+
+    def copy(use: Any, chunk: NDArray[Any] | None) -> None:
+        _, target, source = use
+        parts, (down, across) = out[target[0]] if steps else out, target[-2:]
+        if chunk is None:
+            parts[:, down, across] = array.fill
+            return
+        for rows, planes in zip(parts, chunk[source[0]] if steps else [chunk], strict=True):
+            copy_planes(rows, (down.start, across.start), planes, source[-2:])
+
+    _visit_windows(store, array, [region], copy)
+    return out
+
+
+def _ranges(array: ShardedArray, region: Region) -> list[range]:
+    sizes = zip(array.dims, array.shape, strict=True)
+    return [range(size)[region.get(dim, slice(None))] for dim, size in sizes]
+
+
+def _visit_windows(
+    store: Location, array: ShardedArray, regions: Sequence[Region], visit: Callable[..., None]
+) -> None:
+    """Visit each chunk with its region's number, and its slices in that region and in itself."""
+    chunks, uses, steps = [], [], chunk_steps(array)
+    for position, region in enumerate(regions):
+        axes = map(_pieces, _ranges(array, region), array.chunks, steps, strict=True)
+        for pieces in itertools.product(*axes):
+            number, source, target = zip(*pieces, strict=True) if pieces else [()] * 3
+            chunks.append(sum(number))
+            uses.append((position, target, source))
+    visit_chunks(store, array, np.array(chunks, np.intp), uses, visit)
 
 
 def take(

@@ -19,11 +19,13 @@ from sklearn import cluster, ensemble, linear_model, neighbors, neural_network
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import geobatch as gb
 from geobatch.encoders import Dense, residual
 from geobatch.encoders.vectors.fitting import VectorBlock, VectorData
 from geobatch.errors import InputError, SettingsError
+from geobatch.kernels.vectors import copy_planes
 from tests.devices import TORCH_DEVICES
 
 RANDOM = np.random.default_rng(0)
@@ -236,3 +238,26 @@ def test_a_network_over_vectors(device, tmp_path):
     np.testing.assert_allclose(saved.encode(e=X), expected, atol=1e-4)
     with pytest.raises(SettingsError, match="Give it `input`"):
         gb.encoder("network", weights=file).encode(lon=[0], lat=[0])
+
+
+def test_a_model_runs_on_one_thread_and_the_limits_come_back():
+    class Counting:
+        def predict(self, vectors):
+            return np.full(len(vectors), max(one["num_threads"] for one in threadpool_info()))
+
+    with threadpool_limits(2):
+        encoder = gb.encoder("predict", model=Counting()).fit(vectors=X)
+        before = threadpool_info()
+        assert (encoder.encode(vectors=X) == 1).all()
+        assert threadpool_info() == before
+
+
+@given(st.tuples(*[st.integers(1, 40)] * 3), st.sampled_from(["i1", "f2", "f4", "f8"]))
+def test_planes_are_copied_into_rows(shape, dtype):
+    features, height, width = shape
+    planes = np.random.default_rng(0).integers(-99, 99, (features, 44, 44)).astype(dtype)
+    rows = np.full((height + 1, width + 3, features), 100, dtype)
+    expected, window = rows.copy(), np.s_[3 : 3 + height, 4 : 4 + width]
+    expected[1:, 2:-1] = planes.transpose(1, 2, 0)[window]
+    copy_planes(rows, (1, 2), planes, window)
+    np.testing.assert_array_equal(rows, expected)

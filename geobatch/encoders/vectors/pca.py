@@ -22,6 +22,7 @@ from geobatch.encoders.vectors.fitting import (
     VectorData,
     no_vectors,
 )
+from geobatch.encoders.vectors.threads import loaded_libraries, one_thread
 from geobatch.errors import SettingsError
 
 _ROWS_AT_ONCE = 4096
@@ -114,7 +115,8 @@ def _moments(vectors: NDArray[Any], weights: Floats) -> Floats:
         return np.vstack([np.full_like(mean, shares.sum()), mean, some.T @ some])
 
     starts = range(0, len(vectors), _ROWS_AT_ONCE)
-    return reduce(_merged, (of(slice(start, start + _ROWS_AT_ONCE)) for start in starts))
+    with one_thread(loaded_libraries()):
+        return reduce(_merged, (of(slice(start, start + _ROWS_AT_ONCE)) for start in starts))
 
 
 def _merged(one: Floats, other: Floats) -> Floats:

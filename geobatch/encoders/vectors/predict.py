@@ -23,6 +23,7 @@ from geobatch.encoders.state import Array
 from geobatch.encoders.vectors.base import VectorEncoder, Vectors
 from geobatch.encoders.vectors.models import PythonModel
 from geobatch.encoders.vectors.onnx_model import OnnxModel
+from geobatch.encoders.vectors.threads import loaded_libraries, one_thread
 from geobatch.errors import GeobatchError, InputError, SettingsError
 from geobatch.io import StorageOptions
 
@@ -208,10 +209,15 @@ class Predict(VectorEncoder):
     def _fill(self, out: NDArray[Any], /, **inputs: NDArray[Any]) -> None:
         vectors, codes = self._joined(inputs), self._described.codes
         step = min(max(_VALUES_AT_ONCE // vectors.shape[1], 1), _ROWS_AT_ONCE)
-        for start in range(0, len(out), step):
-            # A copy, since a model may write into what it is given.
-            values = self._call(vectors[start : start + step].copy())
-            out[start : start + step] = self._coded(values, codes) if codes else values
+        with one_thread(self._libraries):
+            for start in range(0, len(out), step):
+                values = self._call(vectors[start : start + step])
+                out[start : start + step] = self._coded(values, codes) if codes else values
+
+    @cached_property
+    def _libraries(self) -> Any:
+        _ = self._model  # unpickling it loads them
+        return loaded_libraries()
 
     def _coded(self, values: NDArray[Any], codes: tuple[int, ...]) -> NDArray[Any]:
         order = np.argsort(labels := self._labels)
