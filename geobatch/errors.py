@@ -22,6 +22,10 @@ class StoreError(GeobatchError):
     """A path does not hold the store that was expected, or cannot take one."""
 
 
+class NotAStoreError(StoreError):
+    """What lies at a path, if anything, was not written by geobatch."""
+
+
 class DamagedStoreError(StoreError):
     """Part of a store is lost or altered."""
 

@@ -1,16 +1,18 @@
 """`Dataset.geobatch`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
 from geobatch.encoders import Encoder
-from geobatch.errors import SettingsError, StoreError, import_extra
+from geobatch.errors import SettingsError, StoreError, import_extra, suggest
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.query import nearby, pictures, sampling, tiles
-from geobatch.query.opening import Origin
+from geobatch.query.origin import Origin
 from geobatch.query.points import Points, one_point
-from geobatch.query.similarity import Metric, Query, similar, similarity_map
+from geobatch.query.similarity import Metric, Query
+from geobatch.query.steps import similar_at_any_step, similarity_at_each_step
 from geobatch.query.view import Names, View
 
 if TYPE_CHECKING:
@@ -36,12 +38,29 @@ class Accessor:
 
     def encoder(self, name: str) -> Encoder:
         """Return the very encoder that wrote a variable, with its fitted state and weights."""
-        if (origin := Origin.of(self._dataset)) is None:
-            raise StoreError("This Dataset is not tied to a store. Open one with geobatch.open.")
+        origin = self._origin
         if origin.is_foreign(self._dataset, name):
             raise StoreError(f"{name} comes from another store. Ask that store's own Dataset.")
-        origin.store.check_unreplaced()
-        return origin.store.encoder(name)
+        if name not in origin.features:
+            hint = suggest(name, origin.features)
+            raise SettingsError(f"The store has no feature {name!r}. {hint}")
+        return origin.encoder(name)
+
+    def encoders(self) -> dict[str, Encoder]:
+        """Return the fitted encoder of each feature that this Dataset has, by the feature's name.
+
+        As the `features` of another job, they encode new rows exactly as these were encoded.
+        """
+        features, variables = self._origin.features, self._dataset.data_vars.variables
+        marked = (name for name in variables if self._origin.is_foreign(self._dataset, str(name)))
+        names = dict.fromkeys([*(name for name in features if name in variables), *marked])
+        return {str(name): self.encoder(str(name)) for name in names}
+
+    @property
+    def _origin(self) -> Origin:
+        if not ((origin := Origin.of(self._dataset)) and origin.features):
+            raise StoreError("This Dataset is not tied to a store. Open one with geobatch.open.")
+        return origin
 
     def sample(
         self,
@@ -130,6 +149,7 @@ class Accessor:
         """Return the `k` cells, rows or tiles most like one, the best first.
 
         Every vector is compared, a block at a time, on the current Dask cluster if there is one.
+        With a time axis every step is searched, and a place stands for its vector at that step.
 
         Parameters
         ----------
@@ -146,8 +166,8 @@ class Accessor:
             "cosine" gives a `similarity` for each result, and "euclidean" a `distance`.
         """
         field = (view := self._view).embedding(variable)
-        query = Query.of(view, field, like, lon, lat, metric)
-        return similar(view, field, query, k, beyond_km)
+        ask = partial(Query.of, like=like, lon=lon, lat=lat, metric=metric)
+        return similar_at_any_step(view, field, ask, k, beyond_km)
 
     def similarity(
         self,
@@ -161,8 +181,8 @@ class Accessor:
     ) -> xr.DataArray:
         """Return, lazily, the score that `similar` gives to every cell, row or tile."""
         field = (view := self._view).embedding(variable)
-        query = Query.of(view, field, like, lon, lat, metric)
-        return similarity_map(view, field, query)
+        ask = partial(Query.of, like=like, lon=lon, lat=lat, metric=metric)
+        return similarity_at_each_step(view, field, ask)
 
     def plot(
         self,
@@ -177,7 +197,8 @@ class Accessor:
     ) -> "Axes":
         """Draw a map from an even sample: a raster as an image, rows as dots, tiles as squares.
 
-        An embedding's first three principal components are its red, green and blue.
+        An embedding's first three principal components are its red, green and blue. Classes have
+        a legend. Of a time axis, the first step is drawn.
 
         Parameters
         ----------
@@ -194,6 +215,7 @@ class Accessor:
         from geobatch.query import plotting
 
         field, query = plotting.default_field(view := self._view, variable), None
+        view, field = view.first_step(field)
         if not (like is None and lon is None and lat is None):
             if feature is not None:
                 raise SettingsError("Draw either one feature or a similarity, not both.")
@@ -202,10 +224,14 @@ class Accessor:
 
     def colours(self, variable: str | None = None, *, reads: int | None = None) -> xr.DataArray:
         """Return the colour map that `plot` draws for a raster, as georeferenced RGBA bytes."""
-        return pictures.colour_map(view := self._view, view.embedding(variable), reads)
+        field = pictures.coloured_field(view := self._view, variable)
+        return pictures.colour_map(*view.first_step(field), reads)
 
     def to_frame(self, variables: Names = None) -> "pd.DataFrame":
-        """Return samples, zones, rows or tiles as a DataFrame with a column for each feature."""
+        """Return samples, zones, rows or tiles as a DataFrame with a column for each feature.
+
+        Classes come as their names, in a categorical column.
+        """
         from geobatch.query.tabulating import to_frame
 
         return to_frame(self._view.table, variables)

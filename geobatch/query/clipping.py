@@ -15,7 +15,7 @@ from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Axis, Grid, Indices
 from geobatch.places.georeference import placing_attributes
 from geobatch.query.areas import Areas, coverage, cut
-from geobatch.query.fields import as_indexer
+from geobatch.query.direct import as_indexer
 from geobatch.query.view import View
 from geobatch.readers.rasters.grids import grid_of
 

@@ -1,7 +1,8 @@
 """One variable of the Dataset in hand, read from the store only while it is provably that."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,9 +14,9 @@ from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
 from geobatch.geometry.grid import Indices
-from geobatch.query.opening import Origin, same_history
-from geobatch.query.stored import StoredArray
-from geobatch.readers.rasters.values import DISCRETE_ATTRIBUTE, WHOLE_ATTRIBUTE, with_gaps
+from geobatch.query.direct import DirectArray, Selection, as_indexer, slabs
+from geobatch.query.origin import Origin, same_history
+from geobatch.readers.rasters.values import WHOLE_ATTRIBUTE, is_discrete, with_gaps
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
 RegionCall = tuple[Region, Callable[..., Any]]
@@ -35,7 +36,7 @@ class Field:
         self.width = int(np.prod(self.other_shape))
         self.axes = variable.get_axis_num([*places, *self.others])
         kind = variable.dtype.kind
-        self.discrete = kind != "f" or bool(variable.attrs.get(DISCRETE_ATTRIBUTE))
+        self.discrete = kind != "f" or is_discrete(variable)
         self.blends = not (self.discrete or variable.attrs.get(WHOLE_ATTRIBUTE))
         """Whether a value between two cells' values makes sense."""
         self.missing = -1 if kind == "i" else np.nan
@@ -64,6 +65,20 @@ class Field:
         sizes = [self.variable.sizes[place] for place in self.places]
         extents = fit_extents(sizes, BLOCK_BYTES // max(self.width * self.dtype.itemsize, 1))
         return np.arange(0, self.variable.sizes[dim], extents[self.places.index(dim)])
+
+    def slabs(self) -> list["Field"]:
+        """Cut it along its first other dimension, where a block of all steps would be too large."""
+        if not self.variable.chunks or not self.variable.size:
+            return [self]
+        blocks = {str(dim): max(sizes) for dim, sizes in self.variable.chunksizes.items()}
+        nbytes = math.prod(map(blocks.__getitem__, self.places)) * self.width * self.dtype.itemsize
+        parts = slabs(dict(zip(self.others, self.other_shape, strict=True)), blocks, nbytes)
+        if len(parts) == 1:
+            return [self]
+        return [self._part(part) for part in parts]
+
+    def _part(self, slab: Region) -> "Field":
+        return Field(self.name, self._given.isel(slab), self.places)
 
     def chunk_extent(self, dim: str) -> int:
         """Return how many neighbours along one of `places` cost no more to read than one."""
@@ -113,7 +128,7 @@ class Field:
 
 
 class StoredField(Field):
-    """A stored array, or a selection from it."""
+    """An array of a store or a file, or a selection from it."""
 
     def __init__(
         self,
@@ -121,16 +136,24 @@ class StoredField(Field):
         variable: xr.Variable[Any, Any],
         places: tuple[str, ...],
         origin: Origin,
-        selection: Mapping[str, Indices],
+        selection: Selection,
     ) -> None:
         super().__init__(name, variable, places)
-        self.origin, self.selection = origin, selection
-        self.array = StoredArray(origin.store, name)
-        self.layout = origin.store.layout.arrays[name]
+        self.origin, self.selection, self.array = origin, selection, origin.arrays[name]
+        self._dropped = [dim for dim in self.array.dims if dim not in variable.dims]
+        """The dimensions of which one step was chosen."""
+
+    @property
+    def place_encoder(self) -> Encoder | None:
+        """The encoder that wrote it, if that needs nothing but a longitude and a latitude."""
+        if self.name not in self.origin.features or self._dropped:
+            return None
+        self.origin.features[self.name].check_unreplaced()
+        return self._encoder if set(self._encoder.inputs) == {"lon", "lat"} else None
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return self.origin.store.encoder(self.name)
+    def _encoder(self) -> Encoder:
+        return self.origin.encoder(self.name)
 
     def in_store(self, dim: str, index: Indices) -> Indices:
         return self.selection[dim][index] if dim in self.selection else index
@@ -143,20 +166,35 @@ class StoredField(Field):
         return vectors
 
     def take(self, *indices: Indices) -> NDArray[Any]:
-        pairs = zip(self.places, indices, strict=True)
-        return self.selected(self.array.take({dim: self.in_store(dim, at) for dim, at in pairs}))
+        points = {dim: self.selection[dim].repeat(len(indices[0])) for dim in self._dropped}
+        points |= {d: self.in_store(d, at) for d, at in zip(self.places, indices, strict=True)}
+        wanted = {dim: self.selection[dim] for dim in self.others if dim in self.selection}
+        return np.asarray(self.array.take(points, wanted), self.dtype)
 
     def lazy(self, region: Region) -> Any:
+        # Dask would read all of the block, however small the region is.
+        return delayed(read)() if (read := self.reader(region)) else super().lazy(region)
+
+    def reader(self, region: Region) -> Callable[[], NDArray[Any]] | None:
+        """Return a function that reads a region, unless the selection jumps about in it."""
         window: dict[str, Any] = dict(region)
         for dim, index in self.selection.items():
             window[dim] = part = as_indexer(index[region.get(dim, slice(None))])
             if not isinstance(part, slice) or part.step < 0:
-                return super().lazy(region)
-        # Dask would read all of the block, however small the region is.
-        return delayed(partial(_read, self.array, window, self.axes))()
+                return None
+        dropped = tuple(map(self.array.dims.index, self._dropped))
+        return partial(_read, self.array, window, dropped, self.axes)
+
+    def _part(self, slab: Region) -> Field:
+        sizes = self.variable.sizes
+        chosen = {dim: self.in_store(dim, np.arange(sizes[dim])[at]) for dim, at in slab.items()}
+        variable = self.variable.isel(slab)
+        return StoredField(
+            self.name, variable, self.places, self.origin, {**self.selection, **chosen}
+        )
 
     def chunk_extent(self, dim: str) -> int:
-        size, extent = self.variable.sizes[dim], self.layout.chunks[self.layout.dims.index(dim)]
+        size, extent = self.variable.sizes[dim], self.array.chunks[self.array.dims.index(dim)]
         if dim not in self.selection:
             return extent
         return size // len(np.unique(self.selection[dim] // extent))
@@ -164,55 +202,59 @@ class StoredField(Field):
 
 def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
     variable, origin = dataset.variables[name], Origin.of(dataset)
-    stored = origin.opened.variables.get(name) if origin else None
-    # xarray decodes times and fill values itself, and notes that it did in the encoding.
-    is_plain = stored is not None and not {"units", "_FillValue"} & set(stored.encoding)
-    if origin and stored is not None and is_plain and with_gaps(variable) is variable:
-        if same_history(variable, stored):
+    if origin and name in origin.arrays and with_gaps(variable) is variable:
+        if same_history(variable, stored := origin.opened.variables[name]):
             return StoredField(name, variable, places, origin, {})
         # The coordinates suggest a selection. Making it again proves that nothing else happened.
-        if variable.chunks and variable.dims == stored.dims and variable.size:
-            selection = dict(_guess_selection(dataset, origin.opened, variable.dims))
-            indexers = {dim: as_indexer(index) for dim, index in selection.items()}
-            if same_history(variable, stored.isel(indexers)):
+        if variable.chunks and {*places} <= {*variable.dims} <= {*stored.dims} and variable.size:
+            selection = dict(_guess_selection(dataset, origin.opened, stored.dims))
+            indexers = {
+                dim: as_indexer(index) if dim in variable.dims else int(index[0])
+                for dim, index in selection.items()
+            }
+            if any(same_history(variable, one) for one in _selections(stored, indexers, places)):
                 return StoredField(name, variable, places, origin, selection)
     return Field(name, variable, places)
 
 
-def as_indexer(index: Indices) -> slice | Indices:
-    """Return a slice where one will do: Dask then reads no more than it covers."""
-    if not len(index):
-        return slice(0, 0, 1)
-    step = int(index[1] - index[0]) if len(index) > 1 else 1
-    if step == 0 or (np.diff(index) != step).any():
-        return index
-    stop = int(index[-1]) + (1 if step > 0 else -1)
-    return slice(int(index[0]), stop if stop >= 0 else None, step)
-
-
-def group_by(keys: Indices) -> list[Indices]:
-    """Return, for each distinct key in ascending order, where it occurs."""
-    order = np.argsort(keys, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(keys) else []
+def _selections(
+    stored: xr.Variable[Any, Any], indexers: dict[str, Any], places: tuple[str, ...]
+) -> Iterator[xr.Variable[Any, Any]]:
+    """Select in one go, and as people do: a time step and then an area, or the other way round."""
+    yield stored.isel(indexers)
+    area = {dim: part for dim, part in indexers.items() if dim in places}
+    rest = {dim: part for dim, part in indexers.items() if dim not in places}
+    # A list of labels has another history than a slice of the same ones.
+    listed = {dim: np.arange(stored.sizes[dim])[part] for dim, part in rest.items()}
+    for others in (rest, listed) if rest else ():
+        yield stored.isel(others).isel(area) if area else stored.isel(others)
+        if area:
+            yield stored.isel(area).isel(others)
 
 
 def _guess_selection(
     dataset: xr.Dataset, opened: xr.Dataset, dims: Iterable[Any]
 ) -> Iterator[tuple[str, Indices]]:
     """Yield the store's positions along each dimension whose labels show a selection."""
-    for dim in filter(dataset.indexes.__contains__, dims):
-        labels, size = dataset.indexes[dim], opened.sizes[dim]
-        if dim not in opened.indexes:  # `clip` and `near` label rows with their positions
-            index = labels.values if labels.dtype.kind == "i" else np.array([-1])
-        elif dim == "lon":  # across the antimeridian, `clip` adds 360
-            first, second = opened.indexes[dim][[0, min(1, size - 1)]]
-            turned = (labels.values - first + (second - first) / 4) % 360
-            index = opened.indexes[dim].get_indexer(first + turned, method="nearest")
+    for dim in filter(dataset.coords.__contains__, dims):
+        labels, size = np.ravel(dataset.variables[dim].values), opened.sizes[dim]
+        own = opened.indexes.get(dim)
+        if own is None:  # `clip` and `near` label rows with their positions
+            index = labels if labels.dtype.kind == "i" else np.array([-1])
+        elif not own.is_unique:
+            continue
+        elif dim == "lon" and own.is_monotonic_increasing:  # `clip` may add 360
+            first, second = own[[0, min(1, size - 1)]]
+            turned = (labels - first + (second - first) / 4) % 360
+            index = own.get_indexer(first + turned, method="nearest")
         else:
-            index = opened.indexes[dim].get_indexer(labels)
-        if 0 <= index.min() <= index.max() < size and not np.array_equal(index, np.arange(size)):
+            index = own.get_indexer(labels)
+        is_whole = dim in dataset.dims and np.array_equal(index, np.arange(size))
+        if 0 <= index.min() <= index.max() < size and not is_whole:
             yield dim, np.asarray(index, np.intp)
 
 
-def _read(array: StoredArray, window: Region, axes: tuple[int, ...]) -> NDArray[Any]:
-    return array.window(window).transpose(axes)
+def _read(
+    array: DirectArray, window: Region, dropped: tuple[int, ...], axes: tuple[int, ...]
+) -> NDArray[Any]:
+    return array.window(window).squeeze(dropped).transpose(axes)

@@ -9,6 +9,7 @@ import numpy as np
 
 from geobatch.errors import InputError, ResourceError, import_extra
 from geobatch.kernels.resampling import halve
+from geobatch.query.classes import Classes
 from geobatch.query.fields import Field
 from geobatch.query.view import Names, View, only
 
@@ -51,7 +52,12 @@ def write_cog(view: View, name: Names, path: Path) -> None:
     with rasterio.Env(GDAL_CACHEMAX=_CACHE_MB * 2**20, GDAL_DISABLE_READDIR_ON_OPEN="FALSE"):
         with rasterio.open(plain, "w", **profile) as file:
             file.descriptions = bands
-            _write_blocks(file, field, dtype)
+            if classes := Classes.of(field.variable.attrs):
+                file.update_tags(**classes.tags)
+            first = 1
+            for slab in field.slabs():
+                _write_blocks(file, slab, dtype, list(range(first, first + slab.width)))
+                first += slab.width
         _write_overviews(rasterio, plain, profile, discrete=not field.blends)
         copy(
             plain,
@@ -116,8 +122,9 @@ def _check_size(field: Field, dtype: np.dtype[Any], path: Path) -> None:
         )
 
 
-def _write_blocks(file: Any, field: Field, dtype: np.dtype[Any]) -> None:
+def _write_blocks(file: Any, field: Field, dtype: np.dtype[Any], bands: list[int]) -> None:
     blocks = field.map(((region, np.atleast_3d) for region in field.blocks()), at_once=4)
     for region, values in zip(field.blocks(), blocks, strict=True):
         window = tuple((span.start, span.stop) for span in region.values())
-        file.write(np.ascontiguousarray(np.moveaxis(values, -1, 0), dtype), window=window)
+        planes = np.moveaxis(values.reshape(*values.shape[:2], -1), -1, 0)
+        file.write(np.ascontiguousarray(planes, dtype), bands, window=window)

@@ -11,7 +11,7 @@ import xarray as xr
 from geobatch.coordinates import EARTH_RADIUS_KM, Floats, arc_radians
 from geobatch.errors import InputError, SettingsError
 from geobatch.geometry.grid import Indices
-from geobatch.query.fields import as_indexer
+from geobatch.query.direct import as_indexer
 from geobatch.query.view import View
 
 Place = tuple[float, float]

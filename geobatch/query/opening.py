@@ -1,72 +1,102 @@
-"""A store as a plain xarray Dataset."""
+"""A store, several of them, or anyone's raster, as a plain xarray Dataset."""
 
+import os
+from collections.abc import Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from xarray.core.indexing import LazilyIndexedArray
 
-from geobatch.io import PathLike, StorageOptions, locate
+from geobatch.errors import NotAStoreError, SettingsError
+from geobatch.io import Location, PathLike, StorageOptions, locate
+from geobatch.io.ahead import map_all
 from geobatch.places.georeference import GRID_MAPPING
 from geobatch.query.additions import added_variables
+from geobatch.query.origin import Origin
 from geobatch.query.stored import StoredArray
 from geobatch.readers.columns import frame_index
+from geobatch.readers.crs import settled_crs
 from geobatch.store.documents import read_json
 from geobatch.store.metadata import ZARR_JSON
 from geobatch.store.reading import Store
 
-_ORIGIN = "geobatch"
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Origin:
-    """The store behind a Dataset, and how to tell that the Dataset still shows it unchanged."""
-
-    store: Store
-    opened: xr.Dataset
-    """The Dataset as it was opened, out of the user's reach."""
-
-    @staticmethod
-    def of(dataset: xr.Dataset) -> "Origin | None":
-        origin = dataset.encoding.get(_ORIGIN)
-        return origin if isinstance(origin, Origin) else None
-
-    def shows(self, dataset: xr.Dataset, name: str) -> bool:
-        """Tell whether a variable holds the whole stored array of that name."""
-        stored = self.opened.variables.get(name)
-        return stored is not None and same_history(dataset.variables[name], stored)
-
-    def is_foreign(self, dataset: xr.Dataset, name: str) -> bool:
-        """Tell whether a variable is known to come from another store."""
-        encoding = dataset.variables[name].encoding if name in dataset.variables else {}
-        return bool(encoding.get(_ORIGIN, self.store.fingerprint) != self.store.fingerprint)
-
-    def __repr__(self) -> str:
-        return f"Origin({self.store.location})"
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self
-
-
-def dask_name(variable: xr.Variable[Any, Any]) -> str | None:
-    """Dask's name for an array stands for its values: any slice, sum or edit has another."""
-    return None if variable.__dask_graph__() is None else variable.data.name
-
-
-def same_history(one: xr.Variable[Any, Any], opened: xr.Variable[Any, Any]) -> bool:
-    return one.dims == opened.dims and dask_name(one) == dask_name(opened) is not None
-
-
-def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Dataset:
-    """Open a finished store lazily, with a Dask chunk for each shard.
+def open(
+    path: PathLike | Sequence[PathLike],
+    *,
+    decode: str | None = None,
+    crs: str | None = None,
+    override_crs: bool = False,
+    storage_options: StorageOptions = None,
+) -> xr.Dataset:
+    """Open a finished store, or anyone's raster or table of vectors, as a lazy Dataset.
 
     Variables stored as int8 or float16 come as float32. Those that xarray added are shown too.
     Reading a shard that is lost or altered raises an error, where Zarr alone gives missing values.
+
+    Parameters
+    ----------
+    path
+        A store, a GeoTIFF, a VRT, a NetCDF file, a Zarr store, or Parquet with a column of vectors.
+        A list is joined: stores with equal encoders by rows, and those of the same places side by
+        side.
+    decode
+        "alphaearth" or "tessera", for a file whose attributes do not say how it is quantised.
+    crs
+        The CRS of a file that declares none.
+    override_crs
+        Use `crs` even where the file declares another.
     """
-    store = Store.open(locate(path, storage_options))
+    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    if not paths:
+        raise SettingsError("The list of stores is empty. Give at least one.")
+    locations = [locate(one, storage_options) for one in paths]
+    at_once = max(location.requests_at_once for location in locations)
+    found = map_all(store_at, locations, at_once) if paths[1:] else [store_at(locations[0])]
+    if all(found) and (decode or override_crs):
+        raise SettingsError(
+            f"{locations[0]} is a geobatch store, which says itself how to decode and place its "
+            f"values. Leave {'decode' if decode else 'override_crs'} out."
+        )
+
+    def open_one(store: Store | None, location: Location) -> xr.Dataset:
+        if not store:
+            from geobatch.query.foreign import open_foreign
+
+            return open_foreign(location, decode=decode, crs=crs, override_crs=override_crs)
+        if crs and all(found):
+            settled_crs(store.manifest["places"].get("crs", "EPSG:4326"), crs, None, location)
+        return open_store(store)
+
+    datasets = list(map(open_one, found, locations, strict=True))
+    if len(datasets) == 1:
+        return datasets[0]
+    from geobatch.query.joining import join
+
+    return join(locations, datasets)
+
+
+def store_at(location: Location) -> Store | None:
+    """Return the finished store that is there, or None if it is a file of others that opens."""
+    try:
+        return Store.open(location)
+    except NotAStoreError:
+        from geobatch.readers.rasters.opening import format_of
+
+        if format_of(location):
+            return None
+        if not (location.stat() or location.children()):
+            raise
+    raise NotAStoreError(
+        f"{location} is not a geobatch store, nor a GeoTIFF, a VRT, a NetCDF file, a Zarr store or "
+        "a Parquet table of vectors."
+    )
+
+
+def open_store(store: Store) -> xr.Dataset:
+    """There is a Dask chunk for each shard."""
     root = read_json(store.location / ZARR_JSON)
     added = added_variables(store, root)
     arrays = [StoredArray(store, name) for name in store.layout.arrays]
@@ -84,14 +114,19 @@ def open(path: PathLike, *, storage_options: StorageOptions = None) -> xr.Datase
     chunks = {dim: extent for group in store.layout.groups for dim, extent in group.block.items()}
     token = f"{store.location}:{store.fingerprint}"
     opened = opened.chunk({dim: chunks.get(str(dim), -1) for dim in opened.dims}, token=token)
-    dataset = opened.copy(deep=True)  # an assignment changes a Dask array in place
-    for name in store.manifest["features"]:
-        dataset.variables[name].encoding[_ORIGIN] = store.fingerprint
+    # xarray decodes times and fill values itself, and notes that it did in the encoding.
+    plain = {
+        array.name: array
+        for array in arrays
+        if array.name in variables
+        and not {"units", "_FillValue"} & set(opened.variables[array.name].encoding)
+    }
+    stores = dict.fromkeys(variables, (store,))
+    origin = Origin(opened, plain, stores, dict.fromkeys(store.manifest["features"], store))
+    dataset = origin.dataset()
     if added is not None:
         dataset.update(added)
-    dataset = with_positions(dataset)
-    dataset.encoding[_ORIGIN] = Origin(store, opened)
-    return dataset
+    return with_positions(dataset)
 
 
 def with_positions(dataset: xr.Dataset) -> xr.Dataset:

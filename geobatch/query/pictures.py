@@ -13,8 +13,9 @@ from geobatch.errors import InputError, SettingsError
 from geobatch.geometry.grid import Indices
 from geobatch.io.local import LocalLocation
 from geobatch.places.georeference import GRID_MAPPING
+from geobatch.query.classes import Classes, palette
 from geobatch.query.fields import Field, StoredField
-from geobatch.query.view import View
+from geobatch.query.view import View, only
 
 _LOCAL_READS, _REMOTE_READS = 32_768, 4096
 _MAX_SIDE = 1200
@@ -84,28 +85,46 @@ class Colours:
         return cls(rgba.reshape(*vectors.shape[:-1], 4), variances)
 
 
+def coloured_field(view: View, name: str | None) -> Field:
+    """Return the named variable, or else the only embedding, or the only map of classes."""
+    fields = view.fields(name)
+    classes = [field for field in fields if classes_of(field)]
+    is_embedded = any(field.others and not field.discrete for field in fields)
+    return only(classes) if classes and not is_embedded else view.embedding(name)
+
+
+def classes_of(field: Field) -> Classes | None:
+    return Classes.of(field.variable.attrs)
+
+
 def colour_map(view: View, field: Field, reads: int | None) -> xr.DataArray:
     from geobatch.query.clipping import georeferenced
 
-    if field.discrete:
+    classes = classes_of(field) if field.width == 1 else None
+    if field.discrete and not classes:
         raise InputError(f"{field.name} holds ids or codes, which have no principal components.")
     thinned = Thinned.of(field, reads)
-    colours = Colours.of(view, thinned)
+    attributes: dict[str, Any] = {"grid_mapping": GRID_MAPPING}
+    if classes:
+        positions, names = classes.found_in(thinned.vectors[..., 0])
+        rgba = palette(len(names))[positions]
+    else:
+        colours = Colours.of(view, thinned)
+        rgba, attributes["explained_variance"] = colours.rgba, colours.variances
     dataset, dims = view.dataset, view.raster.dims
     coordinates: dict[str, Any] = {"band": ["red", "green", "blue", "alpha"]}
     for dim, index in zip(dims, thinned.indices, strict=True):
         coordinates[dim] = dataset.variables[dim][index]
     if GRID_MAPPING in dataset.variables:
         coordinates[GRID_MAPPING] = dataset.variables[GRID_MAPPING]
-    attributes = {"grid_mapping": GRID_MAPPING, "explained_variance": colours.variances}
-    picture = xr.Dataset({field.name: ((*dims, "band"), colours.rgba, attributes)}, coordinates)
+    picture = xr.Dataset({field.name: ((*dims, "band"), rgba, attributes)}, coordinates)
     return georeferenced(picture)[field.name]
 
 
 def _step(field: Field, sizes: list[int], reads: int | None) -> int:
     """Thin until the sample suits a screen and memory, and takes at most `reads` chunks."""
     if reads is None:
-        stored = field.array.store.location if isinstance(field, StoredField) else None
+        stored = field.array.location if isinstance(field, StoredField) else None
         reads = _LOCAL_READS if isinstance(stored, LocalLocation | None) else _REMOTE_READS
     if reads < 1:
         raise SettingsError(f"reads must be 1 or more, but is {reads}.")

@@ -6,6 +6,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pyproj
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
@@ -15,20 +16,26 @@ from numpy.typing import NDArray
 from geobatch.coordinates import WGS84, Floats, from_lonlat
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.places.tiles import tile_outlines
+from geobatch.query.classes import palette
 from geobatch.query.fields import Field
-from geobatch.query.pictures import Colours, Thinned
+from geobatch.query.pictures import Colours, Thinned, classes_of
 from geobatch.query.similarity import Query
-from geobatch.query.view import View
+from geobatch.query.view import View, feature_labels
+from geobatch.readers.rasters.grids import time_dim
 
 _BACKGROUND = "#e4e4e4"
 _CHANNELS = {"red": "#e03030", "green": "#30b040", "blue": "#3050e0"}
 _FOOTPRINT = ("tile_crs", "tile_x0", "tile_y0")
 _MAP_INCHES = (8.5, 6.5)
+_MOST_CLASSES_NAMED = 30
 
 
 def default_field(view: View, name: str | None) -> Field:
     fields = view.fields(name)
-    return min(fields, key=lambda f: (not f.others, not _is_count(view, f), f.discrete))
+    return min(
+        fields,
+        key=lambda f: (not (f.others or classes_of(f)), not _is_count(view, f), f.discrete),
+    )
 
 
 def plot(
@@ -43,18 +50,25 @@ def plot(
     column = None if feature is None else _column(feature, names)
     thinned = Thinned.of(field, reads)
     values: NDArray[Any]
-    colours, style = None, {}
+    style: dict[str, Any] = {}
+    handles, classes = [], classes_of(field)
     if query:
         values, subject, key = query.scores(thinned.vectors), query.title, "cosine similarity"
         style = {"cmap": "magma"}
     elif column is None and len(names) > 1 and not field.discrete:
         colours = Colours.of(view, thinned)
         values, subject, key = colours.rgba, f"principal components of {len(names)} features", ""
+        handles = _legend(colours)
+    elif classes:
+        positions, labels = classes.found_in(thinned.vectors[..., column or 0])
+        values, key = palette(len(labels))[positions], field.name
+        subject = names[column or 0] if len(names) > 1 else ""
+        handles = _class_legend(positions, labels)
     else:
         values = thinned.vectors[..., column or 0].astype(np.float64)
         if field.dtype.kind == "i" and names:
             values[values == field.missing] = np.nan
-        subject = names[column or 0] if names else ""
+        subject = _feature_title(view, field, column or 0)
         key = subject or ("entities in the tile" if _is_count(view, field) else field.name)
         style = _scale(values, ids=field.discrete and bool(names))
 
@@ -64,21 +78,27 @@ def plot(
     drawn = (_image if view.is_raster else _markers)(axes, view, thinned, values, style)
     heading = f"{field.name}: {subject}" if subject else key
     axes.set_title(f"{heading}\n{_describe(view, thinned)}", parse_math=False, fontsize=11)
-    handles = _legend(colours) if colours else []
-    blank = colours.rgba[..., 3] == 0 if colours else np.isnan(values)
+    is_rgba = values.dtype == np.uint8
+    blank = values[..., 3] == 0 if is_rgba else np.isnan(values)
     if view.is_raster and blank.any():
         handles.append(Patch(facecolor=_BACKGROUND, edgecolor="grey", label="no data"))
     if query and query.place:
         handles.append(_mark(axes, view, query.place, query.label))
-    if not colours:
+    if not is_rgba:
         extend = _beyond(values, style)
         bar = axes.figure.colorbar(drawn, ax=axes, fraction=0.04, pad=0.02, extend=extend)
         bar.set_label(key, parse_math=False)
+    labels = [str(handle.get_label()) for handle in handles]
     if handles and not own_figure:  # below, it would run into the next panel
-        axes.legend(handles=handles, loc="lower left", fontsize="xx-small")
+        axes.legend(handles, labels, loc="lower left", fontsize="xx-small")
+    elif handles and classes:
+        place: Any = {"loc": "center left", "bbox_to_anchor": (1.01, 0.5)}
+        columns = -(-len(handles) // 16)
+        axes.legend(handles, labels, ncols=columns, frameon=False, fontsize=9, **place)
     elif handles:
         axes.legend(
-            handles=handles,
+            handles,
+            labels,
             loc="upper center",
             bbox_to_anchor=(0.5, 0),
             borderaxespad=4.2,
@@ -86,6 +106,8 @@ def plot(
             frameon=False,
             fontsize=9,
         )
+    for text in legend.get_texts() if handles and (legend := axes.get_legend()) else ():
+        text.set_parse_math(False)
     if own_figure:
         _fit_figure(axes)
     return axes
@@ -96,12 +118,21 @@ def _is_count(view: View, field: Field) -> bool:
 
 
 def _column(feature: str | int, names: list[str]) -> int:
-    if feature in names:
+    # Years label a feature too, and are never positions.
+    if feature in names or (str(feature) in names and int(feature) >= len(names)):
         return names.index(str(feature))
     if isinstance(feature, str) or not -len(names) <= feature < len(names):
         hint = suggest(feature, names) if isinstance(feature, str) else f"There are {len(names)}."
         raise SettingsError(f"There is no feature {feature!r}. {hint:.300}")
     return feature % len(names)
+
+
+def _feature_title(view: View, field: Field, column: int) -> str:
+    """A bare number, as a GeoTIFF has for a band, says too little by itself."""
+    if not field.others:
+        return ""
+    name = view.feature_names(field)[column]
+    return f"{field.others[0]} {name}" if view.dataset[field.others[0]].dtype.kind == "i" else name
 
 
 def _scale(values: Floats, *, ids: bool) -> dict[str, Any]:
@@ -126,6 +157,10 @@ def _beyond(values: NDArray[Any], style: dict[str, Any]) -> Any:
 def _describe(view: View, thinned: Thinned) -> str:
     sizes = " × ".join(f"{view.dataset.sizes[dim]:,}" for dim in view.places)
     whole = f"{sizes} {'cell' if view.is_raster else view.places[0]}s"
+    chosen = [name for name, label in view.dataset.coords.items() if not label.ndim]
+    steps = xr.Dataset(coords={name: [view.dataset[name].values[()]] for name in chosen})
+    if time := time_dim(steps):
+        whole = f"{time} {feature_labels(steps, [time])[0]}, {whole}"
     if thinned.step == 1:
         return whole
     return f"{whole}, one drawn in every {' × '.join([f'{thinned.step:,}'] * len(view.places))}"
@@ -137,6 +172,17 @@ def _legend(colours: Colours) -> list[Any]:
         Patch(color=colour, label=f"{name}: component {number}, {share:.0%} of the variance")
         for number, ((name, colour), share) in enumerate(shares, 1)
     ]
+
+
+def _class_legend(positions: NDArray[np.intp], names: list[str]) -> list[Any]:
+    """Name the classes that are in view: the commonest, if there are too many."""
+    counts, colours = np.bincount(positions[positions >= 0]), palette(len(names)) / 255
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+    shown = sorted(commonest[:_MOST_CLASSES_NAMED])
+    handles = [Patch(color=tuple(colours[n]), label=f"{names[n]:.60}") for n in shown]
+    if rarer := len(commonest) - len(shown):
+        handles.append(Patch(color="none", label=f"and {rarer:,} rarer"))
+    return handles
 
 
 def _image(axes: Axes, view: View, thinned: Thinned, values: Any, style: dict[str, Any]) -> Any:
@@ -199,7 +245,7 @@ def _mark(axes: Axes, view: View, place: tuple[float, float], label: str) -> Any
     else:
         x += 360 * round((sum(axes.get_xlim()) / 2 - x) / 360)
     [star] = axes.plot(x, y, "*", ms=13, mfc="cyan", mec="black", scalex=False, scaley=False)
-    star.set_label(label.replace("$", r"\$"))
+    star.set_label(label)
     return star
 
 

@@ -7,11 +7,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from geobatch.coordinates import WGS84, Floats
+from geobatch.encoders import Encoder
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid, Indices
 from geobatch.io.ahead import map_ahead
 from geobatch.quantise import dequantise
-from geobatch.query.fields import Field, StoredField, group_by
+from geobatch.query.direct import group_by
+from geobatch.query.fields import Field, StoredField
 from geobatch.query.points import Points, labelled
 from geobatch.query.view import Names, View
 
@@ -34,13 +36,14 @@ def sample(view: View, points: Points, method: Method, variables: Names) -> xr.D
     if method == "exact":
         stored = [_recomputable(view, field) for field in fields]
         kept = inside
-        if stored[0].origin.store.manifest["places"].get("mask"):
+        places = (field.origin.features[field.name].manifest["places"] for field, _ in stored)
+        if any(own.get("mask") or own.get("source_masks") for own in places):
             cells = [
                 field.blank(_nearest(field, raster, rows, columns, inside)) for field in fields
             ]
             kept = ~np.all(cells, axis=0)
         lon_kept = np.where(kept, lon, np.nan)
-        values = [dequantise(f.selected(f.encoder.encode(lon=lon_kept, lat=lat))) for f in stored]
+        values = [dequantise(f.selected(one.encode(lon=lon_kept, lat=lat))) for f, one in stored]
     else:
         readers = (_bilinear if method == "bilinear" and f.blends else _nearest for f in fields)
         values = [
@@ -128,10 +131,14 @@ def _batches(field: Field, *indices: NDArray[np.intp]) -> list[NDArray[np.intp]]
     return [np.concatenate([groups[at] for at in batch]) for batch in group_by(batch_numbers)]
 
 
-def _recomputable(view: View, field: Field) -> StoredField:
+def _recomputable(view: View, field: Field) -> tuple[StoredField, Encoder]:
     """The encoder speaks for a variable only while both its values and places are the store's."""
     if isinstance(field, StoredField):
-        field.origin.store.check_unreplaced()
+        if not (encoder := field.place_encoder):
+            raise InputError(
+                f"{field.name} was not encoded from longitude and latitude alone, so it has no "
+                'exact value at a point. Use method "nearest" or "bilinear".'
+            )
         grid, opened = view.raster, View(field.origin.opened).raster
         rows, columns = (np.array([0, size - 1]) for size in grid.shape)
         shifts = [
@@ -139,7 +146,7 @@ def _recomputable(view: View, field: Field) -> StoredField:
             for axis, stored, ends in ((grid.y, opened.y, rows), (grid.x, opened.x, columns))
         ]
         if grid.crs == opened.crs and np.abs(shifts).max() <= 1e-3:
-            return field
+            return field, encoder
     raise InputError(
         f"{field.name} was computed, loaded or moved after geobatch.open, so the stored encoder "
         'may not describe it. Use method "nearest" or "bilinear", or open the store again.'

@@ -25,6 +25,10 @@ Metric = Literal["cosine", "euclidean"]
 _NEIGHBOURS = 9
 
 
+class NoVectorError(InputError):
+    """The place, row or tile that was asked about has no vector."""
+
+
 @dataclass(frozen=True)
 class Query:
     vector: Floats
@@ -41,7 +45,6 @@ class Query:
             raise InputError("A tile store has no vector for each tile. Embed its tiles first.")
         if field.discrete:
             raise InputError(f"{field.name} holds ids or codes, which cannot be compared by size.")
-        view.feature_names(field)
         if (like is None) == (lon is None and lat is None):
             raise SettingsError("Give either lon and lat, or a vector, a row or a tile.")
         place = None
@@ -56,12 +59,14 @@ class Query:
         else:
             vector, label = like, "the given vector"
         vector = as_floats("The vector", vector).squeeze()
+        if vector.shape == np.empty(field.other_shape).squeeze().shape:
+            vector = vector.ravel()
         if vector.size != field.width or vector.ndim > 1:
             raise InputError(
                 f"{field.name} has {field.width} features, but the vector has {vector.shape}."
             )
         if not np.isfinite(vector).all():
-            raise InputError(f"{field.name} has missing values for {label}. Choose another.")
+            raise NoVectorError(f"{field.name} has missing values for {label}. Choose another.")
         if metric == "cosine" and not vector.any():
             raise InputError('A vector of zeros has no direction. Use metric="euclidean".')
         return cls(np.array(vector, ndmin=1), metric == "cosine", place, label)
@@ -89,16 +94,20 @@ def describe_place(place: Place) -> str:
 def similarity_map(view: View, field: Field, query: Query) -> xr.DataArray:
     array = xr.DataArray(field.variable, view.dataset[field.name].coords)
     array = array if field.others else array.expand_dims("feature")
-    [dim] = field.others or ["feature"]
+    dims = list(field.others or ["feature"])
     scores: xr.DataArray = xr.apply_ufunc(
-        query.scores,
-        array.chunk({dim: -1}) if array.chunks else array,
-        input_core_dims=[[dim]],
+        partial(_scores, query, len(dims)),
+        array.chunk(dict.fromkeys(dims, -1)) if array.chunks else array,
+        input_core_dims=[dims],
         dask="parallelized",
         output_dtypes=[np.float64],
         keep_attrs=False,
     )
     return scores.rename(query.score_name).assign_attrs(long_name=query.title)
+
+
+def _scores(query: Query, dims: int, vectors: NDArray[Any]) -> Floats:
+    return query.scores(vectors.reshape(*vectors.shape[:-dims], query.vector.size))
 
 
 def similar(view: View, field: Field, query: Query, k: int, beyond_km: float) -> xr.Dataset:
@@ -171,14 +180,13 @@ def _vector_at(view: View, field: Field, place: Place) -> NDArray[Any]:
     if view.is_raster:
         found = sample(view, Points.of(None, lon=lon, lat=lat, crs=None), "nearest", field.name)
         if (status := found["status"].item()) != "ok":
-            raise InputError(
+            raise NoVectorError(
                 f"The raster has no vector at {describe_place(place)}: it is {status}."
             )
         return np.asarray(found[field.name])
     if view.members:
         return field.take(np.array([tiles.find_tile(view.dataset, lon=lon, lat=lat)]))
-    encoder = field.encoder if isinstance(field, StoredField) and field.layout.feature else None
-    if isinstance(field, StoredField) and encoder and set(encoder.inputs) == {"lon", "lat"}:
+    if isinstance(field, StoredField) and (encoder := field.place_encoder):
         return field.selected(encoder.encode(lon=[lon], lat=[lat]))
     rows, distances = nearest_rows(view, place, None, 1)
     if not len(rows):

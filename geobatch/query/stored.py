@@ -9,14 +9,16 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from geobatch.quantise import SCALE_ATTRIBUTE, dequantise, value_attributes
+from geobatch.query.direct import DirectArray, Selection
 from geobatch.store.layout import Region
 from geobatch.store.reading import Store
 
 
-class StoredArray(BackendArray):
+class StoredArray(BackendArray, DirectArray):
     def __init__(self, store: Store, name: str) -> None:
         array = store.layout.arrays[name]
         self.store, self.name, self.dims, self.shape = store, name, array.dims, array.shape
+        self.location, self.chunks = store.location, array.chunks
         self.attributes = value_attributes(array.attributes)
         self.scales: str | None = array.attributes.get(SCALE_ATTRIBUTE)
         narrow = self.scales or array.dtype == "float16"
@@ -39,10 +41,15 @@ class StoredArray(BackendArray):
         pairs = zip(found, self.store.windows(self.scales, regions), strict=True)
         return [dequantise(levels, scales, axis=axis) for levels, scales in pairs]
 
-    def take(self, indices: dict[str, NDArray[np.intp]]) -> NDArray[Any]:
+    def take(
+        self, indices: dict[str, NDArray[np.intp]], selection: Selection | None = None
+    ) -> NDArray[Any]:
         self.store.check_unreplaced()
         scales = self.store.take(self.scales, **indices) if self.scales else None
         values: NDArray[Any] = dequantise(self.store.take(self.name, **indices), scales)
+        for axis, dim in enumerate((dim for dim in self.dims if dim not in indices), 1):
+            if selection and dim in selection:
+                values = values.take(selection[dim], axis)
         return values
 
     def _index(self, key: tuple[int | slice, ...]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """Samples, zones, rows or tiles as a wide table, with a column for each feature."""
 
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,9 +16,11 @@ from numpy.typing import NDArray
 from geobatch.coordinates import WGS84
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.places import Places
-from geobatch.query.opening import Origin
+from geobatch.query.classes import Classes
+from geobatch.query.direct import spans_in
+from geobatch.query.origin import Origin
 from geobatch.query.points import INDEX_NAMES
-from geobatch.query.view import Names
+from geobatch.query.view import Names, feature_labels
 from geobatch.readers.columns import frame_index, stored
 from geobatch.readers.columns.names import distinct
 from geobatch.readers.rasters.grids import raster_dims
@@ -32,20 +35,30 @@ def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
     origin, kept = Origin.of(dataset), []
     if origin and all(origin.shows(dataset, name) for name in names):
         # The store knows each column's first name and type, which xarray's decoding loses.
-        kept = _stored_columns(origin.store, dim, {*names, "valid"})
-        names = [name for name in names if dataset.variables[name].ndim == 2]
+        kept = _stored_columns(origin, dim, {*names, "valid"})
+        done = {name for column in kept for name in column.variables}
+        names = [name for name in names if name not in done]
     others = [dataset.variables[name].transpose(dim, ...) for name in names]
     made = [column for name in names for column in _column_names(dataset[name], dim)]
-    taken = {*made, *(array.name for array in kept if "original_name" not in array.attributes)}
-    own = [_exported_name(array, taken) for array in kept]
-    header, metadata, schema = distinct([*own, *made]), _geoparquet(kept, own), None
+    firsts = [column.arrays[0] for column in kept]
+    taken = {*made, *(array.name for array in firsts if "original_name" not in array.attributes)}
+    own = [_exported_name(array, taken) for array in firsts]
+    header, metadata, schema = distinct([*own, *made]), _geoparquet(firsts, own), None
 
-    step = kept[0].shards[0] if kept else max(BLOCK_BYTES // (4 * max(len(header), 1)), 1)
+    step = firsts[0].shards[0] if kept else max(BLOCK_BYTES // (4 * max(len(header), 1)), 1)
+    if kept and len(kept[0].stores) > 1:  # a small first store has small shards
+        step = max(array.shards[0] for array in kept[0].arrays)
     for start in range(0, max(dataset.sizes[dim], 1), step):
         rows = slice(start, start + step)
-        columns = [_restored(origin.store, array, {dim: rows}) for array in kept] if origin else []
+        columns = [column.read(rows) for column in kept]
         for part in compute(*(variable[rows] for variable in others)):
-            columns += _arrow(part.values)
+            values = (
+                part.values.reshape(len(part), math.prod(part.shape[1:]))
+                if part.ndim > 2
+                else part.values
+            )
+            classes = Classes.of(part.attrs) if values.dtype.kind in "iuf" else None
+            columns += _named(values, classes) if classes else _arrow(values)
         table = pa.Table.from_arrays(columns, header, metadata=metadata)
         schema = schema or table.schema
         yield table.cast(schema)
@@ -113,21 +126,49 @@ def _columns(dataset: xr.Dataset, dim: str, variables: Names) -> list[str]:
     for name in wanted:
         if name not in (*known, *coordinates):
             raise SettingsError(f"There is no variable {name!r}. {suggest(name, known)}")
-        if dataset.variables[name].ndim > 2:
-            raise InputError(f"{name} has more than two dimensions. Select from the others.")
     return sorted(dict.fromkeys([*coordinates, *wanted]), key=lambda name: dataset[name].ndim)
 
 
 def _column_names(array: xr.DataArray, dim: str) -> list[str]:
-    features = [array[other].values for other in array.dims if other != dim]
-    return [f"{array.name}_{one}" for one in features[0]] if features else [str(array.name)]
+    others = [other for other in array.dims if other != dim]
+    labels = feature_labels(array, others)
+    return [f"{array.name}_{label}" for label in labels] if others else [str(array.name)]
 
 
-def _stored_columns(store: Store, dim: str, names: Collection[str]) -> list[ShardedArray]:
+class _StoredColumn:
+    """A column in the type that it was given in, from the stores that hold its rows in turn."""
+
+    def __init__(self, name: str, stores: Sequence[Store]) -> None:
+        self.stores, self.arrays = stores, [store.layout.arrays[name] for store in stores]
+        self.starts = np.cumsum([0, *(array.shape[0] for array in self.arrays)])
+        self.variables = {name, *(array.attributes.get("missing_flags") for array in self.arrays)}
+        kinds = (self._part(number, slice(0, 0)).type for number in range(len(stores)))
+        schemas = [pa.schema([("", kind)]) for kind in kinds]
+        self.kind = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+
+    def read(self, rows: slice) -> pa.ChunkedArray:
+        spans = spans_in(range(self.starts[-1])[rows], self.starts)
+        return pa.chunked_array([self._part(*span).cast(self.kind, safe=False) for span in spans])
+
+    def _part(self, number: int, rows: slice) -> pa.Array:
+        array = self.arrays[number]
+        return _restored(self.stores[number], array, {array.dims[0]: rows})
+
+
+def _stored_columns(origin: Origin, dim: str, names: Collection[str]) -> list[_StoredColumn]:
     """Return the named arrays that are one column each, less those that flag another's gaps."""
-    columns = [one for one in store.layout.arrays.values() if one.dims == (dim,)]
-    flags = {array.attributes.get("missing_flags") for array in columns}
-    return [array for array in columns if array.name in names and array.name not in flags]
+    variables, columns = origin.opened.variables, []
+    flags = {variable.attrs.get("missing_flags") for variable in variables.values()}
+    for name, stores in origin.stores.items():
+        if (
+            name in names
+            and name not in flags
+            and name in variables
+            and variables[name].dims == (dim,)
+        ):
+            with suppress(pa.ArrowTypeError):  # dates beside times, which xarray has joined
+                columns.append(_StoredColumn(name, stores))
+    return columns
 
 
 def _exported_name(array: ShardedArray, taken: Collection[str]) -> str:
@@ -167,6 +208,13 @@ def _crs(crs: Any) -> dict[str, Any]:
     import pyproj
 
     return {"crs": crs and pyproj.CRS.from_user_input(crs).to_json_dict()}
+
+
+def _named(values: NDArray[Any], classes: Classes) -> list[pa.Array]:
+    """Split classes into columns of their names."""
+    positions, names = classes.found_in(np.atleast_2d(values.T))
+    codes = (pa.array(column, pa.int32(), mask=column < 0) for column in positions)
+    return [pa.DictionaryArray.from_arrays(one, pa.array(names, pa.string())) for one in codes]
 
 
 def _arrow(values: NDArray[Any]) -> list[pa.Array]:

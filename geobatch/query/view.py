@@ -1,5 +1,6 @@
 """What a query needs to know about a Dataset, worked out once for as long as it is unchanged."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -10,9 +11,9 @@ from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.geometry.grid import Grid
 from geobatch.places import Places
 from geobatch.query.fields import Field, StoredField, field_of
-from geobatch.query.opening import Origin, dask_name
+from geobatch.query.origin import Origin, dask_name
 from geobatch.readers.rasters.decoding import dequantised
-from geobatch.readers.rasters.grids import grid_of, raster_dims
+from geobatch.readers.rasters.grids import grid_of, raster_dims, time_dim
 from geobatch.readers.rasters.values import with_gaps
 
 Names = str | Sequence[str] | None
@@ -60,7 +61,8 @@ class View:
     def kind(self) -> type[Places]:
         """The kind of a list of places: its store's, or any whose coordinates the Dataset has."""
         origin = Origin.of(self.dataset)
-        own = origin.store.manifest["places"]["kind"] if origin else None
+        stores = (stores[0] for stores in origin.stores.values()) if origin else iter(())
+        own = next((store.manifest["places"]["kind"] for store in stores), None)
         for kind in sorted(Places.kinds.values(), key=lambda kind: kind.kind != own):
             lon, lat = map(self.dataset.variables.get, kind.lonlat)
             if lon is not None and lat is not None and lon.ndim == 1 and lon.dims == lat.dims:
@@ -102,6 +104,7 @@ class View:
         fields = self.fields(name)
         if name is None:
             fields = [field for field in fields if field.others and not field.discrete]
+            fields = [field for field in fields if field.width > 1] or fields
         if not fields:
             raise InputError(
                 f"No variable has a vector of floats for each {' and '.join(self.places)}."
@@ -113,12 +116,27 @@ class View:
         return {dim: variables[dim] for field in fields for dim in field.others if dim in variables}
 
     def feature_names(self, field: Field) -> list[str]:
-        if len(field.others) > 1:
-            raise InputError(
-                f"{field.name} has the dimensions {', '.join(field.others)} at each place. "
-                "Select from all but one of them."
-            )
-        return [str(name) for dim in field.others for name in self.dataset[dim].values]
+        return feature_labels(self.dataset, field.others)
+
+    def steps_of(self, field: Field) -> str | None:
+        """Name the time axis, if the variable has features at each of its steps."""
+        time = time_dim(self.dataset)
+        return time if time in field.others and len(field.others) > 1 else None
+
+    def at_step(self, time: str, number: int) -> "View":
+        labelled = self.dataset.assign_coords({time: self.dataset[time].variable})
+        return View(labelled.isel({time: number}))
+
+    def first_step(self, field: Field) -> tuple["View", Field]:
+        if not ((time := self.steps_of(field)) and self.dataset.sizes[time]):
+            return self, field
+        return (step := self.at_step(time, 0)), step.field(field.name)
+
+
+def feature_labels(data: xr.Dataset | xr.DataArray, dims: Iterable[Hashable]) -> list[str]:
+    """Name each value that a place has, by its labels along these dimensions."""
+    labels = [data[dim].to_index().astype(str) for dim in dims]
+    return ["_".join(parts) for parts in itertools.product(*labels)] if labels else []
 
 
 def only(fields: Sequence[Field]) -> Field:

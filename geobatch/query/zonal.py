@@ -14,7 +14,8 @@ from geobatch.geometry.flat import Geometries
 from geobatch.geometry.grid import Grid, Indices
 from geobatch.kernels.rasterising import weighted_sums
 from geobatch.query.areas import Areas, cell_window, coverage, cut
-from geobatch.query.fields import Field, group_by
+from geobatch.query.direct import group_by
+from geobatch.query.fields import Field
 from geobatch.query.points import labelled
 from geobatch.query.sampling import statuses
 from geobatch.query.view import Names, View
@@ -30,7 +31,8 @@ def zonal_mean(view: View, areas: Areas, variables: Names) -> xr.Dataset:
     count = len(areas.shapes)
     inside, area, result = np.zeros(count, bool), np.zeros(count), {}
     for field in fields:
-        sums, met = _sums(field, raster, shapes, owners, count)
+        parts = [_sums(slab, raster, shapes, owners, count) for slab in field.slabs()]
+        sums, met = np.concatenate([sums for sums, _ in parts], axis=-1), parts[0][1]
         with np.errstate(invalid="ignore"):
             means = (sums[:, 0] / sums[:, 1]).astype(np.result_type(field.dtype, np.float32))
         means = means.reshape(count, *field.other_shape)

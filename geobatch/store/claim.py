@@ -35,6 +35,11 @@ from geobatch.store.run import Run
 from geobatch.store.status import STATUS, read_status
 from geobatch.store.upgrade import replacement_left_behind
 
+_ADDING = (
+    " To add rows or a feature, write another store and join the two with geobatch.open([a, b]). "
+    "New rows are encoded as the first were with features=geobatch.open(a).geobatch.encoders()."
+)
+
 
 class Difference(NamedTuple):
     """Why the work in a store is of no use to a job."""
@@ -72,6 +77,7 @@ def claim(target: Location, recipe: Recipe, compare: Compare, *, overwrite: bool
             raise StoreError(
                 f"{target} holds {what}: {difference.reason}. "
                 "Choose another output, or replace it with --overwrite (overwrite=True)."
+                + ("" if difference.outdated else _ADDING)
             )
     return _start_replacement(target, recipe.build_id(standing.fingerprint))
 

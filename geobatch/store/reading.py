@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
-from geobatch.errors import SettingsError, StoreError, suggest
+from geobatch.errors import NotAStoreError, SettingsError, StoreError, suggest
 from geobatch.io import FileInfo, Location
 from geobatch.io.ahead import map_all
 from geobatch.io.local import LocalLocation
@@ -42,8 +42,8 @@ class Store:
                 "Run the same job again to finish it."
             )
         if location.stat() or location.children():
-            raise StoreError(f"{location} is not a geobatch store.")
-        raise StoreError(f"There is no store at {location}. Check the path.")
+            raise NotAStoreError(f"{location} is not a geobatch store.")
+        raise NotAStoreError(f"There is no store at {location}. Check the path.")
 
     @property
     def run(self) -> Run:

@@ -1,11 +1,11 @@
 """A GeoTIFF or VRT as a Dataset of its stored numbers."""
 
+import json
 import math
-import re
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -19,8 +19,16 @@ from geobatch.io import Location
 from geobatch.readers.rasters.decoding import Tabulated, Unpacking
 from geobatch.readers.rasters.grids import coordinates_of
 from geobatch.readers.rasters.lazy import Key, lazy_variable, positions
+from geobatch.readers.rasters.opener import Opener
 from geobatch.readers.rasters.tiff_blocks import read_block
-from geobatch.readers.rasters.values import RANGE, WHOLE_ATTRIBUTE, numbers, valid_range
+from geobatch.readers.rasters.values import (
+    NAMES_ATTRIBUTE,
+    NAMES_TAG,
+    RANGE,
+    WHOLE_ATTRIBUTE,
+    numbers,
+    valid_range,
+)
 from geobatch.readers.rasters.vrt import Mosaic
 
 BANDS = "band_data"
@@ -35,14 +43,15 @@ _CACHED_BYTES = 2**25
 # Users of COGs often turn the listing of folders off, which would hide a mask file. And GDAL's own
 # threads could not find the opener, which rasterio keeps in a context variable.
 _SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "FALSE", "GDAL_NUM_THREADS": 1, "VRT_NUM_THREADS": 1}
-_TAGS = re.compile(r"geoemb:.*|geobatch:.*|flag_(values|meanings)|units|long_name")
+_TAGS = ("flag_values", "flag_masks", "flag_meanings", "units", "long_name")
 
 
 class _Handle:
     """An open file, which one thread uses at a time."""
 
-    def __init__(self, path: str, **options: Any) -> None:
-        self.context, self.cached_bytes = Context(), 0
+    def __init__(self, path: str, driver: str, opener: Opener | None = None) -> None:
+        self.context, self.cached_bytes, self._opener = Context(), 0, opener
+        options = {"driver": driver, "opener": opener}
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of no transform
             self.file = self.call(import_extra("rasterio", extra="raster").open, path, **options)
         self.close = weakref.finalize(self, self.context.run, self.file.close)
@@ -52,7 +61,8 @@ class _Handle:
             with import_extra("rasterio", extra="raster").Env(**_SETTINGS):
                 return function(*arguments, **keywords)
 
-        return self.context.run(run)
+        with self._opener.raising() if self._opener else nullcontext():
+            return self.context.run(run)
 
 
 class _File:
@@ -61,6 +71,7 @@ class _File:
     def __init__(self, location: Location, mosaic: Mosaic | None) -> None:
         self.location, self.mosaic = location, mosaic
         self._idle: list[_Handle] = []
+        self._absent: set[str] = set()
 
     def __reduce__(self) -> Any:
         return _File, (self.location, self.mosaic)
@@ -73,6 +84,11 @@ class _File:
                 handle = self._idle.pop()
             yield (handle := handle or self._open())
         except import_extra("rasterio", extra="raster").errors.RasterioError as error:
+            for source in self.mosaic.files if self.mosaic else ():
+                if not source.stat():
+                    raise InputError(
+                        f"{self.location} draws on {source}, which is missing."
+                    ) from None
             what = "a VRT that has a source" if self.mosaic else "a TIFF file"
             raise InputError(
                 f"{self.location} is {what} that is damaged or cut short. Download it again."
@@ -85,9 +101,11 @@ class _File:
     def _open(self) -> _Handle:
         url = self.location.url
         if self.mosaic and not self.mosaic.is_local:
-            return _Handle(self.mosaic.ROOT, driver="VRT", opener=self.mosaic.open)
-        opener = partial(_open_remote, self.location) if "://" in url else None
-        return _Handle(url, driver="VRT" if self.mosaic else "GTiff", opener=opener)
+            return _Handle(self.mosaic.ROOT, "VRT", Opener(self.mosaic.open, self._absent))
+        opener = (
+            Opener(partial(_open_remote, self.location), self._absent) if "://" in url else None
+        )
+        return _Handle(url, "VRT" if self.mosaic else "GTiff", opener)
 
     def read(self, key: Key, *, masked: bool = False) -> NDArray[Any]:
         bands, *cells = map(positions, key)
@@ -110,7 +128,7 @@ class _File:
         return values
 
 
-def _open_remote(location: Location, url: str, mode: str = "rb") -> Any:
+def _open_remote(location: Location, url: str) -> Any:
     """Let GDAL read ranges of a remote file, with our credentials."""
     if not url.startswith(location.url.rpartition("/")[0]):  # rasterio tries a made-up name
         raise FileNotFoundError(url)
@@ -161,7 +179,9 @@ def _describe(source: _File, file: Any) -> xr.Dataset:
         variable = lazy_variable(source.read, sizes, stored)
         variable.attrs = codings[0]
     about = tags | (file.tags(1) if file.count == 1 else {})
-    variable.attrs |= {key: value for key, value in about.items() if _TAGS.fullmatch(key)}
+    variable.attrs |= {key: value for key, value in about.items() if key in _TAGS}
+    with suppress(KeyError, ValueError, TypeError):
+        variable.attrs[NAMES_ATTRIBUTE] = list(map(str, json.loads(about[NAMES_TAG])))
     blocks = dict(
         zip(
             sizes, (file.count, *np.minimum(file.block_shapes[0], file.shape).tolist()), strict=True

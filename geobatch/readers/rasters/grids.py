@@ -52,7 +52,10 @@ def time_dim(data: "xr.Dataset | xr.DataArray") -> str | None:
     """Name the time axis. Its labels may be datetimes, dates of another calendar, or years."""
     axes = {str(dim): data.coords.variables.get(dim) for dim in data.dims}
     for dim, axis in axes.items():
-        if axis is not None and (axis.dtype.kind == "M" or _said_of(axis) & {"T", "time"}):
+        if axis is None:
+            continue
+        is_dated = axis.dtype.kind == "M" or (axis.size and hasattr(axis.values[0], "timetuple"))
+        if is_dated or _said_of(axis) & {"T", "time"}:
             return dim
     return next((dim for name in _TIME_DIMS for dim in axes if dim.lower() == name), None)
 

@@ -22,6 +22,9 @@ CODING = (*CF_NODATA, *_OTHER_NODATA, *RANGE, "scale_factor", "add_offset", "_Un
 """The attributes that are about stored numbers, and say nothing of their values."""
 
 DISCRETE_ATTRIBUTE = "geobatch:discrete"
+NAMES_ATTRIBUTE = "geobatch:class_names"
+NAMES_TAG = "class_names"
+"""The same list as JSON in a GeoTIFF, whose tags cannot have a colon in their names."""
 WHOLE_ATTRIBUTE = "geobatch:whole_numbers"
 """On floats that were stored as integers. They may be classes, so they are not blended."""
 

@@ -32,7 +32,7 @@ class Mosaic:
     def is_local(self) -> bool:
         return not any("://" in file.url for file in self.files)
 
-    def open(self, path: str, mode: str = "rb") -> BinaryIO:
+    def open(self, path: str) -> BinaryIO:
         """Serve GDAL a rewritten VRT, a source, or a file beside a source such as its mask."""
         found = re.fullmatch(r"vrt/([0-9]+)(\.[a-z.]+)?", path)
         if not found or (number := int(found[1])) >= len(self.files):
