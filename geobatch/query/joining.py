@@ -257,7 +257,7 @@ def _side_by_side(one: _Part, other: _Part) -> _Part:
             f"{reason} Their features differ too ({_listed(one.features)}, and "
             f"{_listed(other.features)}), so they cannot be joined by rows either."
         )
-    first, places = one.dataset, one.view.places
+    first, places, features = one.dataset, one.view.places, one.features | other.features
     own = other.view.places if one.view.is_raster else other.view.kind.lonlat
     # A store of tile embeddings has each tile's position in a variable called tile.
     repeated = {*own, GRID_MAPPING, *places} & {*other.dataset.variables}
@@ -273,9 +273,7 @@ def _side_by_side(one: _Part, other: _Part) -> _Part:
         )
     both = [name for name in second.variables if name in first.variables]
     for name in both:
-        if name in one.features | other.features or not _equal(
-            first.variables[name], second.variables[name]
-        ):
+        if name in features or not _equal(first.variables[name], second.variables[name]):
             raise refuse(f"both have a variable {name}, and its values differ.")
     added = {
         name: variable.copy(deep=False)

@@ -71,10 +71,16 @@ def _check_order(dataset: xr.Dataset) -> None:
             )
 
 
+def checked_tile_size(dataset: xr.Dataset) -> float:
+    """Return a tile's side, if the Dataset still has all that its tiles point at."""
+    size = _tile_size(dataset)
+    _check_order(dataset)
+    return size
+
+
 def load_tile(dataset: xr.Dataset, index: int | str) -> xr.Dataset:
     """Cut a Dataset down to one tile and its entities, and read them."""
-    _tile_size(dataset)
-    _check_order(dataset)
+    checked_tile_size(dataset)
     if isinstance(index, str):
         if not len(found := np.flatnonzero(dataset["tile_id"].values == index)):
             raise InputError(f"No tile has the id {index!r}.")

@@ -80,7 +80,10 @@ class View:
             if set(self.places) <= set(variable.dims) and variable.dtype.kind in "fiub"
         ]
 
-    def field(self, name: str) -> Field:
+    def field(self, name: str, along: tuple[str, ...] | None = None) -> Field:
+        """`along` names other dimensions than the places, such as a tile store's entities."""
+        if along and along != self.places:
+            return field_of(self.dataset, name, along)
         field = self._stored.get(name) or field_of(self.dataset, name, self.places)
         if isinstance(field, StoredField):  # values in memory can change without a trace
             self._stored[name] = field

@@ -1,12 +1,14 @@
-"""Shuffled batches of NumPy arrays from any store, in bounded memory."""
+"""Shuffled batches of NumPy arrays from any store, raster or Dataset, in bounded memory."""
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder, IndexEncoder
@@ -14,15 +16,17 @@ from geobatch.errors import InputError, SettingsError
 from geobatch.interop import one_hot
 from geobatch.io import PathLike, StorageOptions, locate
 from geobatch.io.ahead import map_ahead
-from geobatch.io.local import LocalLocation
-from geobatch.places import Places
-from geobatch.store.reading import Store
+from geobatch.places.derived import Derived
+from geobatch.query.opening import open, store_at
 from geobatch.training.items import ArrayBatch, Items
 from geobatch.training.options import BatchOptions
 from geobatch.training.order import ItemOrder, Share, Slices, regroup
 from geobatch.training.patch_items import Patches
+from geobatch.training.sources import Source, StoreSource
 from geobatch.training.splits import PARTS, Part, Split
 from geobatch.training.tile_items import Tiles
+
+type Data = PathLike | Sequence[PathLike] | xr.Dataset | xr.DataArray
 
 _WINDOWS_AHEAD = 2
 _INDEX_BYTES = 64  # what it takes to sort one item into its chunk
@@ -35,30 +39,31 @@ _FOR_PATCHES = ("patch", "stride", "min_valid")
 class Batches:
     """Dictionaries of NumPy arrays, in which each valid item of a store comes once an epoch.
 
+    `store` may also be a Dataset, or anything else that `geobatch.open` opens.
     Each `for` loop over it is a new epoch. The options are the fields of `BatchOptions`.
     """
 
     def __init__(
-        self, store: PathLike, *, storage_options: StorageOptions = None, **options: Any
+        self, store: Data, *, storage_options: StorageOptions = None, **options: Any
     ) -> None:
         self.options = chosen = BatchOptions(**options)
         if chosen.rank >= chosen.world_size:
             raise SettingsError(
                 f"rank must be below world_size, {chosen.world_size}, but is {chosen.rank}."
             )
-        self.store = Store.open(locate(store, storage_options))
-        self._items = items = _items_of(self.store, chosen)
+        self.source = _source_of(store, storage_options)
+        self._items = items = _items_of(self.source, chosen)
         self.split = _sized_split(items, chosen)
         """The split with its `block_km` settled, or None without a `part`."""
         select = partial(_select, items, self.split, chosen.part)
-        at_once = self.store.location.requests_at_once
+        at_once = self.source.requests_at_once
         self._order = ItemOrder(items.shape, items.group_items, select, at_once)
         self.count = int(self._order.counts.sum())
         """The items of an epoch, over all ranks."""
         if self.split and chosen.part and not self.count:
             raise self.split.empty_part(chosen.part)
         if not self.count:
-            raise InputError(f"{self.store.location} has no valid {items.noun} to train on.")
+            raise InputError(f"{self.source.label} has no valid {items.noun} to train on.")
         self._expanded = self._index_encoders() if chosen.one_hot else {}
         self._next_epoch = 0
         self._share = share = Share(self.count, chosen.batch_size, chosen.rank, chosen.world_size)
@@ -79,7 +84,7 @@ class Batches:
     def __repr__(self) -> str:
         part = f" in {self.options.part} blocks of {self.split.block_km:g} km" if self.split else ""
         items = f"{self.count:,} {self._items.noun}{part}"
-        return f"<Batches of {self.store.location}: {items}, {len(self):,} batches an epoch>"
+        return f"<Batches of {self.source.label}: {items}, {len(self):,} batches an epoch>"
 
     def epoch(self, number: int, *, worker: int = 0, workers: int = 1) -> Iterator[ArrayBatch]:
         """Yield one epoch, or one loader worker's share of it. The next is read meanwhile."""
@@ -96,7 +101,7 @@ class Batches:
         options, share, items = self.options, self._share, self._items
         window = int(options.window_mib * 2**20) // (items.item_bytes + _INDEX_BYTES)
         window = max(window, options.batch_size)
-        chunks = 1 if isinstance(self.store.location, LocalLocation) else _CHUNKS_A_REQUEST
+        chunks = 1 if self.source.is_local else _CHUNKS_A_REQUEST
         # Where whole chunks would be too few to mix, parts of them are dealt out instead.
         most = min(
             items.unit_items * chunks,
@@ -121,9 +126,7 @@ class Batches:
             yield partial(items.batches, indices, edges - edges[0], random, shuffle=options.shuffle)
 
     def _index_encoders(self) -> dict[str, Encoder]:
-        features = self.store.manifest["features"]
-        names = [name for name in self.options.variables or features if name in features]
-        encoders = {name: self.store.encoder(name) for name in names}
+        encoders = {name: self.source.encoder(name) for name in self._items.names}
         return {name: one for name, one in encoders.items() if isinstance(one, IndexEncoder)}
 
     def _expand(self, batch: ArrayBatch) -> ArrayBatch:
@@ -134,22 +137,40 @@ class Batches:
         return batch
 
 
-def _items_of(store: Store, options: BatchOptions) -> Items:
-    places = Places.of(store)
+def _source_of(data: Data, storage_options: StorageOptions) -> Source:
+    from geobatch.training.datasets import DatasetSource
+
+    if isinstance(data, xr.DataArray):
+        data = data.to_dataset(name=data.name or "values")
+    if isinstance(data, xr.Dataset):
+        return DatasetSource(data, "the Dataset")
+    paths: Any = [data] if isinstance(data, str | os.PathLike) else data
+    locations = [locate(path, storage_options) for path in paths]
+    if len(locations) == 1 and (store := store_at(locations[0])):
+        source = StoreSource(store)
+        # The gaps of a derived store are its source's, which its places do not know.
+        if not isinstance(source.places, Derived):
+            return source
+    label = f"{' + '.join(map(str, locations)):.300}"
+    return DatasetSource(open(paths, storage_options=storage_options), label)
+
+
+def _items_of(source: Source, options: BatchOptions) -> Items:
+    places = source.places
     given = options.model_dump(include={*_FOR_PATCHES, "max_entities"}, exclude_defaults=True)
     for name in given:
         if not (places.grid if name in _FOR_PATCHES else places.members):
             raise SettingsError(
                 f"{name} is for the store of a {'grid' if name in _FOR_PATCHES else 'tiles'} job, "
-                f"but {store.location} is that of a {places.kind} job. Leave it out."
+                f"but {source.label} is that of a {places.kind} job. Leave it out."
             )
     if places.members:
-        return Tiles(store, options)
+        return Tiles(source, options)
     if options.patch:
-        return Patches(store, options)
+        return Patches(source, options)
     if given:
         raise SettingsError(f"{min(given)} is for patches. Give patch too.")
-    return Items(store, options.variables)
+    return Items(source, options.variables)
 
 
 def _sized_split(items: Items, options: BatchOptions) -> Split | None:

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from geobatch.errors import SettingsError
-from geobatch.io import PathLike
-from geobatch.io.local import LocalLocation
-from geobatch.training.batches import Batches
+from geobatch.training.batches import Batches, Data
 from geobatch.training.pytorch import torch
 
 TensorBatch = dict[str, Any]
@@ -18,7 +16,7 @@ class TorchDataset(torch.utils.data.IterableDataset[TensorBatch]):
     It takes the options of `Batches`. The rank defaults to that of `torch.distributed`.
     """
 
-    def __init__(self, store: PathLike, **options: Any) -> None:
+    def __init__(self, store: Data, **options: Any) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
             if not {"rank", "world_size"} & set(options):
@@ -58,8 +56,7 @@ class TorchLoader(torch.utils.data.DataLoader[TensorBatch]):
         for name in ("batch_size", "shuffle"):
             if options.get(name):
                 raise SettingsError(f"Give {name} to TorchDataset, which makes whole batches.")
-        local = isinstance(dataset.batches.store.location, LocalLocation)
-        if options.get("num_workers") and not local:
+        if options.get("num_workers") and not dataset.batches.source.is_local:
             options.setdefault("multiprocessing_context", "spawn")
         options = {"batch_size": None, "collate_fn": dict} | options
         super().__init__(dataset, **options)

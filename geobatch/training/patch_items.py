@@ -7,12 +7,11 @@ from numpy.typing import NDArray
 
 from geobatch.errors import SettingsError
 from geobatch.geometry.grid import OUTLINE
-from geobatch.query.stored import StoredArray
 from geobatch.store.layout import fit_extents
-from geobatch.store.reading import Store
 from geobatch.training.items import Items, Window
 from geobatch.training.options import BatchOptions
 from geobatch.training.order import GROUP_ITEMS, Indices, Slices
+from geobatch.training.sources import Source
 from geobatch.training.splits import Split
 from geobatch.training.windows import LoadedWindow
 
@@ -21,10 +20,10 @@ _WINDOWS_AT_ONCE = 32
 
 
 class Patches(Items):
-    """Squares that lie wholly within the raster, counted from its north-west corner."""
+    """Squares that lie wholly within the raster, counted from its first cell."""
 
-    def __init__(self, store: Store, options: BatchOptions) -> None:
-        super().__init__(store, options.variables)
+    def __init__(self, source: Source, options: BatchOptions) -> None:
+        super().__init__(source, options.variables)
         assert self.places.grid and options.patch  # noqa: PT018
         self.noun, self.grid = "patches", self.places.grid
         side, stride = options.patch, options.stride or options.patch
@@ -69,17 +68,19 @@ class Patches(Items):
         self, name: str, rows: Indices, columns: Indices, neighbours: list[Indices]
     ) -> NDArray[Any]:
         """Read each set of neighbouring patches as one window."""
-        array = StoredArray(self.store, name)
-        out = np.empty((len(rows), array.shape[0], self.side, self.side), array.dtype)
+        shape = self.source.shape(name)
+        others = [size for dim, size in shape.sizes.items() if dim not in self.grid.dims]
+        out = np.empty((len(rows), *others, self.side, self.side), shape.dtype)
         for first in range(0, len(neighbours), _WINDOWS_AT_ONCE):
             sets = neighbours[first : first + _WINDOWS_AT_ONCE]
             places = [(rows[patches].tolist(), columns[patches].tolist()) for patches in sets]
             boxes = (tuple(slice(min(at), max(at) + 1) for at in place) for place in places)
             regions = [dict(zip(self.grid.dims, self._cells(box), strict=True)) for box in boxes]
-            for patches, (ys, xs), window in zip(sets, places, array.windows(regions), strict=True):
+            windows = self.source.windows(name, regions)
+            for patches, (ys, xs), window in zip(sets, places, windows, strict=True):
                 tops, lefts = (self.stride * np.subtract(at, min(at)) for at in (ys, xs))
                 for patch, top, left in zip(patches, tops.tolist(), lefts.tolist(), strict=True):
-                    out[patch] = window[:, top : top + self.side, left : left + self.side]
+                    out[patch] = window[..., top : top + self.side, left : left + self.side]
         return out
 
     def _cells(self, box: Slices) -> Slices:

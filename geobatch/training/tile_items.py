@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.store.reading import Store
 from geobatch.training.items import ArrayBatch, Items, Window, pick
 from geobatch.training.options import BatchOptions
 from geobatch.training.order import Indices
-from geobatch.training.windows import LoadedWindow, take
+from geobatch.training.sources import Source
+from geobatch.training.windows import LoadedWindow
 
 _PADDING = {"label": -1, "source_id": "", "geometry": b""}
 
@@ -19,8 +19,8 @@ _PADDING = {"label": -1, "source_id": "", "geometry": b""}
 class Tiles(Items):
     """Items that each have a run of feature rows, as tiles have their entities."""
 
-    def __init__(self, store: Store, options: BatchOptions) -> None:
-        super().__init__(store, options.variables or ["mpp", "label"])
+    def __init__(self, source: Source, options: BatchOptions) -> None:
+        super().__init__(source, options.variables or ["mpp", "label"])
         places, self.max_entities = self.places, options.max_entities
         self.per_entity = [name for name in self.names if name in self._along(places.dims)]
         self.per_tile = [name for name in self.names if name not in self.per_entity]
@@ -30,7 +30,7 @@ class Tiles(Items):
 
     def read(self, indices: Indices) -> Window:
         """Read what each tile has one of."""
-        values = {name: take(self.store, name, {"tile": indices}) for name in self.per_tile}
+        values = {name: self.source.take(name, {"tile": indices}) for name in self.per_tile}
         return {name: LoadedWindow(one) for name, one in (values | {"tile": indices}).items()}
 
     def batches(
@@ -59,11 +59,11 @@ class Tiles(Items):
 
     def spans(self, tiles: Indices) -> tuple[Indices, Indices]:
         """Return each tile's first entity, and its number of entities."""
-        starts, counts = (take(self.store, n, {"tile": tiles}) for n in self.places.members or ())
+        starts, counts = (self.source.take(n, {"tile": tiles}) for n in self.places.members or ())
         return starts, counts.astype(np.intp)
 
     def entities(self, indices: Indices) -> ArrayBatch:
-        return {name: take(self.store, name, {"entity": indices}) for name in self.per_entity}
+        return {name: self.source.take(name, {"entity": indices}) for name in self.per_entity}
 
 
 def pad(rows: ArrayBatch, lengths: Indices) -> ArrayBatch:

@@ -19,7 +19,7 @@ from tests.maps import frame, in_degrees
 from tests.query.conftest import HARMONICS
 from tests.rasters import write_tiff
 
-FITTED = {"r": gb.encoder("rbf", anchors=6), "w": "wrap"}
+FITTED = {"r": gb.encoder("rbf", count=6), "w": "wrap"}
 
 
 def run(folder, name, table, features="wrap", **options):

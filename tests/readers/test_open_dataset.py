@@ -147,7 +147,7 @@ def test_a_warped_vrt_turns_a_remote_south_up_tile_over(alphaearth, tmp_path, s3
         copy(warped, tmp_path / "a.vrt", driver="VRT")
     s3.upload(path, "tile.tiff")
     text = (tmp_path / "a.vrt").read_text().replace(str(path), f"/vsis3/{s3.url[5:]}/tile.tiff")
-    (tmp_path / "a.vrt").write_text(text)
+    (tmp_path / "a.vrt").write_text(text.replace("Int16", "Int8"))  # rasterio widens it
     found = opened(s3.upload(tmp_path / "a.vrt", "a.vrt"), decode="alphaearth")["band_data"]
     np.testing.assert_allclose(found.values, expected[:, ::-1], rtol=1e-7)
 

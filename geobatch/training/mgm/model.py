@@ -121,9 +121,10 @@ class TileEmbedding(ReadingEncoder):
 
     def _fill(self, out: NDArray[Any], /, *, tile: Floats) -> None:
         from geobatch.training.options import BatchOptions
+        from geobatch.training.sources import StoreSource
         from geobatch.training.tile_items import Tiles
 
-        items = Tiles(open_tiles(self.tiles, self._storage_options), BatchOptions())
+        items = Tiles(StoreSource(open_tiles(self.tiles, self._storage_options)), BatchOptions())
         if not ((tile >= 0) & (tile < items.shape[0]) & (tile % 1 == 0)).all():
             raise InputError(f"tile must be a whole number from 0 to {items.shape[0] - 1}.")
         starts, counts = items.spans(tile.astype(np.intp))
