@@ -6,6 +6,7 @@ These need about 30 GB of disk.
 import shutil
 import sys
 import time
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 
@@ -65,6 +66,18 @@ def scaling_grid(context):
 
     yield _against_a_tenth(context, "0.05° raster of 100 harmonics", _raster)
     yield _against_a_tenth(context, "An epoch of its cells", epoch)
+
+
+@benchmark
+def scaling_derive(context):
+    from benchmarks.suites.derive import embedding_raster
+
+    def regions(scale, output):
+        source = embedding_raster(replace(context, scale=scale), f"{scale}.zarr", gigabytes=20)
+        features = ["-e", "pca", "-e", "kmeans:clusters=20"]
+        return [*GEOBATCH, "derive", source, *features, "-o", output]
+
+    yield _against_a_tenth(context, "PCA and k-means over a raster of 20 GB", regions)
 
 
 @benchmark

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from geobatch.store.metadata import FORMAT_VERSION, MANIFEST
-from tests.store.test_released import RELEASED, jobs
+from tests.store.test_released import RELEASED, derived_jobs, jobs
 
 PAGE = (Path(__file__).parents[2] / "docs/store.md").read_text("utf-8")
 
@@ -16,7 +16,7 @@ def documented(heading, kind=None):
     """Return the keys in the table that starts with this heading."""
     table = PAGE[PAGE.index(f"| {heading} |") :].split("\n\n")[0]
     rows = [line.split("|")[1:] for line in table.splitlines()[2:]]
-    cells = [row[1] for row in rows if kind in row[0]] if kind else [row[0] for row in rows]
+    cells = [row[1] for row in rows if f"`{kind}`" in row[0]] if kind else [row[0] for row in rows]
     return set(re.findall(r"`(\w+)`", " ".join(cells)))
 
 
@@ -32,3 +32,12 @@ def test_a_manifest_has_the_documented_keys(kind, tmp_path):
             assert set(group) == documented("In a group")
             for array in group["arrays"]:
                 assert set(array) == documented("In an array")
+
+
+@pytest.mark.parametrize("kind", derived_jobs())
+def test_derived_places_have_the_documented_keys(kind, tmp_path):
+    derived_jobs()[kind].run(store := tmp_path / "new.zarr")
+    manifest = json.loads(next(store.glob(f"_geobatch/*/{MANIFEST}")).read_bytes())
+    kinds = (kind, kind.removeprefix("derived_"))
+    keys = {key for one in kinds for key in documented("Places of the kind", one)}
+    assert set(manifest["places"]) == {"kind"} | keys - {"grid", "table"}

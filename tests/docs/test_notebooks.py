@@ -8,7 +8,7 @@ NOTEBOOKS = Path(__file__).parents[2] / "docs" / "notebooks"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["rasters", "tables", "tiles"])
+@pytest.mark.parametrize("name", ["classes", "rasters", "tables", "tiles"])
 def test_a_notebook_runs_and_shows_a_progress_bar_and_a_picture(name, tmp_path, monkeypatch):
     monkeypatch.delenv("MPLBACKEND", raising=False)
     notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)

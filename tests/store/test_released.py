@@ -59,6 +59,34 @@ def jobs(version=FORMAT_VERSION):
     }
 
 
+def derived_jobs():
+    """Their sources are in memory, so that the stores name no path."""
+    features = {
+        "pc": gb.encoder("pca", components=2, dtype="int8"),
+        "k": gb.encoder("kmeans", clusters=2),
+    }
+    vectors, sizes = np.sin(np.arange(240) ** 1.5), {"block_size": 2**8, "chunk_size": 2**6}
+    axes = {"time": pd.to_datetime(["2020", "2021"]), "lat": [-10, 0, 10], "lon": np.arange(8) * 45}
+    raster = xr.Dataset({"e": ((*axes, "band"), vectors.reshape(2, 3, 8, 5))}, axes)
+    columns = {name: ("row", np.arange(48.0)) for name in ("lon", "lat", "price")}
+    table = xr.Dataset({"e": (("row", "band"), vectors.reshape(48, 5)), **columns})
+    return {
+        "derived_grid": gb.DeriveJob(
+            raster, features=features, mask=shapely.box(-50, -9, 99, 9), **sizes
+        ),
+        "derived_table": gb.DeriveJob(table, features=features, **sizes),
+    }
+
+
+@pytest.mark.parametrize("kind", derived_jobs())
+def test_a_derived_store_opens_and_is_still_its_job(kind, tmp_path):
+    store = shutil.copytree(RELEASED / "derived-v2" / f"{kind}.zarr", tmp_path / "out.zarr")
+    job = derived_jobs()[kind]
+    xr.testing.assert_allclose(job.run(store).load(), job.to_xarray().load(), atol=0.02)
+    assert gb.open(store).geobatch.encoder("k").centres.shape == (2, 5)
+    assert gb.verify(store)
+
+
 @pytest.fixture(
     params=sorted(RELEASED.glob("v*/*.zarr")), ids=lambda p: f"{p.parent.name}-{p.stem}"
 )
@@ -105,3 +133,5 @@ def test_its_encoders_are_rebuilt_and_it_verifies_and_repairs(store, tmp_path):
 if __name__ == "__main__":
     for kind, job in jobs().items():
         job.run(RELEASED / f"v{FORMAT_VERSION}" / f"{kind}.zarr")
+    for kind, job in derived_jobs().items():
+        job.run(RELEASED / f"derived-v{FORMAT_VERSION}" / f"{kind}.zarr")
