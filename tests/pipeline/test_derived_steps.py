@@ -123,7 +123,7 @@ gb.load_pipeline(file).submit(folder, client=scheduler, storage_options=json.loa
 
 @pytest.mark.slow
 def test_the_geoclip_example_survives_a_killed_worker(cluster, s3, geoclip_weights):  # noqa: F811
-    (file := Path("coarser.toml")).write_text(EXAMPLE.read_text().replace("= 0.1,", "= 1,"))
+    (file := Path("coarser.toml")).write_text(EXAMPLE.read_text().replace("= 0.05,", "= 1,"))
     (cluster.folder / "shut").touch()
     for _ in range(2):
         cluster.add_worker(setup=HANG_IN_STEP_2)
