@@ -274,3 +274,14 @@ def test_exactly_the_lost_stores_and_all_that_came_from_them_are_built(sources, 
         shutil.rmtree(stores[number])
     pipeline.run(progress=False)
     assert {n for n, store in enumerate(stores) if builds()[store] != before[store]} == expected
+
+
+@pytest.mark.parametrize("path", ['["half_w.zarr", "half_e.zarr"]', '"half_*.zarr"'])
+def test_a_list_or_a_pattern_of_outputs_is_a_dependency_on_each(cli, path):
+    west = WORLD.replace("world", "half_w").replace("10", "10, bounds = [-180, -90, 0, 90]")
+    east = WORLD.replace("world", "half_e").replace("10", "10, bounds = [0, -90, 180, 90]")
+    file = write(west, east, SAMPLED.replace('"world.zarr"', path))
+    actions(cli, file)
+    assert gb.open("sampled.zarr")["map"].notnull().all()
+    shutil.rmtree("half_e.zarr")
+    assert actions(cli, file) == ["keep", "build", "rebuild"]
