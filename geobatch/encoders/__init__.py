@@ -2,6 +2,8 @@
 
 from geobatch.encoders.base import Encoder
 from geobatch.encoders.context.counts import RadialCounts
+from geobatch.encoders.context.distance import Distance
+from geobatch.encoders.context.neighbours import Neighbours
 from geobatch.encoders.context.raster import RasterSample
 from geobatch.encoders.context.regions import RegionLookup
 from geobatch.encoders.discrete.buckets import BucketCross, Buckets
@@ -44,6 +46,7 @@ __all__ = [
     "Dense",
     "Direct",
     "DiscreteIndicator",
+    "Distance",
     "Encoder",
     "EqualEarth",
     "Fourier",
@@ -53,6 +56,7 @@ __all__ = [
     "KMeans",
     "MultiPointProximity",
     "NeRF",
+    "Neighbours",
     "Network",
     "Onnx",
     "Predict",

@@ -184,7 +184,7 @@ class Encoder(StatefulSettings):
         if not {"lon", "lat"} <= set(inputs):
             return self
         count, columns, _ = self._columns(inputs)
-        block = Block.of(lon=columns["lon"], lat=columns["lat"])
+        block = Block.of(lon=columns["lon"], lat=columns["lat"], read=columns.__getitem__)
         return self.fitted(FitData(count, lambda _, summarise: [summarise(block)]))
 
     def fitted(self, data: FitData) -> "Encoder":
@@ -198,7 +198,11 @@ class Encoder(StatefulSettings):
         keyword `time_unit` says that they count "s", "ms", "us" or "ns".
         """
         self.require_fitted()
-        count, columns, missing = self._columns(inputs)
+        return self._encode_columns(*self._columns(inputs))
+
+    def _encode_columns(
+        self, count: int, columns: dict[str, NDArray[Any]], missing: NDArray[np.bool_] | None
+    ) -> NDArray[Any]:
         if missing is None:
             return self._encode_present(count, columns)
         gaps = np.flatnonzero(missing)

@@ -34,12 +34,22 @@ class Block:
     """Each one's position in the table."""
     lon: Floats
     lat: Floats
+    column: Callable[[str], Floats]
+    """Reads another of the encoder's inputs, for these rows."""
 
     @classmethod
-    def of(cls, *, lon: Floats, lat: Floats, first_row: int = 0) -> Self:
+    def of(
+        cls,
+        *,
+        lon: Floats,
+        lat: Floats,
+        first_row: int = 0,
+        read: Any = None,
+    ) -> Self:
         """Take consecutive rows, whose coordinates are in range or missing."""
         present = np.flatnonzero(~(np.isnan(lon) | np.isnan(lat)))
-        return cls(present + first_row, wrap_longitudes(lon[present]), lat[present])
+        lon, lat = wrap_longitudes(lon[present]), lat[present]
+        return cls(present + first_row, lon, lat, lambda name: read(name)[present])
 
 
 Summarise = Callable[[Block], NDArray[Any]]

@@ -79,8 +79,12 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.one_hot:
             index_encoder(encoder)
         table = self._validated(X, reset=True)
-        self.positions_ = self._find_columns(encoder.inputs, self._header)
-        self.encoder_ = encoder.fit(**self._inputs(table, list(self.positions_)))
+        target = {"target": y} if getattr(encoder, "target", False) and encoder.needs_fit else {}
+        if target and y is None:
+            raise InputError(f"{encoder.label()} summarises the target, so fit needs y.")
+        inputs = [name for name in encoder.inputs if name not in target]
+        self.positions_ = self._find_columns(inputs, self._header)
+        self.encoder_ = encoder.fit(**self._inputs(table, list(self.positions_)), **target)
         return self
 
     def transform(self, X: Any) -> Any:  # noqa: N803
@@ -91,8 +95,8 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self._expanded(self.encoder_.encode(**inputs))
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:  # noqa: N803
-        """Fit and transform. Unlike in `transform`, a row of `radial_counts` leaves itself out."""
-        encoder = self.fit(X).encoder_
+        """Fit and transform. Unlike in `transform`, a row is not its own neighbour."""
+        encoder = self.fit(X, y).encoder_
         inputs = self._inputs(self._validated(X), encoder.inputs)
         return self._expanded(encoder.encode_rows(0, **inputs))
 

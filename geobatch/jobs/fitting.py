@@ -67,8 +67,12 @@ def _summarise_rows(
     places: Places, scratch: Location, step: int, summarise: Summarise, number: int
 ) -> NDArray[Any]:
     rows = slice(number * step, min((number + 1) * step, places.shape[0]))
-    lon, lat = places.centres(partial(places.read, scratch), {places.item_dims[0]: rows})
-    return summarise(Block.of(lon=lon, lat=lat, first_row=rows.start))
+    lon, lat = places.centres(partial(places.read, scratch), region := {places.item_dims[0]: rows})
+
+    def read(name: str) -> Any:
+        return _inputs(places, scratch, [name], region, np.arange(len(lon)))[name]
+
+    return summarise(Block.of(lon=lon, lat=lat, first_row=rows.start, read=read))
 
 
 def _vector_data(

@@ -50,7 +50,7 @@ _OTHER_FORMATS = {
     "an Avro file": rb"Obj\x01",
     "a Feather file of version 1": rb"FEA1\0",
     "an Arrow stream": rb"\xff\xff\xff\xff",
-    "an OpenStreetMap extract, which only a tile job reads": rb".{6}OSMHeader",
+    "an OpenStreetMap extract, which is no table": rb".{6}OSMHeader",
     "a 7-Zip, RAR or tar archive": rb"7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]",
     "a PDF document": rb"%PDF-",
     "an HTML page": _HTML,

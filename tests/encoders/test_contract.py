@@ -80,6 +80,7 @@ def parameters(tmp_path_factory):
     tile = {"region": (0, 0, 9, 9), "resolution": 3}
     return {
         "bucket_cross": {"strategy": "quantile", "bins": 5},
+        "distance": {"path": folder / "regions.parquet", "category": "side", "to": "boundary"},
         "div": tile,
         "geoclip": {"weights": folder / "geoclip.safetensors"},
         "mpp": tile,

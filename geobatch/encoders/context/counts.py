@@ -1,42 +1,41 @@
 """How many tagged points lie within several distances of each place."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import Field
 
-from geobatch.coordinates import EARTH_RADIUS_KM, Floats
+from geobatch.coordinates import WGS84, Floats, wrap_longitudes
 from geobatch.encoders.base import Encoder
-from geobatch.encoders.context.base import ContextEncoder, Distinct
-from geobatch.encoders.fitting import Block, FitData, no_places, place_hashes
-from geobatch.encoders.inputs import read_only
+from geobatch.encoders.context.base import Distinct
+from geobatch.encoders.context.points import (
+    TablePoints,
+    queries_in_order,
+    squared_chords,
+    whole_table,
+)
+from geobatch.encoders.context.tagged import TaggedEncoder, Tags
+from geobatch.encoders.fitting import FitData, no_places
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.encoders.state import Array
-from geobatch.errors import InputError, SettingsError, suggest
+from geobatch.errors import InputError, SettingsError
 from geobatch.io import StorageOptions
 from geobatch.kernels.trees import Forest, build_tree, count_within
 from geobatch.readers.inputs import Data
-from geobatch.settings import Value
 
 _LEAF_SIZE = 64
 _ANY = "points"  # stands for the category where there are none
 
 
-class CountedPoints(Value):
-    """Every row of a table, in order."""
-
-    lon: Array
-    lat: Array
+class CountedPoints(TablePoints):
     codes: Array
     """Each row's position in `categories`, or -1 if it is not counted."""
     categories: Array
-    is_own_table: bool = False
-    """Whether these are the leading rows of the table that the encoder was last fitted to."""
 
 
-class RadialCounts(ContextEncoder[CountedPoints]):
+class RadialCounts(TaggedEncoder[CountedPoints]):
     """The number of points of each category within each of several great-circle radii."""
 
     name = "radial_counts"
@@ -47,23 +46,9 @@ class RadialCounts(ContextEncoder[CountedPoints]):
         (250.0, 1000.0, 4000.0), min_length=1, description="The distances, in metres."
     )
     path: Data | None = Field(
-        None, description="A table of the points to count. Default: those that it is fitted to."
+        None,
+        description="A table of points or an OpenStreetMap extract. Default: the fitted table.",
     )
-    category: str | None = Field(None, description="The column that tags each point.")
-    categories: Distinct[Annotated[str, BeforeValidator(str)]] | None = Field(
-        None, min_length=1, description="The tags to count, in order. Default: all, sorted."
-    )
-    options: dict[str, JsonValue] = Field(
-        {}, description="How to read the table, as in a table job: `lon`, `lat`, `crs` and so on."
-    )
-
-    @model_validator(mode="after")
-    def _check_table(self) -> Self:
-        if self.path is None and (self.category or self.options):
-            raise ValueError("category and options describe a file. Give its path too.")
-        if self.path and self.categories and not self.category:
-            raise ValueError("categories are the values of a column. Name it in category.")
-        return self
 
     @property
     def needs_fit(self) -> bool:
@@ -86,23 +71,17 @@ class RadialCounts(ContextEncoder[CountedPoints]):
         if not self.needs_fit:
             raise InputError("radial_counts has its points already, so fit takes no category.")
         columns = self._columns(inputs)[1]
-        points = self._points(columns["lon"], columns["lat"], tags)
+        points = self._points(
+            columns["lon"], columns["lat"], self._tags(tags, len(columns["lon"]), _ANY)
+        )
         return self.replace(content=points).fit(**inputs)
 
     def fitted(self, data: FitData) -> Self:
         if self.needs_fit:
-            lon, lat = places = np.full((2, data.rows), np.nan)
-            for rows, *block in data.scan("points", _whole_block):
-                places[:, rows.astype(np.int64)] = block
-            points, is_own = self._points(lon, lat, None), True
+            lon, lat = whole_table(data)
+            points, is_own = self._points(lon, lat, self._tags(None, len(lon), _ANY)), True
         else:
-            # Told by the places and their order, so a copy or another format of the table is known.
-            points = self._content
-            identity = partial(_identity, len(points.lon))
-            is_own = data.rows >= len(points.lon) and bool(
-                np.sum(list(data.scan("identity", identity)))
-                == identity(Block.of(lon=points.lon, lat=points.lat))[0]
-            )
+            points, is_own = self._content, self._content.lead(data)
         return self.replace(content=points.model_copy(update={"is_own_table": is_own}))
 
     def encode_rows(self, first_row: int, /, **inputs: ArrayLike) -> NDArray[Any]:
@@ -115,27 +94,27 @@ class RadialCounts(ContextEncoder[CountedPoints]):
         return counts
 
     def _read(self, storage_options: StorageOptions) -> CountedPoints:
-        from geobatch.readers.table.source import read_points
+        if self._is_extract:
+            import shapely
+
+            from geobatch.geometry.antimeridian import centroids
+            from geobatch.geometry.flat import to_shapely
+
+            wkb, tags = self._read_extract(storage_options)
+            lon, lat = shapely.bounds(centroids(to_shapely(wkb), WGS84, "short"))[:, :2].T.copy()
+            return self._points(wrap_longitudes(lon), lat, tags)
+        from geobatch.readers.table.source import kept_column, read_points
 
         options: dict[str, Any] = {**self.options, "keep": [self.category] if self.category else []}
         table = read_points(self.path, storage_options=storage_options, **options)
-        kept = [f.name for f in table.schema if f.name not in ("lon", "lat", "valid")]
-        if self.category and not kept:
+        if self.category and set(table.column_names) == {"lon", "lat", "valid"}:
             raise InputError(f"{self.category!r} holds the places themselves, and tags nothing.")
-        tags = table[kept[0]] if self.category else None
+        column = kept_column(table, self.category) if self.category else None
+        tags = self._tags(column, len(table), _ANY)
         return self._points(np.asarray(table["lon"]), np.asarray(table["lat"]), tags)
 
-    def _points(self, lon: Floats, lat: Floats, tags: Any) -> CountedPoints:
-        if tags is None:
-            names, codes = np.array([_ANY]), np.zeros(len(lon), np.int32)
-        else:
-            from geobatch.readers.columns.attributes import as_categories
-
-            names, codes = as_categories(self.category or "category", tags)
-            if len(codes) != len(lon):
-                raise InputError(f"category has {len(codes)} values for {len(lon)} points.")
-        if self.categories:
-            names, codes = _select(self.categories, names, codes)
+    def _points(self, lon: Floats, lat: Floats, tags: Tags) -> CountedPoints:
+        names, codes = self._chosen(*tags)
         placed = ~np.isnan(lon + lat)
         if not placed.any():
             raise no_places(self.label())
@@ -155,29 +134,6 @@ class RadialCounts(ContextEncoder[CountedPoints]):
         return vectors[forest.order].T.copy(), forest
 
     def _fill(self, out: NDArray[Any], /, *, lon: Floats, lat: Floats) -> None:
-        angles = np.array(self.radii) / (1000 * EARTH_RADIUS_KM)
-        squared_chords = np.where(angles < np.pi, (2 * np.sin(angles / 2)) ** 2, np.inf)
         vectors, (_, boxes, links, roots) = self._index
-        queries = read_only(unit_vectors(lon=lon, lat=lat))
-        order = build_tree(queries, queries, np.array([0, len(out)]), _LEAF_SIZE).order
-        count_within(out, queries, order, vectors, boxes, links, roots, squared_chords)
-
-
-def _select(
-    wanted: tuple[str, ...], names: NDArray[np.str_], codes: NDArray[np.int32]
-) -> tuple[NDArray[np.str_], NDArray[np.int32]]:
-    positions = {name: position for position, name in enumerate(wanted)}
-    if absent := sorted(set(wanted) - set(names)):
-        hint = suggest(absent[0], names[:50].tolist())
-        raise InputError(f"radial_counts: no point has the category {absent[0]!r}. {hint}")
-    renumbered = np.array([*(positions.get(name, -1) for name in names), -1], np.int32)
-    return np.array(wanted), renumbered[codes]
-
-
-def _whole_block(block: Block) -> Floats:
-    return np.array([block.rows, block.lon, block.lat])
-
-
-def _identity(leading_rows: int, block: Block) -> NDArray[np.uint64]:
-    hashes = place_hashes(block, block.rows)[block.rows < leading_rows]
-    return np.asarray(hashes.sum(keepdims=True))
+        queries, order = queries_in_order(lon, lat, _LEAF_SIZE)
+        count_within(out, queries, order, vectors, boxes, links, roots, squared_chords(self.radii))

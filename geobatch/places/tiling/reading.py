@@ -19,8 +19,8 @@ from geobatch.readers.columns.names import distinct
 from geobatch.readers.formats import layer_files, plain_name
 from geobatch.readers.layers import stream_layer
 from geobatch.readers.options import TableOptions
-from geobatch.readers.osm.extract import OSM_SUFFIXES, Extract
-from geobatch.readers.osm.rules import Classes
+from geobatch.readers.osm.extract import Extract
+from geobatch.readers.osm.rules import OSM_SUFFIXES, Classes
 from geobatch.readers.spill import write_table
 from geobatch.settings import Value
 from geobatch.workspace import Workspace

@@ -21,10 +21,7 @@ from geobatch.geometry.antimeridian import shifted, unwrapped
 from geobatch.geometry.flat import Wkb
 from geobatch.geometry.repair import repair, simple_parts
 from geobatch.io import Location
-from geobatch.readers.osm.rules import Classes
-
-FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.gz": "osm.gz", ".osm.bz2": "osm.bz2"}
-OSM_SUFFIXES = tuple(FORMATS)
+from geobatch.readers.osm.rules import FORMATS, Classes
 
 
 class Extract:

@@ -11,6 +11,9 @@ from geobatch.errors import SettingsError
 from geobatch.io import Location
 from geobatch.settings import Settings
 
+FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.gz": "osm.gz", ".osm.bz2": "osm.bz2"}
+OSM_SUFFIXES = tuple(FORMATS)
+
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value

@@ -10,7 +10,7 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import Location, StorageOptions
 from geobatch.readers import formats, inputs
-from geobatch.readers.columns import spellings
+from geobatch.readers.columns import names, spellings
 from geobatch.readers.inputs import Data
 from geobatch.readers.options import TableOptions
 from geobatch.readers.partitions import partition_values
@@ -84,3 +84,15 @@ def read_points(path: Any, *, storage_options: StorageOptions = None, **options:
         for name, original in originals.items()
     ]
     return pa.Table.from_arrays(list(values.values()), schema=pa.schema(fields))
+
+
+def kept_column(table: pa.Table, wanted: str) -> pa.Array:
+    """Return what `read_points` made of an entry in `keep`, which may be a coordinate itself."""
+    held = {
+        field.metadata[b"original_name"].decode() or field.name: field.name
+        for field in table.schema
+    }
+    kept = [name for name in table.column_names if name not in ("lon", "lat", "valid")]
+    if (name := names.match(wanted, list(held))) is None and len(kept) != 1:
+        raise InputError(f"Give the column {wanted!r} by its name, and not by its position.")
+    return table[kept[0] if name is None else held[name]].combine_chunks()
