@@ -138,7 +138,7 @@ class RasterSample(MapEncoder):
         if not self._content.sheets:
             atlas.raster(0)  # a changed map is an error even if no point lies on it any more
         for spots in atlas.spots(lon, lat, time, lacks_data):
-            for some, patches in atlas.patches(spots, batch):
+            for some, patches in atlas.patches(spots, batch, out.nbytes):
                 points = spots.points[some]
                 if atlas.size == 2:
                     patches = _blended(patches, spots, some)

@@ -109,23 +109,31 @@ class Atlas:
             if len(placed[0]):
                 yield Spots(number, *placed)
 
-    def patches(self, spots: Spots, batch: int) -> Iterator[tuple[Indices | slice, NDArray[Any]]]:
-        """Yield a batch of the spots at a time, and their `(spots, bands, cells)` values."""
+    def patches(
+        self, spots: Spots, batch: int, room: int
+    ) -> Iterator[tuple[Indices | slice, NDArray[Any]]]:
+        """Yield a batch of the spots at a time, and their `(spots, bands, cells)` values.
+
+        `room` is how many bytes the caller can spare for stored numbers.
+        """
         raster, corners, size = self.raster(spots.sheet), self._corners(spots), self.size
         blocking, order = self._plan_reading(spots.sheet, corners)
-        corners = corners if order is None else corners.take(order)
         per_point = len(self.bands) * size**2 * raster.dtype.itemsize + 64 * (size > 1)
-        count, step = len(spots.points), max(_GATHERED_BYTES // per_point, 1)
-        for first in range(0, count, step):
-            some = corners.take(slice(first, first + step))
-            stored = self._gathered(spots.sheet, raster, blocking, some)
+        count, most = len(spots.points), max(max(room, _GATHERED_BYTES) // per_point, 1)
+        for first in range(0, count, most):
+            # If all fit, their stored numbers go back into the given order. They are the smaller.
+            chosen = None if count <= most else np.arange(first, min(first + most, count))
+            chosen = chosen if chosen is None or order is None else order[chosen]
+            own = corners if chosen is None else corners.take(chosen)
+            stored = self._gathered(
+                spots.sheet, raster, blocking, own, order if chosen is None else None
+            )
             for start in range(0, len(stored), batch):
-                part = slice(start, min(start + batch, len(stored)))
+                part = slice(start, start + batch)
                 values = raster.decode(stored[part]).reshape(-1, len(self.bands), size**2)
-                if size > 1 and not (exist := blocking.on_map(some.take(part), size)).all():
+                if size > 1 and not (exist := blocking.on_map(own.take(part), size)).all():
                     values = np.where(exist[:, None], values, np.nan)
-                which = slice(first + part.start, first + part.stop)
-                yield which if order is None else order[which], values
+                yield part if chosen is None else chosen[part], values
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield all values of the map, decoded, in pieces of any shape."""
@@ -149,7 +157,12 @@ class Atlas:
         return blocking, (blocking.order(corners, self.size) * rows + corners.tops % rows).argsort()
 
     def _gathered(
-        self, sheet: int, raster: "Raster", blocking: Blocking, corners: Corners
+        self,
+        sheet: int,
+        raster: "Raster",
+        blocking: Blocking,
+        corners: Corners,
+        order: Indices | None,
     ) -> NDArray[Any]:
         out = np.zeros((len(corners.tops), len(self.bands), self.size, self.size), raster.dtype)
 
@@ -157,11 +170,12 @@ class Atlas:
             number, points, within = visit
             read = partial(raster.read, self.bands, *blocking.spans(number))
             block = cache.BLOCKS.get(self._owner, (sheet, blocking.block, number), read)
-            copy_from(block, points, within, out)
+            copy_from(block, points if order is None else order[points], within, out)
 
         cache.BLOCKS.admit_thread()
         ahead = min(raster.location.requests_at_once, _GATHERED_BYTES // self.block_bytes)
-        for _ in map_ahead(copy, blocking.visits(corners, self.size), ahead, writes=True):
+        visits = blocking.visits(corners if order is None else corners.take(order), self.size)
+        for _ in map_ahead(copy, visits, ahead, writes=True):
             pass
         return out
 

@@ -39,15 +39,18 @@ def read_block(
     planes = np.empty((len(spans), height, width, file.count if by_pixel else 1), dtype)
 
     def unpack(plane: int) -> bool:
+        from compression import zstd
+
         from numcodecs import Zstd
 
         offset, size = map(int, spans[plane])
         packed = location.read(offset, offset + size)
         try:
             Zstd().decode(packed, planes[plane])
-        except RuntimeError, ValueError:
+            # numcodecs checks the size only of a frame that does not state it.
+            return zstd.get_frame_info(packed).decompressed_size in (None, planes[plane].nbytes)
+        except RuntimeError, ValueError, zstd.ZstdError:
             return False  # GDAL says what is wrong, if anything is
-        return True
 
     if not all(map_all(unpack, range(len(spans)), location.requests_at_once)):
         return None
