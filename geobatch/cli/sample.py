@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
     import xarray as xr
 
-_BATCH_VALUES = 2**27
-
 
 @with_options(TableOptions.model_fields, omit=ENCODER_OPTIONS)
 def sample(
@@ -47,34 +45,30 @@ def sample(
     """
     from geobatch.query import open
     from geobatch.query.output import TABLE_SUFFIXES, check_output, write_csv, write_tables
-    from geobatch.readers.table.source import read_points
+    from geobatch.query.streaming import sampled
+    from geobatch.query.view import View
+    from geobatch.readers.table.source import staged_points
 
     if output:
         check_output(locate(output), TABLE_SUFFIXES, overwrite=overwrite)
     dataset = open(store)
     dataset.geobatch.sample(lon=[], lat=[], variables=variables)  # refuse before a long read
-    table = read_points(points, **options)
-    tables = _sampled(dataset, table, method, variables)
-    if output:
-        write_tables(tables, locate(output), overwrite=overwrite)
-    else:
-        write_csv(tables, sys.stdout.buffer)
+    with staged_points(points, **options) as staged:
+        tables = _joined(sampled(View(dataset), staged, method, variables))
+        if output:
+            write_tables(tables, locate(output), overwrite=overwrite)
+        else:
+            write_csv(tables, sys.stdout.buffer)
 
 
-def _sampled(
-    dataset: "xr.Dataset", table: "pa.Table", method: str, variables: list[str] | None
-) -> Iterator["pa.Table"]:
+def _joined(batches: Iterator[tuple["pa.Table", "xr.Dataset"]]) -> Iterator["pa.Table"]:
     import numpy as np
 
     from geobatch.query.tabulating import beside, tables
 
-    width = sum(size for dim, size in dataset.sizes.items() if str(dim).endswith("_feature"))
-    step, counts = max(_BATCH_VALUES // max(width, 1), 1), Counter[str]()
-    for start in range(0, max(len(table), 1), step):
-        rows = table.slice(start, step)
-        place = {name: rows[name].to_numpy() for name in ("lon", "lat")}
-        found = dataset.geobatch.sample(**place, method=method, variables=variables)
+    counts = Counter[str]()
+    for rows, found in batches:
         counts.update(dict(zip(*np.unique(found["status"], return_counts=True), strict=True)))
         yield from beside(rows.drop_columns(["lon", "lat", "valid"]), tables(found))
     tally = "".join(f", {count:,} {status}" for status, count in counts.most_common())
-    print(f"{len(table):,} points{tally}.", file=sys.stderr)
+    print(f"{counts.total():,} points{tally}.", file=sys.stderr)

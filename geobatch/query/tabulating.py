@@ -51,7 +51,9 @@ def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
     for start in range(0, max(dataset.sizes[dim], 1), step):
         rows = slice(start, start + step)
         columns = [column.read(rows) for column in kept]
-        for part in compute(*(variable[rows] for variable in others)):
+        parts = [variable[rows] for variable in others]
+        # Dask keeps its arguments in a cycle, so values in memory would pile up until collected.
+        for part in compute(*parts) if any(part.chunks for part in parts) else parts:
             values = (
                 part.values.reshape(len(part), math.prod(part.shape[1:]))
                 if part.ndim > 2

@@ -1,7 +1,9 @@
 """The stages that turn a user's table into a `StagedTable`."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -63,6 +65,43 @@ def check_header(root: Location, options: TableOptions, needs: Sequence[str]) ->
         read_header(root.at(file.url), partition_values(file.url, root.url), options, needs)
 
 
+@dataclass(frozen=True)
+class StagedPoints:
+    """A checked table in a scratch folder, whose rows come as `read_points` gives them."""
+
+    table: StagedTable
+    scratch: Location
+
+    @property
+    def rows(self) -> int:
+        return self.table.rows
+
+    def read(self, rows: slice, names: Sequence[str] | None = None) -> pa.Table:
+        columns = self.table.columns
+        names = names or [name for name, column in columns.items() if not column.gaps]
+        values = self.table.read(self.scratch, names, rows.start, rows.stop)
+        originals = {name: columns[name].attributes.get("original_name", "") for name in names}
+        fields = [
+            pa.field(name, values[name].type, metadata={"original_name": original})
+            for name, original in originals.items()
+        ]
+        return pa.Table.from_arrays(list(values.values()), schema=pa.schema(fields))
+
+
+@contextmanager
+def staged_points(
+    path: Any, /, *, storage_options: StorageOptions = None, **options: Any
+) -> Iterator[StagedPoints]:
+    """Like `read_points`, for a table that may not fit in memory."""
+    data, chosen = inputs.as_data(path), TableOptions(**options)
+    with inputs.spilled(data) as scratch:
+        table = stage(data, chosen, Workspace(scratch, storage_options))
+        for phrase in ("encoding", spellings.MERGED):
+            if note := table.summary.get(phrase):
+                logging.getLogger("geobatch").warning("%s: %s", phrase, note)
+        yield StagedPoints(table, scratch)
+
+
 def read_points(path: Any, *, storage_options: StorageOptions = None, **options: Any) -> pa.Table:
     """Read a whole table into memory, with the options and the checks of a table job.
 
@@ -70,20 +109,8 @@ def read_points(path: Any, *, storage_options: StorageOptions = None, **options:
     ones. A kept column's field has its name in the file as the metadata `original_name`.
     There is no summary, so what a user must check is logged, which by default goes to stderr.
     """
-    data, chosen = inputs.as_data(path), TableOptions(**options)
-    with inputs.spilled(data) as scratch:
-        table = stage(data, chosen, Workspace(scratch, storage_options))
-        columns = {name: column for name, column in table.columns.items() if not column.gaps}
-        values = table.read(scratch, list(columns), 0, table.rows)
-    for phrase in ("encoding", spellings.MERGED):
-        if note := table.summary.get(phrase):
-            logging.getLogger("geobatch").warning("%s: %s", phrase, note)
-    originals = {name: own.attributes.get("original_name", "") for name, own in columns.items()}
-    fields = [
-        pa.field(name, values[name].type, metadata={"original_name": original})
-        for name, original in originals.items()
-    ]
-    return pa.Table.from_arrays(list(values.values()), schema=pa.schema(fields))
+    with staged_points(path, storage_options=storage_options, **options) as points:
+        return points.read(slice(0, points.rows))
 
 
 def kept_column(table: pa.Table, wanted: str) -> pa.Array:
