@@ -15,7 +15,7 @@ from geobatch.geometry.grid import Indices
 from geobatch.io.ahead import map_ahead
 from geobatch.readers.rasters import cache
 from geobatch.readers.rasters.patches import Blocking, Corners, copy_from
-from geobatch.readers.rasters.periods import steps_at
+from geobatch.readers.rasters.periods import check_times, steps_at
 from geobatch.readers.rasters.sheets import Sheet
 
 if TYPE_CHECKING:
@@ -93,6 +93,8 @@ class Atlas:
         self, lon: Floats, lat: Floats, time: Floats | None, wanted: NDArray[np.bool_]
     ) -> Iterator[Spots]:
         """Place the points on each sheet in turn, less those that are no longer `wanted`."""
+        if time is not None:
+            check_times(time)
         for number, near in self._near(lon, lat, wanted):
             sheet = self.sheets[number]
             on, rows, columns = sheet.grid.positions(lon[near], lat[near])

@@ -63,7 +63,8 @@ class Raster:
         if not self._band:
             labels = self._stored["band"].values if self._header else [self._name]
         else:
-            labels = xr.decode_cf(self._stored[self._band].coords.to_dataset())[self._band].values
+            axis = xr.Dataset(coords={self._band: self._stored[self._band].variable})
+            labels = xr.decode_cf(axis)[self._band].values
             labels = labels if self._header else [f"{self._name}_{label}" for label in labels]
         if all(isinstance(label, str) for label in labels) and len(set(labels)) == len(labels):
             return list(map(str, labels))

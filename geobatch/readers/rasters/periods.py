@@ -1,6 +1,7 @@
 """The stretch of time that each step of a map stands for, in seconds since 1970."""
 
 import re
+from calendar import monthrange
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +31,8 @@ def named_period(text: str) -> Period:
         raise ValueError(
             f"{text!r:.40} is no period. Give one such as 2024, 2024-06 or 2024-06-15."
         )
-    start, end = _seconds(np.datetime64(text) + np.arange(2)).tolist()
-    return start, end
+    start = np.array(text, "M8")
+    return int(_seconds(start)), int(_seconds(_next(start)))
 
 
 def steps_of(dataset: "xr.Dataset", dim: str, source: object) -> list[Step]:
@@ -74,11 +75,20 @@ def steps_at(periods: Sequence[Period], times: Floats) -> Indices:
     return np.where((starts[steps] <= times) & (times < ends[steps]), steps, -1)
 
 
+def check_times(times: Floats) -> None:
+    """A column of years would count as seconds, and so miss every step."""
+    if len(years := times[(times >= 1700) & (times <= 2200)]):
+        raise InputError(
+            f"time holds {years[0]:.0f}, which looks like a year. Give dates, such as "
+            f"{years[0]:.0f}-07-01."
+        )
+
+
 def _periods(labels: NDArray[np.int64]) -> list[Period]:
     gaps = np.diff(labels)
     for unit, length, leeway in _UNITS:
         calendar = labels.astype("M8[s]").astype(f"M8[{unit}]")
-        starts, ends = _seconds(calendar), _seconds(calendar + 1)
+        starts, ends = _seconds(calendar), _seconds(_next(calendar))
         marks = (
             labels == starts,
             *(abs(labels - at) <= leeway for at in ((starts + ends) / 2, ends)),
@@ -103,9 +113,12 @@ def _instants(labels: NDArray[Any], dim: str, source: object) -> NDArray[np.int6
 
 def _in_our_calendar(date: Any) -> np.datetime64:
     """Keep the day and month of a model's calendar. The 30th of February becomes its last day."""
-    month = np.datetime64(f"{date.year:04}-{date.month:02}")
-    day = min(month.astype("M8[D]") + (date.day - 1), (month + 1).astype("M8[D]") - 1)
-    return np.datetime64(f"{day}T{date.hour:02}:{date.minute:02}:{date.second:02}")
+    day = min(date.day, monthrange(date.year, date.month)[1])
+    return np.datetime64(f"{date.year:04}-{date.month:02}-{day:02}T{date.strftime('%H:%M:%S')}")
+
+
+def _next(periods: NDArray[Any]) -> NDArray[Any]:
+    return (periods.astype(np.int64) + 1).astype(periods.dtype)
 
 
 def _seconds(times: NDArray[Any]) -> NDArray[np.int64]:
