@@ -14,7 +14,7 @@ import xarray as xr
 import geobatch as gb
 from benchmarks.harness import GEOBATCH, Result, benchmark, race, race_processes
 from benchmarks.suites.scaling import measure
-from geobatch.coordinates import to_lonlat
+from geobatch.coordinates import from_lonlat, to_lonlat
 
 PEER = [sys.executable, "-m", "benchmarks.peers.rasterio_blocks"]
 CRS, WEST, SOUTH, BLOCK, BANDS = "EPSG:32613", 480_000, 4_000_000, 1024, 64
@@ -54,8 +54,9 @@ def job(path, table, output):
     return [*GEOBATCH, "table", table, "-e", encoder, "-o", output]
 
 
-def decompress_only(path):
-    """Return a function that does no more than any reader must: it unpacks every block."""
+def least_work(path, lon, lat):
+    """Return a function that does only what any reader must: it projects the points, unpacks
+    every block, and writes an array of the result's size."""
     import rasterio
 
     with rasterio.open(path) as file:
@@ -70,6 +71,8 @@ def decompress_only(path):
         ]
 
     def run():
+        from_lonlat(CRS, lon=lon, lat=lat)
+        np.ones((len(lon), BANDS), np.float32)
         with pa.memory_map(str(path)) as file:
             for offset, size in spans:
                 file.seek(offset)
@@ -97,8 +100,8 @@ def sampling(context):
             return sample(path, lon, lat)
 
         np.testing.assert_array_equal(ours(), theirs())
-        *seconds, least = race(context, ours, theirs, decompress_only(path))
-        note = f"Zstandard alone takes {least:.3g} s, so the limit is {seconds[1] / least:.2g}×"
+        *seconds, least = race(context, ours, theirs, least_work(path, lon, lat))
+        note = f"Zstandard, PROJ and writing take {least:.3g} s: at most {seconds[1] / least:.2g}×"
         yield Result(f"{work}, one core", "rasterio by blocks", *seconds, note)
 
         outputs = [context.scratch / f"{name}.zarr" for name in ("ours", "theirs")]
@@ -112,15 +115,23 @@ def sampling(context):
 
 @benchmark
 def scaling_sampling(context):
-    path, table, output = (context.scratch / name for name in ("map.tif", "t.parquet", "out.zarr"))
+    path, table, store = (context.scratch / name for name in ("map.tif", "t.parquet", "out.zarr"))
 
-    def run(rows):
+    def run(rows, command=None):
         write_points(table, rows * context.scale, shape)
-        shutil.rmtree(output, ignore_errors=True)
-        return measure(job(path, table, output))
+        shutil.rmtree(store, ignore_errors=True)
+        return measure(command or job(path, table, store))
 
     shape = write_map(path, context.scale)
     _, (tenth_s, tenth_mib), more_rows = run(1e3), run(1e6), run(1e7)
+    output = context.scratch / "out.parquet"
+    command = [*GEOBATCH, "sample", path, table, "--decode=alphaearth", "--overwrite", "-o", output]
+    (few_s, few_mib), (many_s, many_mib) = (run(rows, command) for rows in (1e6, 1e7))
+    note = f"peak memory {many_mib:,.0f} MiB, and {few_mib:,.0f} MiB for a tenth"
+    yield Result(
+        "`geobatch sample`, 10 million rows", "ten times a tenth", many_s, 10 * few_s, note
+    )
+
     shape = write_map(path, 10 * context.scale)
     for work, (seconds, mib) in {
         "10 million points from a COG of 1 GB": more_rows,

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from geobatch.cli.fields import with_options
-from geobatch.cli.options import StorePath
-from geobatch.cli.query import OverwriteFile, Variables
+from geobatch.cli.query import AnyRaster, DecodeOption, OverwriteFile, Variables
 from geobatch.io import locate
 from geobatch.readers.options import ENCODER_OPTIONS, TableOptions
 
@@ -20,13 +19,14 @@ if TYPE_CHECKING:
 
 @with_options(TableOptions.model_fields, omit=ENCODER_OPTIONS)
 def sample(
-    store: StorePath,
+    store: AnyRaster,
     points: str,
     /,
     *,
     output: Annotated[str | None, Parameter(alias="-o")] = None,
     method: Literal["nearest", "bilinear", "exact"] = "nearest",
     variables: Variables = None,
+    decode: DecodeOption = None,
     overwrite: OverwriteFile = False,
     **options: Any,
 ) -> None:
@@ -51,7 +51,7 @@ def sample(
 
     if output:
         check_output(locate(output), TABLE_SUFFIXES, overwrite=overwrite)
-    dataset = open(store)
+    dataset = open(store, decode=decode)
     dataset.geobatch.sample(lon=[], lat=[], variables=variables)  # refuse before a long read
     with staged_points(points, **options) as staged:
         tables = _joined(sampled(View(dataset), staged, method, variables))

@@ -6,6 +6,7 @@ sorted by block in scratch files, looked up in that order, and then read back in
 
 import json
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,9 +18,9 @@ from geobatch.readers.sorted_files import Keys, SortedFile, SortedFiles, spans
 from geobatch.workspace import Workspace
 
 MOST_ROWS = 2**18
-PIECE_BYTES = 2**24
-"""The rows that are looked up at once: no more than these, with no more bytes of values."""
+"""How many are sorted or looked up at once."""
 
+_PIECE_BYTES = 2**24  # of values that are looked up at once
 _TASK_READS_BYTES = 2**27  # of the map
 _PIECES_OF_ONE_BLOCK = 16  # after so many, a crowded block is worth reading again in another task
 _LISTING = "listing.json"
@@ -68,8 +69,8 @@ class Regrouping:
     values: np.dtype[Any]
 
     def run(self, workspace: Workspace, name: str) -> LookedUp:
-        starts = range(0, self.rows, MOST_ROWS)
-        located = workspace.map(f"Sorting rows for {name}", self._sort_by_block, starts)
+        parts = list(pairwise([*range(0, self.rows, MOST_ROWS), self.rows]))
+        located = workspace.map(f"Sorting rows for {name}", self._sort_by_block, parts)
         files = list(map(SortedFile._make, located))
         files = self._by_block.merged(workspace, f"Merging rows for {name}", files)
         groups = spans(files, self._cuts(*self._by_block.sample(files)))
@@ -90,10 +91,12 @@ class Regrouping:
 
     @property
     def _piece_rows(self) -> int:
-        return max(min(PIECE_BYTES // self.values.itemsize, MOST_ROWS), 1)
+        # Each piece may read its block again, so large blocks get larger pieces.
+        nbytes = min(max(self.block_bytes // 4, _PIECE_BYTES), 4 * _PIECE_BYTES)
+        return max(min(nbytes // self.values.itemsize, MOST_ROWS), 1)
 
-    def _sort_by_block(self, start: int) -> SortedFile:
-        stop = min(start + MOST_ROWS, self.rows)
+    def _sort_by_block(self, part: tuple[int, int]) -> SortedFile:
+        start, stop = part
         blocks, inputs = self.lookup.locate(slice(start, stop))
         sharing = self.blocks * self.rows // 2**62 + 1  # neighbours share a number if keys need it
         keys = np.sort(blocks // sharing * self.rows + np.arange(start, stop))

@@ -15,7 +15,7 @@ from rasterio import Affine
 from scipy.ndimage import map_coordinates
 
 import geobatch as gb
-import geobatch.query  # noqa: F401  # registers the accessor
+import geobatch.query  # registers the accessor
 from geobatch.coordinates import from_lonlat, to_lonlat
 from geobatch.errors import InputError, SettingsError
 from geobatch.io import locate

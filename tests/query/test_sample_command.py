@@ -6,6 +6,8 @@ import pytest
 
 from geobatch.query import sampling, streaming
 from geobatch.readers import regrouping
+from tests.encoders.test_raster import write
+from tests.encoders.test_raster_sources import TILED, UTM, cell_centres
 
 
 @pytest.mark.parametrize("method", ["nearest", "bilinear", "exact"])
@@ -36,3 +38,15 @@ def test_batches_give_what_one_does(cli, land_path, tmp_path, monkeypatch, metho
     assert streamed_tally == tally
     assert {"ok", "masked", "missing"} <= set(whole.status)
     assert (sum(sizes), max(sizes) <= 200) == (900, True)
+
+
+def test_a_file_of_alphaearth_is_decoded(cli, tmp_path, monkeypatch):
+    levels = np.random.default_rng(0).integers(-127, 128, (3, 40, 35), np.int8)
+    path = write(tmp_path / "a.tif", levels, UTM, "EPSG:32613", **TILED)
+    lon, lat = cell_centres((40, 35))
+    pd.DataFrame({"lon": lon, "lat": lat}).to_parquet(table := tmp_path / "rows.parquet")
+    monkeypatch.setattr(streaming, "_MOST_ROWS", 500)
+    output = tmp_path / "out.parquet"
+    assert cli("sample", path, table, "--decode", "alphaearth", "-o", output)[0] == 0
+    expected = (np.sign(levels) * (levels / 127.5) ** 2).reshape(3, -1).T
+    np.testing.assert_allclose(pd.read_parquet(output).filter(like="band"), expected, rtol=1e-6)

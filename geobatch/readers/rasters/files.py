@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from geobatch.errors import InputError, suggest
 from geobatch.geometry.grid import Grid
 from geobatch.io import Location
+from geobatch.quantise import SCALE_ATTRIBUTE
 from geobatch.readers.rasters.decoding import QUANTISATION, Tabulated, dequantised, unpacked
 from geobatch.readers.rasters.geotiff import HEADER
 from geobatch.readers.rasters.grids import grid_of, raster_dims, time_dim
@@ -41,6 +42,8 @@ class Raster:
             )
         self.location, self._name = location, (name := _chosen_map(decoded, variable, location))
         self._stored, self._decode = stored, decode
+        is_own = SCALE_ATTRIBUTE in stored[name].attrs
+        self._is_product = decoded[name].dtype != stored[name].dtype and not is_own
         self._alone = stored.drop_vars([other for other in _maps(stored) if other != name])
         self.grid = self._grid(crs, override_crs)
         self._time = time_dim(stored[name]) if by_time else None
@@ -94,7 +97,7 @@ class Raster:
     def metadata(self) -> str:
         """What decides the values and may lie outside the file. Stores hold its digest."""
         stored = self._stored.variables[self._name]
-        rule = str((self._stored.attrs | stored.attrs).get(QUANTISATION, ""))
+        rule = str((self._stored.attrs | stored.attrs).get(QUANTISATION, "")) * self._is_product
         if self._header:
             return f"{self._header}{rule}"
         nodata = nodata_values(stored)
@@ -126,8 +129,10 @@ class Raster:
             like = self._values
             flat = values.reshape(-1, *[1] * (like.ndim - 1))
             picked: Variable = xr.Variable(like.dims, flat, like.attrs, like.encoding)
-            alone = dequantised(xr.Dataset({"_": picked}, attrs=self._stored.attrs), self._decode)
-            values = unpacked(alone.variables["_"]).values.reshape(values.shape)
+            if self._is_product:
+                alone = xr.Dataset({"_": picked}, attrs=self._stored.attrs)
+                picked = dequantised(alone, self._decode).variables["_"]
+            values = unpacked(picked).values.reshape(values.shape)
         return values.astype(np.promote_types(values.dtype, np.float32), copy=False)
 
     def _grid(self, crs: str | None, override_crs: bool) -> Grid:

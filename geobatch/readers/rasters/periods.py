@@ -31,7 +31,7 @@ def named_period(text: str) -> Period:
         raise ValueError(
             f"{text!r:.40} is no period. Give one such as 2024, 2024-06 or 2024-06-15."
         )
-    start = np.array(text, "M8")
+    start = np.array(np.datetime64(text))
     return int(_seconds(start)), int(_seconds(_next(start)))
 
 
