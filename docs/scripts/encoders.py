@@ -16,7 +16,9 @@ import geobatch as gb
 
 DOCS = Path(__file__).parents[1]
 MARKER = "<!-- The rest of this page is written by docs/scripts/encoders.py. -->"
-TABLES = "nerf rff rbf sinusoidal buckets bucket_cross geospatial_sdr coordinate_sdr"
+TABLES = (
+    "nerf rff rbf sinusoidal rotations cyclic h3 buckets bucket_cross geospatial_sdr coordinate_sdr"
+)
 TABLES += " region_lookup radial_counts neighbours distance raster_sample"
 GLOBE, CITY = (-180, -90, 180, 90), (-0.1, -0.05, 0.1, 0.05)
 

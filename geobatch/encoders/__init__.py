@@ -6,7 +6,9 @@ from geobatch.encoders.context.distance import Distance
 from geobatch.encoders.context.neighbours import Neighbours
 from geobatch.encoders.context.raster import RasterSample
 from geobatch.encoders.context.regions import RegionLookup
+from geobatch.encoders.cyclic import Cyclic
 from geobatch.encoders.discrete.buckets import BucketCross, Buckets
+from geobatch.encoders.discrete.hexagons import H3
 from geobatch.encoders.discrete.indices import IndexEncoder
 from geobatch.encoders.discrete.sdr import CoordinateSDR, GeospatialSDR, overlap
 from geobatch.encoders.learned.geoclip import GeoCLIP
@@ -26,6 +28,7 @@ from geobatch.encoders.position.multiscale import (
     SphereMPlus,
 )
 from geobatch.encoders.position.rbf import RadialBasis
+from geobatch.encoders.position.rotations import Rotations
 from geobatch.encoders.position.simple import Cartesian3D, Direct, Wrap
 from geobatch.encoders.position.waves import NeRF, RandomFourier, Sinusoidal
 from geobatch.encoders.recipes import AnyEncoder, encoder, encoder_class, encoder_names
@@ -37,12 +40,14 @@ from geobatch.encoders.vectors.predict import Predict
 
 __all__ = [
     "DFS",
+    "H3",
     "AnyEncoder",
     "Array",
     "BucketCross",
     "Buckets",
     "Cartesian3D",
     "CoordinateSDR",
+    "Cyclic",
     "Dense",
     "Direct",
     "DiscreteIndicator",
@@ -66,6 +71,7 @@ __all__ = [
     "RandomFourier",
     "RasterSample",
     "RegionLookup",
+    "Rotations",
     "SatCLIP",
     "Sinusoidal",
     "Space2VecGrid",

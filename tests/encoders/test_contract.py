@@ -43,6 +43,7 @@ def all_inputs():
         "lon": lon,
         "lat": lat,
         "speed": random.uniform(0, 9, COUNT),
+        "time": random.uniform(0, 2e9, COUNT),
         "value": random.uniform(-1e3, 1e3, COUNT),
         "coordinates": random.integers(-99, 99, (COUNT, 3)).astype(float),
         "radius": random.integers(0, 4, COUNT).astype(float),

@@ -39,6 +39,9 @@ class RasterSample(MapEncoder):
         max_length=MAX_CLASSES,
         description="The codes that get a feature. Default: all that the map holds.",
     )
+    names: dict[int, str] = Field(
+        {}, description="A name for each code, which its feature then has in place of the number."
+    )
     patch: int = Field(
         1, ge=1, le=255, description="Cells along each side of a square around the place. Odd."
     )
@@ -52,7 +55,9 @@ class RasterSample(MapEncoder):
     def _check_sampling(self) -> Self:
         if self.patch % 2 == 0:
             raise ValueError(f"a patch of {self.patch} has no middle cell. Give an odd number.")
-        if self.classes and not self.categorical:
+        if len(set(self.names.values())) < len(self.names):
+            raise ValueError("two classes have the same name. Give each its own.")
+        if (self.classes or self.names) and not self.categorical:
             raise ValueError("classes are only for a categorical map. Set categorical too.")
         if self.method == "bilinear" and (self.categorical or self.patch > 1):
             raise ValueError(
@@ -64,7 +69,7 @@ class RasterSample(MapEncoder):
     def feature_names(self) -> list[str]:
         facts, reach = self._content, range(-(self.patch // 2), self.patch // 2 + 1)
         cells = [f"_r{row:+}_c{column:+}" for row, column in product(reach, reach)]
-        classes = [f"={code}" for code in facts.classes] if facts.classes else [""]
+        classes = [f"={self.names.get(code, code)}" for code in facts.classes or ()] or [""]
         parts = facts.band_names, cells if self._cells > 1 else [""], classes
         return ["".join(name) for name in product(*parts)]
 

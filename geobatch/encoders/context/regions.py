@@ -51,6 +51,9 @@ class RegionLookup(ContextEncoder[Regions]):
     categorical: Distinct[str] = Field(
         (), description="Those of the columns whose numbers are codes, to be one-hot like text."
     )
+    ids: bool = Field(
+        False, description="Give one integer for the column's value, and not a feature for each."
+    )
     layer: str | None = Field(None, description="Which layer, if the file has several.")
     crs: Crs | None = Field(None, description="The layer's CRS, if the file lacks one.")
     override_crs: bool = Field(False, description=OVERRIDE_HELP)
@@ -63,11 +66,25 @@ class RegionLookup(ContextEncoder[Regions]):
     def _check_categorical(self) -> Self:
         if unknown := sorted(set(self.categorical) - set(self.columns)):
             raise ValueError(f"categorical names {unknown[0]!r}. Add it to columns too.")
+        if self.ids and len(self.columns) > 1:
+            raise ValueError("ids are for one column. Make a feature for each.")
         return self
 
     @property
     def feature_names(self) -> list[str]:
-        return [name for column in self._content.attributes for name in column.feature_names]
+        attributes = self._content.attributes
+        if self.ids:
+            return [attributes[0].name]
+        return [name for column in attributes for name in column.feature_names]
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        names = self._content.attributes[0].categories if self.ids else None
+        return {} if names is None else dict(enumerate(names.tolist()))
+
+    @property
+    def output_dtype(self) -> np.dtype[Any]:
+        return np.dtype("int32" if self.ids else self.dtype)
 
     @property
     def discrete(self) -> bool:
@@ -91,13 +108,15 @@ class RegionLookup(ContextEncoder[Regions]):
             raise InputError(f"{self.path} has a polygon with a vertex that is not finite.")
         check_degrees(areas.xy, self.path, turn=areas.turn)
         attributes = tuple(self._attribute(*column) for column in layer.columns.items())
-        self._check_width(sum(len(a.feature_names) for a in attributes), "Choose other columns.")
+        width = 1 if self.ids else sum(len(a.feature_names) for a in attributes)
+        self._check_width(width, "Choose other columns, or set ids.")
         return Regions(**dict(areas), attributes=attributes)
 
     def _attribute(self, name: str, column: Any) -> Attribute:
         from geobatch.readers.columns.attributes import as_categories, as_numbers
 
-        if name not in self.categorical and (numbers := as_numbers(column)) is not None:
+        is_coded = self.ids or name in self.categorical
+        if not is_coded and (numbers := as_numbers(column)) is not None:
             return Attribute(name=name, values=np.append(numbers, np.nan))
         categories, codes = as_categories(name, column)
         return Attribute(name=name, values=np.append(codes, -1), categories=categories)
@@ -115,7 +134,7 @@ class RegionLookup(ContextEncoder[Regions]):
         start = 0
         for attribute in regions.attributes:
             values = attribute.values[found]
-            if attribute.categories is None:
+            if attribute.categories is None or self.ids:
                 out[:, start] = values
                 start += 1
             else:
