@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from geobatch.geometry.grid import Indices
 from geobatch.io import Location
 from geobatch.io.ahead import map_all
+from geobatch.readers.rasters.lazy import picked
 from geobatch.store.layout import BLOCK_BYTES, Region
 
 Selection = Mapping[str, Indices]
@@ -101,10 +102,12 @@ class FileArray(DirectArray):
         return np.asarray(self.variable.isel(region).values)
 
     def take(self, indices: dict[str, Indices], selection: Selection | None = None) -> NDArray[Any]:
-        variable = self.variable.isel(
-            {dim: as_indexer(at) for dim, at in (selection or {}).items()}
-        )
-        others = {str(dim): size for dim, size in variable.sizes.items() if dim not in indices}
+        variable, chosen = self.variable, selection or {}
+        others = {
+            dim: len(chosen[dim]) if dim in chosen else size
+            for dim, size in zip(self.dims, self.shape, strict=True)
+            if dim not in indices
+        }
         count, blocks = len(next(iter(indices.values()))), block_shape(self.variable)
         out = np.empty((count, *others.values()), self.dtype)
         if not out.size:
@@ -113,17 +116,16 @@ class FileArray(DirectArray):
         tile = grown({dim: blocks[dim] for dim in indices}, sizes, _LEAST_VALUES // out[0].size)
         steps = [indices[dim] // extent for dim, extent in tile.items()]
         tiles = np.ravel_multi_index(steps, [int(step.max()) + 1 for step in steps])
-        axes = variable.get_axis_num([*indices, *others])
 
         def read(points: Indices) -> None:
             own = {dim: index[points] for dim, index in indices.items()}
             box = {dim: slice(int(at.min()), int(at.max()) + 1) for dim, at in own.items()}
-            cells = tuple(own[dim] - span.start for dim, span in box.items())
+            cells = {dim: own[dim] - span.start for dim, span in box.items()}
             area = math.prod(span.stop - span.start for span in box.values())
             for slab in slabs(others, blocks, area * out[0].nbytes):
-                values = variable.isel(box | slab).values.transpose(axes)
+                wanted = {d: as_indexer(at[slab.get(d, slice(None))]) for d, at in chosen.items()}
                 target: Any = points, *slab.values()
-                out[target] = values[cells]
+                out[target] = picked(variable, {**box, **slab, **wanted}, cells).values
 
         fitting = 8 * BLOCK_BYTES // min(out[0].nbytes * math.prod(tile.values()), 4 * BLOCK_BYTES)
         threads = min(max(CPU_COUNT, self.location.requests_at_once), fitting)

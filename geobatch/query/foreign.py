@@ -1,5 +1,6 @@
 """Anyone's raster or table of vectors as a Dataset, with Dask chunks of whole blocks."""
 
+import logging
 import math
 from typing import Any
 from uuid import uuid4
@@ -23,6 +24,11 @@ _MOST_BYTES = 8 * BLOCK_BYTES
 
 def open_foreign(location: Location, **options: Any) -> xr.Dataset:
     lazy = open_dataset(location, **options)
+    if not options["decode"] and _is_alphaearth(lazy):
+        logging.getLogger("geobatch").warning(
+            '%s looks like AlphaEarth, whose numbers are only codes without decode="alphaearth".',
+            location,
+        )
     if dims := raster_dims(lazy):
         maps = (item for item in lazy.data_vars.variables.items() if {*dims} <= {*item[1].dims})
         lazy = lazy.assign({name: _as_measures(variable) for name, variable in maps})
@@ -34,6 +40,11 @@ def open_foreign(location: Location, **options: Any) -> xr.Dataset:
     opened = lazy.chunk({dim: chunks.get(str(dim), -1) for dim in lazy.dims}, token=uuid4().hex)
     arrays = {name: FileArray(one, location) for name, one in numeric.items()}
     return Origin(opened, arrays, {}, {}).dataset()
+
+
+def _is_alphaearth(dataset: xr.Dataset) -> bool:
+    named = list(dataset.indexes.get("band", ())) == [f"A{band:02}" for band in range(64)]
+    return named and all(WHOLE_ATTRIBUTE in variable.attrs for variable in dataset.values())
 
 
 def _rows(dataset: xr.Dataset, location: Location) -> tuple[str]:
@@ -53,7 +64,7 @@ def _as_measures(variable: Variable) -> Variable:
         return variable
     dtype = np.result_type(variable.dtype, np.float32)
     floats = mapped(dtype.type, dtype, variable)
-    floats.attrs[WHOLE_ATTRIBUTE] = True
+    floats.attrs[WHOLE_ATTRIBUTE] = 1
     return floats
 
 

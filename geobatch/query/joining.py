@@ -65,7 +65,9 @@ def join(locations: Sequence[Location], datasets: Sequence[xr.Dataset]) -> xr.Da
         origin = Origin.of(dataset)
         assert origin
         part = _Part(str(location), dataset.drop_vars(_positions(dataset)), origin)
-        if BANDS in dataset:  # every GeoTIFF calls its variable this
+        if (
+            BANDS in dataset and sum(BANDS in one for one in datasets) > 1
+        ):  # every GeoTIFF calls its variable this
             stem = PurePosixPath(location.name).stem
             part = part.renamed({BANDS: stem, "band": f"{stem}_band"})
         runs.setdefault(part.features, []).append(part)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.collections import PolyCollection
 
 import geobatch as gb
 from geobatch.errors import InputError
@@ -91,3 +92,16 @@ def test_many_classes_have_their_own_colours_and_a_bounded_legend():
     variable = ("lat", "lon"), codes, {"flag_values": list(range(100))}
     dataset = xr.Dataset({"zone": variable}, {"lat": np.arange(10.0), "lon": np.arange(10.0)})
     assert list(legend_of(dataset.geobatch.plot()))[-2:] == ["29", "and 70 rarer"]
+
+
+def test_tiles_are_drawn_as_squares_in_the_colours_of_their_classes(tiles_path, build):
+    places = build(gb.DeriveJob(tiles_path, features={"w": "wrap"}))
+    kinds = build(gb.DeriveJob(places, features={"kind": gb.encoder("kmeans", clusters=2)}))
+    joined = gb.open([kinds, places, tiles_path])
+    assert joined["kind"].dims[0] == "tile"
+    axes, names = joined.geobatch.plot("kind"), joined.geobatch.to_frame()["kind_cluster"]
+    [squares] = axes.collections
+    assert isinstance(squares, PolyCollection)
+    drawn = np.rint(255 * squares.get_facecolors()).tolist()
+    assert drawn == [legend_of(axes)[name] for name in names]
+    assert joined.geobatch.similar(2, k=1)["tile_count"].values == [3]

@@ -59,10 +59,16 @@ def test_later_rows_are_encoded_exactly_as_the_first(months, places, build):
         xr.testing.assert_equal(ask(again.geobatch).drop_vars("index"), ask(whole.geobatch))
 
 
+@pytest.fixture(scope="module")
+def seam(months):
+    return View(gb.open(months[:2])).field("w"), np.vstack(
+        [gb.open(one)["w"] for one in months[:2]]
+    )
+
+
 @given(rows=st.lists(st.integers(0, 4999), max_size=6), span=st.slices(5000))
-def test_rows_are_read_directly_across_the_seam(months, rows, span):
-    joined = gb.open(months[:2])
-    field, values = View(joined).field("w"), np.vstack([gb.open(one)["w"] for one in months[:2]])
+def test_rows_are_read_directly_across_the_seam(seam, rows, span):
+    field, values = seam
     assert isinstance(field, StoredField)
     np.testing.assert_array_equal(field.take(np.array(rows, np.intp)), values[rows])
     if (span.step or 1) > 0:

@@ -62,6 +62,26 @@ def test_alphaearth_gives_unit_vectors_at_the_right_places(alphaearth):
     np.testing.assert_allclose(np.linalg.norm(found["band_data"][1:], axis=1), 1, atol=0.02)
 
 
+def test_alphaearth_without_decode_gives_its_codes_and_says_so(alphaearth, tmp_path, caplog):
+    assert not caplog.text
+    assert gb.open(tmp_path / "tile.tiff")["band_data"].max() > 1
+    assert 'decode="alphaearth"' in caplog.text
+
+
+@pytest.mark.parametrize("name", ["tile.tiff", "v1/utm33", "cube.nc"])
+def test_xarray_saves_what_was_opened_and_rioxarray_places_it(
+    alphaearth, tessera, climate, tmp_path, name
+):
+    pytest.importorskip("rioxarray")
+    dataset = gb.open(tmp_path / name)
+    assert dataset.rio.crs == View(dataset).raster.crs
+    dataset.to_netcdf(tmp_path / "again.nc", engine="h5netcdf")
+    dataset.to_zarr(tmp_path / "again.zarr")
+    for again in ("again.nc", "again.zarr"):
+        xr.testing.assert_equal(gb.open(tmp_path / again), dataset)
+        assert View(gb.open(tmp_path / again)).raster == View(dataset).raster
+
+
 def test_search_zones_and_export_on_a_south_up_file(alphaearth, tmp_path):
     dataset, values = alphaearth
     place = centres(33, 41, SOUTH_UP)

@@ -25,6 +25,8 @@ _AS_STORED: dict[str, Any] = {
     "decode_times": False,
     "decode_timedelta": False,
 }
+_LINKS = ("grid_mapping", "bounds")
+"""Attributes that name another variable, which is then no map."""
 _NOT_OPENED = (OSError, ValueError, KeyError, TypeError, IndexError)
 
 
@@ -60,10 +62,12 @@ def _document(location: Location) -> dict[str, Any]:
 
 def _group(location: Location, inherited: dict[str, Any]) -> xr.Dataset:
     import zarr
+    from zarr.errors import ZarrUserWarning
 
     store = location.zarr_store()
     try:  # both warn of a store that is not consolidated, or that holds other files
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            warnings.simplefilter("ignore", ZarrUserWarning)
             dataset: xr.Dataset = xr.open_zarr(store, **_AS_STORED)
             groups = (
                 [] if dataset.data_vars else sorted(zarr.open_group(store, mode="r").group_keys())
@@ -98,7 +102,7 @@ class _NetCDF:
         return _NetCDF, (self.location,)
 
     def __del__(self) -> None:
-        with warnings.catch_warnings(action="ignore"):  # SciPy's, of arrays that are mapped
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of mapped arrays
             self._held.close()
 
     @property
@@ -179,6 +183,3 @@ def _with_coordinates(dataset: xr.Dataset) -> xr.Dataset:
             dataset = dataset.assign_coords({name: decoded(variable.to_base_variable())})
     links = (one.attrs.get(key) for one in dataset.variables.values() for key in _LINKS)
     return dataset.set_coords({*map(str, links), "spatial_ref"} & set(dataset.variables))
-
-
-_LINKS = ("grid_mapping", "bounds")

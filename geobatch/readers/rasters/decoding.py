@@ -95,9 +95,11 @@ def _dequantised_product(dataset: xr.Dataset, decode: str | None) -> xr.Dataset:
     if decode is not None and decode not in PRODUCTS:
         raise SettingsError(f"decode cannot be {decode!r}. {suggest(str(decode), PRODUCTS)}")
     vectors, used = {}, set()
+    # A geobatch store marks its own levels, and its root says nothing of any other variable.
+    shared = {} if "geobatch:fingerprint" in dataset.attrs else dataset.attrs
     places = {*(raster_dims(dataset) or ["row"]), time_dim(dataset)}
     for name, levels in dataset.data_vars.variables.items():
-        attributes = dataset.attrs | levels.attrs
+        attributes = shared | levels.attrs
         rule = PRODUCTS[decode] if decode else attributes.get(QUANTISATION)
         rule = json.loads(rule) if isinstance(rule, str) else rule  # NetCDF and TIFF hold only text
         if rule and set(levels.dims) - places and _holds_levels(levels, rule, attributes):

@@ -52,8 +52,10 @@ class _Handle:
     def __init__(self, path: str, driver: str, opener: Opener | None = None) -> None:
         self.context, self.cached_bytes, self._opener = Context(), 0, opener
         options = {"driver": driver, "opener": opener}
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of no transform
-            self.file = self.call(import_extra("rasterio", extra="raster").open, path, **options)
+        rasterio = import_extra("rasterio", extra="raster")
+        unplaced = rasterio.errors.NotGeoreferencedWarning  # it becomes an error later
+        with warnings.catch_warnings(action="ignore", category=unplaced):
+            self.file = self.call(rasterio.open, path, **options)
         self.close = weakref.finalize(self, self.context.run, self.file.close)
 
     def call(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -174,7 +176,7 @@ def _describe(source: _File, file: Any) -> xr.Dataset:
         dtype = np.result_type(stored, np.float64 if packed else np.float32)
         variable = lazy_variable(partial(_read_by_band, source, rules, dtype, masked), sizes, dtype)
         if stored.kind != "f" and not packed:
-            variable.attrs[WHOLE_ATTRIBUTE], variable.encoding["dtype"] = True, stored
+            variable.attrs[WHOLE_ATTRIBUTE], variable.encoding["dtype"] = 1, stored
     else:
         variable = lazy_variable(source.read, sizes, stored)
         variable.attrs = codings[0]

@@ -11,7 +11,7 @@ from geobatch.coordinates import WGS84, Floats, whole_turn
 from geobatch.errors import InputError
 from geobatch.geometry.grid import Grid
 from geobatch.readers.crs import settled_crs
-from geobatch.readers.rasters.values import NUMBER
+from geobatch.readers.rasters.values import NUMBER, numbers
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -86,7 +86,7 @@ def with_crs(
 
     dims = _dims_of(dataset, source)
     settled = _crs_of(dataset, dims, crs, override_crs, source)
-    transform = _georeference(dataset, dims)[0].get("GeoTransform")
+    transform = " ".join(map(repr, _geotransform(_georeference(dataset, dims)[0])))
     mapping = {"crs_wkt": CRS(settled).to_wkt()} | (
         {"GeoTransform": transform} if transform else {}
     )
@@ -123,7 +123,7 @@ def grid_of(
     )
     ys, xs = (_centres(dataset.variables[dim], crs) for dim in dims)
     shape = len(ys), len(xs)
-    c, a, b, f, d, e = map(float, mapping.get("GeoTransform", "0 0 0 0 0 0").split())
+    c, a, b, f, d, e = _geotransform(mapping) or [0] * 6
     if dataset.variables[dims[1]].attrs.get("units") == _IN_CELLS:
         if not rotated:
             raise InputError(
@@ -182,6 +182,12 @@ def _georeference(dataset: "xr.Dataset", dims: tuple[str, str]) -> tuple[dict[An
     return variables[name].attrs if name in variables else {}, attributes
 
 
+def _geotransform(mapping: Mapping[Any, Any]) -> list[float]:
+    """Return GDAL's six numbers, whether they were saved as text or as an array, or else none."""
+    found = numbers(mapping.get("GeoTransform"))
+    return list(map(float, found)) if len(found) == 6 else []
+
+
 def _declared_crs(attributes: Mapping[Any, Any], units: str) -> Any:
     """Look where the CF conventions, Zarr's proj convention and GDAL put it."""
     for key in _CRS_KEYS:
@@ -207,9 +213,9 @@ def _centres(axis: "xr.Variable[Any, Any]", crs: str) -> Floats:
 def _declared_steps(mapping: Mapping[Any, Any], *centres: Floats) -> tuple[float, float]:
     """One cell has no spacing to measure. The grid mapping tells its size, unless it is no longer
     one of the mapping's own cells, as after `coarsen`. Then the steps are 0."""
-    if "GeoTransform" not in mapping or min(map(len, centres)) > 1:
+    if not (declared := _geotransform(mapping)) or min(map(len, centres)) > 1:
         return 0, 0
-    west, across, _, north, _, down = map(float, mapping["GeoTransform"].split())
+    west, across, _, north, _, down = declared
     for axis, start, step in zip(centres, (north, west), (down, across), strict=True):
         cells = (axis[:2] - start) / step - 0.5
         if np.abs(cells - cells.round()).max(initial=0) > 1e-3 or abs(np.diff(cells).sum()) > 1.5:

@@ -1,7 +1,6 @@
 """Variables that read and decode only what is asked of them, with no Dask graph."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ Key = tuple[slice | NDArray[np.intp], ...]
 """For each dimension, an ascending slice with all three of its numbers, or ascending positions."""
 
 type Variable = xr.Variable[Any, Any]
+
+_POINT = "_point"
 
 
 class _LazyArray(BackendArray):
@@ -60,16 +61,41 @@ def mapped(
         options: Any = {"dask": "parallelized", "output_dtypes": [dtype], "keep_attrs": False}
         result = xr.apply_ufunc(function, first, *others, **options)
     else:
-        result = lazy_variable(partial(_apply, function, first, others), dict(first.sizes), dtype)
+        result = lazy_variable(_Mapping(function, first, others), dict(first.sizes), dtype)
     result.attrs = dict(first.attrs)
     kept = ("preferred_chunks", "grid_mapping")
     result.encoding = {key: first.encoding[key] for key in kept if key in first.encoding}
     return result
 
 
-def _apply(
-    function: Callable[..., NDArray[Any]], first: Variable, others: Sequence[Variable], key: Key
-) -> NDArray[Any]:
-    region = dict(zip(first.dims, key, strict=True))
-    parts: Any = (one.isel(region, missing_dims="ignore").compute() for one in others)
-    return function(first[key].values, *(part.set_dims(first.dims).values for part in parts))
+class _Mapping:
+    def __init__(
+        self, function: Callable[..., NDArray[Any]], first: Variable, others: Sequence[Variable]
+    ) -> None:
+        self.function, self.inputs = function, (first, *others)
+
+    def __call__(self, key: Key) -> NDArray[Any]:
+        region = dict(zip(self.inputs[0].dims, key, strict=True))
+        return self.of([one.isel(region, missing_dims="ignore") for one in self.inputs])
+
+    def of(self, parts: Sequence[Any]) -> NDArray[Any]:
+        first, *others = parts
+        aligned = (part.compute().set_dims(first.dims).values for part in others)
+        return self.function(first.values, *aligned)
+
+
+def picked(
+    variable: Variable, region: Mapping[str, Any], cells: Mapping[str, NDArray[np.intp]]
+) -> Variable:
+    """Read a region, and return `(point, *others)` of cells within it. Only those are decoded."""
+    data: Any = variable._data
+    mapping = getattr(getattr(data, "array", None), "read", None)
+    if isinstance(mapping, _Mapping) and all(part == slice(None) for part in data.key.tuple):
+        parts = [picked(one, region, cells) for one in mapping.inputs]
+        return xr.Variable(parts[0].dims, mapping.of(parts))
+    block = variable.isel(region, missing_dims="ignore").compute()
+    if not (own := [dim for dim in cells if dim in block.dims]):
+        return block
+    block = block.transpose(*own, ...)
+    values = block.values[tuple(cells[dim] for dim in own)]
+    return xr.Variable((_POINT, *block.dims[len(own) :]), values)

@@ -125,5 +125,5 @@ def with_gaps(
         return variable
     values = decoded(variable)
     if values is not variable and variable.dtype.kind != "f" and not is_packed(variable):
-        values.attrs[WHOLE_ATTRIBUTE] = True  # they may be classes, though now in floats
+        values.attrs[WHOLE_ATTRIBUTE] = 1  # they may be classes, though now in floats
     return values
