@@ -77,7 +77,8 @@ def write_tessera(path, *, geoemb=True):
         "x": (("x",), 500_005.0 + 10 * np.arange(24), (24,)),
     }
     for name, (dims, values, chunks) in arrays.items():
-        zone.create_array(name, data=values, chunks=chunks, dimension_names=dims)
+        shards = (*chunks[:-2], 16, 16) if values.ndim > 1 else None
+        zone.create_array(name, data=values, chunks=chunks, shards=shards, dimension_names=dims)
     return levels * np.where(np.isfinite(scales), scales, np.nan)[:, None]
 
 

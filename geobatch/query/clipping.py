@@ -16,6 +16,8 @@ from geobatch.geometry.grid import Axis, Grid, Indices
 from geobatch.places.georeference import placing_attributes
 from geobatch.query.areas import Areas, coverage, cut
 from geobatch.query.direct import as_indexer
+from geobatch.query.fields import StoredField
+from geobatch.query.origin import Origin
 from geobatch.query.view import View
 from geobatch.readers.rasters.grids import grid_of
 
@@ -86,6 +88,10 @@ def _select(view: View, rows: Indices, columns: Indices) -> xr.Dataset:
         raise InputError(f"The area lies outside the raster, which spans {bounds}. Check its CRS.")
     indexers = dict(zip(raster.dims, map(as_indexer, (rows, columns)), strict=True))
     selection = view.dataset.isel(indexers)
+    if (origin := Origin.of(selection)) and origin.arrays.keys() - origin.stores.keys():
+        fields = map(View(selection).field, set(view.numeric_names) - origin.stores.keys())
+        stored = (field for field in fields if isinstance(field, StoredField))
+        selection = selection.assign({field.name: field.detached() for field in stored})
     if (laps := np.cumsum(np.diff(columns, prepend=columns[0]) < 0)).any():
         centres, turn = selection.variables[raster.x.dim], whole_turn(raster.crs)
         lon = centres.values + laps * np.copysign(turn, raster.x.step)

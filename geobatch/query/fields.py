@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import compute
@@ -14,12 +15,15 @@ from numpy.typing import NDArray
 
 from geobatch.encoders import Encoder
 from geobatch.geometry.grid import Indices
-from geobatch.query.direct import DirectArray, Selection, as_indexer, slabs
+from geobatch.query.direct import DirectArray, FileArray, Selection, as_indexer, slabs
 from geobatch.query.origin import Origin, same_history
 from geobatch.readers.rasters.values import WHOLE_ATTRIBUTE, is_discrete, with_gaps
 from geobatch.store.layout import BLOCK_BYTES, Region, fit_extents
 
 RegionCall = tuple[Region, Callable[..., Any]]
+
+MANY_BLOCKS = 2**18
+"""Dask makes a task for each block of a selection, and a global mosaic has millions."""
 
 _GEOREFERENCE = ("spatial:", "proj:", "zarr_conventions", "grid_mapping", "coordinates")
 
@@ -185,6 +189,21 @@ class StoredField(Field):
         dropped = tuple(map(self.array.dims.index, self._dropped))
         return partial(_read, self.array, window, dropped, self.axes)
 
+    def detached(self) -> xr.Variable[Any, Any]:
+        """Return the variable, with a Dask graph that leaves out the rest of a vast file.
+
+        To compute any part of an array, Dask first lists all of its blocks.
+        """
+        whole = self.origin.opened.variables[self.name].data
+        if not isinstance(self.array, FileArray) or whole.npartitions <= MANY_BLOCKS:
+            return self.variable
+        chosen = {dim: as_indexer(index) for dim, index in self.selection.items()}
+        part = self.array.variable.isel(chosen).isel(dict.fromkeys(self._dropped, 0))
+        old = self.variable.data
+        # The name stays, since the values do.
+        options = {"name": old.name, "chunks": old.chunks, "meta": old._meta}
+        return self.variable.copy(deep=False, data=da.map_blocks(_BlockReader(part), **options))
+
     def _part(self, slab: Region) -> Field:
         sizes = self.variable.sizes
         chosen = {dim: self.in_store(dim, np.arange(sizes[dim])[at]) for dim, at in slab.items()}
@@ -198,6 +217,15 @@ class StoredField(Field):
         if dim not in self.selection:
             return extent
         return size // len(np.unique(self.selection[dim] // extent))
+
+
+class _BlockReader:
+    def __init__(self, variable: xr.Variable[Any, Any]) -> None:
+        self.variable = variable
+
+    def __call__(self, block_info: Any) -> NDArray[Any]:
+        spans = block_info[None]["array-location"]
+        return np.asarray(self.variable[tuple(itertools.starmap(slice, spans))].values)
 
 
 def field_of(dataset: xr.Dataset, name: str, places: tuple[str, ...]) -> Field:
@@ -227,9 +255,9 @@ def _selections(
     # A list of labels has another history than a slice of the same ones.
     listed = {dim: np.arange(stored.sizes[dim])[part] for dim, part in rest.items()}
     for others in (rest, listed) if rest else ():
-        yield stored.isel(others).isel(area) if area else stored.isel(others)
-        if area:
-            yield stored.isel(area).isel(others)
+        yield stored.isel(area).isel(others) if area else stored.isel(others)
+        if area and stored.data.npartitions <= MANY_BLOCKS:
+            yield stored.isel(others).isel(area)
 
 
 def _guess_selection(

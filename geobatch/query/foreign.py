@@ -18,6 +18,8 @@ from geobatch.readers.rasters.opening import open_dataset
 from geobatch.readers.rasters.values import WHOLE_ATTRIBUTE, is_discrete
 from geobatch.store.layout import BLOCK_BYTES
 
+_MANY_CHUNKS = 100_000
+"""Beyond this, Dask is slow to slice an array, so the chunks are made larger."""
 _MOST_BYTES = 8 * BLOCK_BYTES
 """One of AlphaEarth's blocks, decoded. A larger block is cut up, and so read more than once."""
 
@@ -74,7 +76,8 @@ def _chunks(variable: Variable, places: tuple[str, ...], time: str | None) -> di
     steps = {time: blocks[time]} if time in blocks else {}
     vector = [size for dim, size in variable.sizes.items() if dim not in (*places, *steps)]
     item = max(math.prod([*vector, *steps.values(), variable.dtype.itemsize]), 1)
-    extents = grown({dim: blocks[dim] for dim in places}, variable.sizes, BLOCK_BYTES // item)
+    wanted = min(max(BLOCK_BYTES, variable.nbytes // _MANY_CHUNKS), _MOST_BYTES)
+    extents = grown({dim: blocks[dim] for dim in places}, variable.sizes, wanted // item)
     while item * math.prod(extents.values()) > _MOST_BYTES and max(extents.values()) > 1:
         dim = next(dim for dim in places if extents[dim] > 1)
         extents[dim] = -(-extents[dim] // 2)

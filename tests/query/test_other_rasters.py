@@ -9,6 +9,7 @@ import pytest
 import rasterio
 import shapely
 import xarray as xr
+import zarr
 
 import geobatch as gb
 from geobatch.errors import InputError, SettingsError, StoreError
@@ -157,6 +158,31 @@ def test_a_step_and_an_area_are_still_read_directly(tessera):
     np.testing.assert_array_equal(found.squeeze(), values[0, :, 9, 12])
 
 
+def test_a_clip_of_a_global_mosaic_leaves_the_rest_out_of_its_graph(tmp_path, monkeypatch):
+    """Laid out as AlphaEarth's, with one chunk written."""
+    monkeypatch.undo()
+    rule = {"method": "signed_square", "quantized_dtype": "int8"}
+    root = zarr.open_group(tmp_path / "a", mode="w", attributes={"geoemb:quantization": rule})
+    about = {"proj:code": "EPSG:4326", "spatial:dimensions": ["y", "x"]}
+    array = root.create_array(
+        "embeddings",
+        shape=(9, 64, 200_000, 400_000),
+        chunks=(1, 64, 256, 256),
+        dtype="int8",
+        fill_value=-128,
+        dimension_names=("time", "band", "y", "x"),
+        attributes=about | {"spatial:transform": [0.0001, 0, 0, 0, -0.0001, 60]},
+    )
+    root.create_array("time", data=np.arange(2017, 2026), dimension_names=["time"])
+    array[7, :, 1030:1040, 2050:2060] = levels = rasters.alphaearth_levels(
+        rasters.unit_vectors(64, 10, 10)
+    )
+    year = gb.open(tmp_path / "a").geobatch.clip((0.205, 59.896, 0.206, 59.897)).sel(time=2024)
+    assert len(year["embeddings"].data.dask) < 20
+    assert isinstance(View(year).field("embeddings"), StoredField)
+    np.testing.assert_allclose(year["embeddings"], rasters.alphaearth_values(levels), rtol=1e-7)
+
+
 def test_every_step_is_sampled_searched_and_exported(tessera, tmp_path):
     dataset, values = tessera
     found = dataset.geobatch.sample(**centres([9, 0], [12, 0], *TESSERA), method="bilinear")
@@ -256,3 +282,19 @@ def test_the_commands_take_any_raster(alphaearth, tessera, tmp_path, cli):
         "They run from 2023 to 2024"
         in cli("plot", zone, "--time", "202", "-o", tmp_path / "b.png")[2]
     )
+
+
+def test_a_zarr_store_on_a_web_server_is_opened_and_derived_from(tmp_path, http_server):
+    values = rasters.write_tessera(tmp_path / "v1")
+    zarr.consolidate_metadata(tmp_path / "v1" / "utm33")
+    url = f"{http_server.url}/v1/utm33"
+    np.testing.assert_array_equal(gb.open(url)["embeddings"], values)
+    job = gb.DeriveJob(url, features={"pc": gb.encoder("pca", components=2)})
+    derived = job.run(tmp_path / "pc.zarr", progress=False)
+    joined = gb.open([url, tmp_path / "pc.zarr"])
+    found = joined.geobatch.sample(**centres([9], [12], *TESSERA))
+    np.testing.assert_array_equal(found["pc"][0], derived["pc"][:, :, 9, 12])
+    np.testing.assert_array_equal(found["embeddings"][0], values[:, :, 9, 12])
+    assert joined.sel(time=2024).geobatch.similar(**centres(9, 12, *TESSERA), variable="pc", k=1)[
+        "similarity"
+    ] == pytest.approx(1)

@@ -318,3 +318,16 @@ def test_a_failed_request_is_not_taken_for_damage(tmp_path, s3, monkeypatch):
         with pytest.raises(ConnectionError, match="the network is down"):
             dataset["band_data"].values  # noqa: B018
     np.testing.assert_array_equal(dataset["band_data"], values)
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_threads_read_a_remote_vrt_of_more_sources_than_gdal_keeps_open(tmp_path, http_server):
+    values = np.random.default_rng(0).random((2, 110), np.float32)
+    for left in range(110):
+        write_tiff(tmp_path / f"{left}.tif", values[:, left : left + 1])
+    sources = [(f"{left}.tif", left, 1) for left in range(110)]
+    (tmp_path / "a.vrt").write_text(rasters.vrt_text(sources, 110, 2))
+    variable = opened(f"{http_server.url}/a.vrt")["band_data"]
+    with ThreadPoolExecutor(2) as pool:
+        rows = list(pool.map(lambda row: variable[0, row].values, range(2)))
+    np.testing.assert_array_equal(rows, values)

@@ -82,6 +82,9 @@ def _group(location: Location, inherited: dict[str, Any]) -> xr.Dataset:
             f"Open one of them, such as {location / groups[0]}."
         )
     for name, variable in dataset.data_vars.variables.items():
+        # xarray gives the shards, where there are any, though their chunks are read one by one.
+        blocks = zip(variable.dims, variable.encoding["chunks"], strict=True)
+        variable.encoding["preferred_chunks"] = dict(blocks)
         if "fill_value" not in variable.encoding:  # older versions of xarray do not pass it on
             variable.encoding["fill_value"] = zarr.open_array(
                 store, path=str(name), mode="r"

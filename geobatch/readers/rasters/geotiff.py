@@ -2,6 +2,7 @@
 
 import json
 import math
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Iterator
@@ -19,7 +20,7 @@ from geobatch.io import Location
 from geobatch.readers.rasters.decoding import Tabulated, Unpacking
 from geobatch.readers.rasters.grids import coordinates_of
 from geobatch.readers.rasters.lazy import Key, lazy_variable, positions
-from geobatch.readers.rasters.opener import Opener
+from geobatch.readers.rasters.opener import Opener, shared_context
 from geobatch.readers.rasters.tiff_blocks import read_block
 from geobatch.readers.rasters.values import (
     NAMES_ATTRIBUTE,
@@ -45,12 +46,16 @@ _CACHED_BYTES = 2**25
 _SETTINGS = {"GDAL_DISABLE_READDIR_ON_OPEN": "FALSE", "GDAL_NUM_THREADS": 1, "VRT_NUM_THREADS": 1}
 _TAGS = ("flag_values", "flag_masks", "flag_meanings", "units", "long_name")
 
+_first_use = threading.Lock()
+
 
 class _Handle:
     """An open file, which one thread uses at a time."""
 
     def __init__(self, path: str, driver: str, opener: Opener | None = None) -> None:
-        self.context, self.cached_bytes, self._opener = Context(), 0, opener
+        with _first_use:
+            self.context = shared_context().copy() if driver == "VRT" else Context()
+        self.cached_bytes, self._opener = 0, opener
         options = {"driver": driver, "opener": opener}
         rasterio = import_extra("rasterio", extra="raster")
         unplaced = rasterio.errors.NotGeoreferencedWarning  # it becomes an error later

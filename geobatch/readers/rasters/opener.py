@@ -1,8 +1,36 @@
 """Remote files for GDAL, which would report a failed request as damage, or not at all."""
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context
+from functools import cache
 from typing import Any, BinaryIO, Self
+
+from geobatch.errors import import_extra
+
+_EMPTY_VRT = (
+    b'<VRTDataset rasterXSize="1" rasterYSize="1"><GeoTransform>0, 2, 0, 0, 0, -2</GeoTransform>'
+    b'<VRTRasterBand band="1"/></VRTDataset>'
+)
+
+
+@cache
+def shared_context() -> Context:
+    """Return a context whose copies all know one another's open files.
+
+    GDAL keeps 100 sources of VRTs open, so reading one VRT may close a file of another. rasterio
+    looks that file up in a context variable, which it creates when an opener is first used.
+    """
+
+    def opener(path: str, mode: str = "rb") -> BinaryIO:
+        if path != "vrt/empty":
+            raise FileNotFoundError(path)
+        return io.BytesIO(_EMPTY_VRT)
+
+    context, rasterio = Context(), import_extra("rasterio", extra="raster")
+    context.run(lambda: rasterio.open("vrt/empty", driver="VRT", opener=opener).close())
+    return context
 
 
 class Opener:

@@ -110,6 +110,10 @@ def decode_dataset(
 
 def dataset_files(location: Location) -> list[FileInfo]:
     """List the files that decide a source's values: a store's, a VRT's sources, and any masks."""
+    # A web server lists no folder, so only the metadata of its Zarr store can be watched.
+    is_web = location.url.startswith(("http://", "https://"))
+    if is_web and format_of(location) == "zarr":
+        return list(filter(None, ((location / name).stat() for name in _ZARR_DOCUMENTS)))
     if location.stat() is None:
         return sorted(find_files(location), key=lambda file: file.url)
     is_vrt = IS_VRT.match(bytes(location.read(0, _HEAD_BYTES)))

@@ -34,7 +34,7 @@ class Mosaic:
 
     def open(self, path: str) -> BinaryIO:
         """Serve GDAL a rewritten VRT, a source, or a file beside a source such as its mask."""
-        found = re.fullmatch(r"vrt/([0-9]+)(\.[a-z.]+)?", path)
+        found = re.fullmatch(r"vrt/([0-9]+)(\.msk|\.aux\.xml)?", path)
         if not found or (number := int(found[1])) >= len(self.files):
             raise FileNotFoundError(path)
         if number in self._documents and not found[2]:
