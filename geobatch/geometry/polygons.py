@@ -8,7 +8,15 @@ import pyproj
 import shapely
 from numpy.typing import NDArray
 
-from geobatch.coordinates import Floats, check_degrees, ordered, transformer, whole_turn
+from geobatch.coordinates import (
+    EARTH_RADIUS_KM,
+    Floats,
+    check_degrees,
+    ordered,
+    to_lonlat,
+    transformer,
+    whole_turn,
+)
 from geobatch.errors import InputError
 from geobatch.geometry.antimeridian import shifted, unwrapped
 from geobatch.geometry.grid import Grid
@@ -57,6 +65,34 @@ def project_polygons(polygons: Any, crs: str, grid: Grid, buffer: float) -> Poly
         return polygons, owners
     polygons, index = valid_polygons(whole)
     return polygons, owners[index]
+
+
+def true_areas(shapes: Any, crs: str) -> Floats:
+    """Return each unwrapped shape's km² on the sphere, with its edges straight in its own CRS."""
+    polygons, owners = valid_polygons(shapes)
+    if not (turn := whole_turn(crs)):
+        polygons = shapely.segmentize(polygons, _STEP_METRES / _metres_per_unit(pyproj.CRS(crs)))
+    rings, polygon = shapely.get_rings(polygons, return_index=True)
+    points, ring = shapely.get_coordinates(rings, return_index=True)
+    if turn:
+        lon, lat = points.T * (2 * np.pi / turn)
+    else:
+        lon, lat = np.radians(to_lonlat(crs, x=points[:, 0], y=points[:, 1]))
+    on_earth = ~np.isnan(lon)
+    lon, lat, ring = lon[on_earth], lat[on_earth].clip(-np.pi / 2, np.pi / 2), ring[on_earth]
+    is_edge, across, up = np.diff(ring) == 0, np.diff(lon), np.diff(lat)
+    if not turn:
+        across = (across + np.pi) % (2 * np.pi) - np.pi
+    # The strip between each edge and the equator.
+    strips = across * np.sin(lat[1:] - up / 2) * np.sinc(up / (2 * np.pi))
+    area, winding = (
+        np.abs(np.bincount(ring[1:][is_edge], terms[is_edge], len(rings)))
+        for terms in (strips, across)
+    )
+    area = np.where(winding > np.pi, 2 * np.pi - area, area)  # a ring round a pole
+    is_hole = np.diff(polygon, prepend=-1) == 0
+    signed = np.where(is_hole, -area, area) * EARTH_RADIUS_KM**2
+    return np.asarray(np.bincount(owners[polygon], signed, len(shapes)), float)
 
 
 def _metres_per_unit(crs: pyproj.CRS) -> float:

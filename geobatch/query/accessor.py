@@ -115,15 +115,27 @@ class Accessor:
         )
 
     def zonal_mean(self, areas: Any, /, *, crs: Any = None, variables: Names = None) -> xr.Dataset:
-        """Return a raster's mean within each polygon, weighted by area, along `polygon`.
+        """Return the mean of the cells, by area, or of the rows in each polygon, along `polygon`.
 
-        `areas` and `crs` are as for `clip`. Each polygon has a `status`, as in `sample`, and
-        `area_km2`: how much of it has data. Variables of ids are left out.
+        `areas` and `crs` are as for `clip`. Each polygon has a `status`, as in `sample`. On a
+        raster, `area_km2` of it has data, which is the share `coverage` of all of it. On a table,
+        it holds so many `rows`. Variables of ids are left out.
         """
         from geobatch.query.areas import Areas
         from geobatch.query.zonal import zonal_mean
 
         return zonal_mean(self._view, Areas.of(areas, crs), variables)
+
+    def random_points(
+        self, count: int, /, *, seed: int = 0, variables: Names = None
+    ) -> "pd.DataFrame":
+        """Return the `lon` and `lat` of random points, spread evenly over a raster's valid area.
+
+        A cell is valid where each of `variables`, by default all, has a value.
+        """
+        from geobatch.query.scattering import random_points
+
+        return random_points(self._view, count, seed, variables)
 
     def near(
         self, *, lon: float, lat: float, km: float | None = None, k: int | None = None

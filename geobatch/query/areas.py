@@ -56,7 +56,7 @@ class Areas:
 
     def in_cells(self, raster: Grid) -> Polygons:
         """Return single polygons as (column, row), one for each turn that meets the raster."""
-        polygons, owners = valid_polygons(self.shapes)
+        polygons, owners = self._polygons
         polygons, index = project_polygons(polygons, self.crs, raster, 0)
         owners = owners[index]
         x, y = raster.x, raster.y
@@ -79,9 +79,28 @@ class Areas:
             find_owners(outside, x + turn, y, *self._index)
         return np.flatnonzero(outside == 0)
 
+    def pairs(self, lon: Floats, lat: Floats) -> tuple[Indices, Indices]:
+        """Like `holding`, but return an area's position and a point's for each that it holds."""
+        rows = self.holding(lon, lat)
+        x, y = from_lonlat(self.crs, lon=lon[rows], lat=lat[rows])
+        polygons, owners = self._polygons
+        west, _, east, _ = shapely.total_bounds(polygons) if len(rows) else np.zeros(4)
+        keys = []
+        for turn in _turns(self.crs):
+            near = np.flatnonzero((west <= x + turn) & (x + turn <= east))
+            tree = shapely.STRtree(shapely.points(x[near] + turn, y[near]))
+            polygon, point = tree.query(polygons, predicate="intersects")
+            keys.append(owners[polygon] * len(lon) + rows[near[point]])
+        # A point on the antimeridian may touch two parts of one area.
+        return np.divmod(np.unique(np.concatenate(keys)), len(lon))
+
+    @cached_property
+    def _polygons(self) -> Polygons:
+        return valid_polygons(self.shapes)
+
     @cached_property
     def _index(self) -> PolygonIndex | tuple[()]:
-        if not len(polygons := valid_polygons(self.shapes)[0]):
+        if not len(polygons := self._polygons[0]):
             return ()
         _, xy, (rings, shells) = shapely.to_ragged_array(polygons, include_z=False, include_m=False)
         return index_polygons(xy, rings, rings[shells], np.zeros(len(polygons), np.int64))
