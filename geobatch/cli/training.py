@@ -26,6 +26,7 @@ Replace = Annotated[Flag, Parameter(help="Replace a model or store that is alrea
 _UNUSED = ("keep", *ENCODER_OPTIONS)
 _SPLIT = {
     "block_km": "block_km",
+    "buffer_km": "buffer_km",
     "validation_share": "validation",
     "test_share": "test",
     "split_seed": "seed",

@@ -17,7 +17,7 @@ from geobatch.training.candidates import as_toml, candidates, parameters, spell
 from geobatch.training.examples import Examples
 from geobatch.training.options import CompareOptions
 from geobatch.training.scores import columns
-from geobatch.training.splits import Split, extent_km, strays
+from geobatch.training.splits import Folds, Split, extent_km, strays
 
 MAX_FEATURES = 2048
 _MAX_ROWS = {"regression": 50_000, "classes": 10_000}
@@ -107,9 +107,11 @@ def compare(
     near = whole[~strays(**whole.places)]
     data = near.at_most(limit, chosen.seed)
     data.require_variety()
-    split = Split(block_km=chosen.block_km, validation=0, test=0, seed=chosen.seed)
+    split = Split(
+        block_km=chosen.block_km, validation=0, test=0, seed=chosen.seed, buffer_km=chosen.buffer_km
+    )
     split = split.sized_for(**whole.places)
-    folds = split.folds(chosen.folds, **data.places)
+    folds = split.deal(chosen.folds, **data.places)
     assert split.block_km is not None
 
     entries = [
@@ -136,15 +138,16 @@ def compare(
     return Comparison(data.name, metric, rows, split.block_km, entries)
 
 
-def _probe(candidate: Encoder, data: Examples, folds: probes.Folds) -> tuple[list[float], int]:
+def _probe(candidate: Encoder, data: Examples, folds: Folds) -> tuple[list[float], int]:
     """Return the score of each fold, and the number of features."""
     probe = probes.logistic if data.classes else probes.ridge
-    numbers = range(folds.max() + 1)
+    numbers = range(len(folds))
     # An encoder that learns is fitted again for each fold, which it must not see.
     rounds: Iterable[list[int]] = ([n] for n in numbers) if candidate.needs_fit else [[*numbers]]
     scores = []
     for held in rounds:
-        features = _features(candidate, data, train=~np.isin(folds, held))
+        train = folds.train(*held) if candidate.needs_fit else np.zeros(len(data), bool)
+        features = _features(candidate, data, train=train)
         scores += probe(features, data, folds, held)
     return scores, features.shape[1]
 

@@ -21,7 +21,7 @@ from geobatch.training.examples import Examples
 from geobatch.training.options import LocationOptions
 from geobatch.training.pytorch import nn, seeded, torch, training_on
 from geobatch.training.scores import Confusion, columns
-from geobatch.training.splits import PARTS, SAMPLE, Split, extent_km, rounded
+from geobatch.training.splits import NO_PART, PARTS, SAMPLE, Split, extent_km, rounded
 
 _STEPS_A_CHECK = 50
 _PATIENCE = 10  # checks, or as many steps again as it took to reach the best, if that is more
@@ -86,7 +86,7 @@ def train_location(
         )
     test = None if test_table is None else _like(data, chosen.read(test_table, storage_options))
     if test:
-        block_km = split.block_km or _block_like(data, test)
+        block_km = split.block_km or _block_like(data, test, split.smallest_block_km)
         split = split.model_copy(update={"test": 0.0, "block_km": block_km})
     split = split.sized_for(**data.places)
     codes = split.codes(**data.places)
@@ -103,11 +103,14 @@ def train_location(
         final = _Fit(position, data, chosen)
         network = final.network(next(head for step, head in final.train() if step >= steps))
         scored, seen = (network, data) if test else (first.network(tuned), parts["train"])
+    counts = {part: len(rows) for part, rows in parts.items()} | {"incomplete": data.skipped}
+    if split.buffer_km:
+        counts["in buffers"] = int((codes == NO_PART).sum())
     return LocationResult(
         network,
         f"{data.name} from {spell(chosen.encoder or position)} and a {chosen.head} head",
         split,
-        {part: len(rows) for part, rows in parts.items()} | {"incomplete": data.skipped},
+        counts,
         steps,
         *_scores(scored, parts["test"], seen),
     )
@@ -128,7 +131,7 @@ def _like(data: Examples, test: Examples) -> Examples:
     return replace(test, values=codes[test.values], classes=data.classes)
 
 
-def _block_like(data: Examples, test: Examples) -> float | None:
+def _block_like(data: Examples, test: Examples, smallest_km: float) -> float | None:
     """Size validation blocks so that their rows are about as far from training rows as the test
     rows are, if that is less than the default."""
     from scipy.spatial import KDTree
@@ -136,7 +139,7 @@ def _block_like(data: Examples, test: Examples) -> float | None:
     asked = unit_vectors(**test.at_most(SAMPLE, 0).places)
     chords, _ = KDTree(unit_vectors(**data.places)).query(asked)
     size = rounded(2 * EARTH_RADIUS_KM * float(np.median(chords)))
-    return max(size, 0.001) if size < extent_km(**data.places) / 50 else None
+    return max(size, smallest_km) if size < extent_km(**data.places) / 50 else None
 
 
 class _Fit:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from geobatch.encoders import AnyEncoder
 from geobatch.settings import Settings
 from geobatch.training.examples import Target
-from geobatch.training.splits import BlockKm, Part, Seed, Split
+from geobatch.training.splits import BlockKm, BufferKm, Part, Seed, Split
 
 Head = Literal["linear", "siren", "fcnet"]
 LearningRate = Annotated[float, Field(gt=0, le=1)]
@@ -77,6 +77,7 @@ class CompareOptions(Target, title="compare"):
     )
     folds: int = Field(default=5, ge=3, le=20, description="Folds of the cross-validation.")
     block_km: BlockKm = None
+    buffer_km: BufferKm = 0
     max_rows: int | None = Field(
         default=None,
         ge=100,

@@ -15,8 +15,7 @@ from scipy.spatial import KDTree
 from geobatch.coordinates import Floats
 from geobatch.encoders.sphere import unit_vectors
 from geobatch.training.examples import Examples
-
-Folds = NDArray[np.intp]
+from geobatch.training.splits import Folds
 
 # As shares of the features' total variance, from strong to weak.
 _PENALTIES = 10.0 ** np.arange(2, -7.5, -0.5)
@@ -27,28 +26,38 @@ _ROWS_AT_ONCE = 4096
 
 def ridge(features: NDArray[Any], data: Examples, folds: Folds, held: Sequence[int]) -> list[float]:
     """Score ridge regression on each `held` fold, from one pass over the rows."""
-    count = int(folds.max()) + 1
+    count = len(folds)
     # Shifting changes no fit, and keeps the sums of squares from cancelling.
     origin = np.r_[features.mean(axis=0, dtype=np.float64), 0, data.values.mean()]
-    moments = np.zeros((count, len(origin), len(origin)))
-    for fold in range(count):
-        for rows in _in_pieces(np.flatnonzero(folds == fold)):
+
+    def moments_of(flags: NDArray[np.bool_]) -> Floats:
+        total = np.zeros((len(origin), len(origin)))
+        for rows in _in_pieces(np.flatnonzero(flags)):
             block = np.column_stack([features[rows], np.ones(len(rows)), data.values[rows]])
             block -= origin
-            moments[fold] += block.T @ block
+            total += block.T @ block
+        return total
+
+    whole = [moments_of(folds.test(fold)) for fold in range(count)]
+
+    def moments(flags: NDArray[np.bool_]) -> Floats:
+        """Only the rows that a buffer takes from their folds are read again."""
+        met = np.unique(folds.numbers[flags])
+        lost = np.isin(folds.numbers, met) & ~flags
+        return np.asarray(sum(whole[fold] for fold in met) - moments_of(lost))
 
     @cache
     def fitted(without: frozenset[int]) -> Floats:
-        return _ridge_path(moments[sorted(set(range(count)) - without)].sum(axis=0))
+        return _ridge_path(moments(folds.train(*without)))
 
     def errors(fold: int, *also_without: int) -> Floats:
         path = fitted(frozenset({fold, *also_without}))
-        return np.asarray((path * (moments[fold] @ path)).sum(axis=0))
+        return np.asarray((path * (moments(folds.test(fold, *also_without)) @ path)).sum(axis=0))
 
     scores = []
     for fold in held:
         inner = np.sum([errors(other, fold) for other in range(count) if other != fold], axis=0)
-        scores.append(_r_squared(errors(fold)[inner.argmin()], data, folds == fold))
+        scores.append(score(errors(fold)[inner.argmin()], data, folds, fold))
     return scores
 
 
@@ -73,18 +82,20 @@ def logistic(
     """Score multinomial logistic regression, with its penalty chosen on the next fold."""
     scores = []
     for fold in held:
-        test, tuning = folds == fold, folds == (fold + 1) % (folds.max() + 1)
-        model = _Logistic(features, ~test, len(data.classes))
-        inner = model.rows(~test & ~tuning)
+        following = (fold + 1) % len(folds)
+        train, test = folds.train(fold), folds.test(fold)
+        rest, tuning = folds.train(fold, following), folds.test(following, fold)
+        model = _Logistic(features, train, len(data.classes))
+        inner = model.rows(rest)
         tried: list[tuple[float, float, Floats]] = []
         weights = np.zeros((inner.shape[1], len(data.classes)))
         for penalty in _LOGISTIC_PENALTIES:
-            weights = model.fit(inner, data.values[~test & ~tuning], penalty, weights)
+            weights = model.fit(inner, data.values[rest], penalty, weights)
             loss, _ = _cross_entropy(model.rows(tuning) @ weights, data.values[tuning])
             if tried and loss > tried[-1][0]:
                 break
             tried.append((loss, penalty, weights))
-        weights = model.fit(model.rows(~test), data.values[~test], *tried[-1][1:])
+        weights = model.fit(model.rows(train), data.values[train], *tried[-1][1:])
         predicted = (model.rows(test) @ weights).argmax(axis=1)
         scores.append(float(np.mean(predicted == data.values[test])))
     return scores
@@ -140,13 +151,13 @@ def _cross_entropy(logits: NDArray[Any], labels: NDArray[Any]) -> tuple[float, N
 
 def neighbours(data: Examples, folds: Folds) -> list[float]:
     """Score the mean or the vote of the nearest training rows, with their number tuned."""
-    points, count = unit_vectors(**data.places), int(folds.max()) + 1
+    points, count = unit_vectors(**data.places), len(folds)
 
     def errors(fold: int, *also_without: int) -> Floats:
-        known = ~np.isin(folds, [fold, *also_without])
+        known = folds.train(fold, *also_without)
         tree, values = KDTree(points[known]), data.values[known]
         total = np.zeros(len(_NEIGHBOURS))
-        for rows in _in_pieces(np.flatnonzero(folds == fold)):
+        for rows in _in_pieces(np.flatnonzero(folds.test(fold, *also_without))):
             _, nearest = tree.query(points[rows], min(_NEIGHBOURS[-1], len(values)))
             seen = values[nearest.reshape(len(rows), -1)]
             total += [_error(seen[:, :k], data[rows]) for k in _NEIGHBOURS]
@@ -155,8 +166,7 @@ def neighbours(data: Examples, folds: Folds) -> list[float]:
     scores = []
     for fold in range(count):
         inner = np.sum([errors(other, fold) for other in range(count) if other != fold], axis=0)
-        error, test = errors(fold)[inner.argmin()], folds == fold
-        scores.append(1 - error / test.sum() if data.classes else _r_squared(error, data, test))
+        scores.append(score(errors(fold)[inner.argmin()], data, folds, fold))
     return scores
 
 
@@ -171,15 +181,19 @@ def _error(seen: NDArray[Any], asked: Examples) -> float:
 
 def constant(data: Examples, folds: Folds) -> list[float]:
     """Score the training folds' mean, which is 0 by definition, or their commonest class."""
-    tests = (folds == fold for fold in range(folds.max() + 1))
     if not data.classes:
-        return [0.0 for _ in tests]
+        return [0.0] * len(folds)
     labels = data.values
-    return [float(np.mean(labels[test] == np.bincount(labels[~test]).argmax())) for test in tests]
+    commonest = (np.bincount(labels[folds.train(fold)]).argmax() for fold in range(len(folds)))
+    return [float(np.mean(labels[folds.test(fold)] == one)) for fold, one in enumerate(commonest)]
 
 
-def _r_squared(error: float, data: Examples, test: NDArray[np.bool_]) -> float:
-    baseline = ((data.values[test] - data.values[~test].mean()) ** 2).sum()
+def score(error: float, data: Examples, folds: Folds, fold: int) -> float:
+    """Turn a fold's sum of squared errors into R², or its number of wrong classes into accuracy."""
+    truth = data.values[folds.test(fold)]
+    if data.classes:
+        return float(1 - error / len(truth))
+    baseline = ((truth - data.values[folds.train(fold)].mean()) ** 2).sum()
     return float(1 - error / baseline) if baseline else 0.0
 
 

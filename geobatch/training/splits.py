@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, TypedDict
 
 import numpy as np
@@ -17,6 +18,7 @@ from geobatch.settings import Settings
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = ("train", "validation", "test")
 NO_PART = -1
+_TEST = PARTS.index("test")
 
 KM_PER_DEGREE = math.radians(EARTH_RADIUS_KM)
 SAMPLE = 2**14
@@ -37,6 +39,10 @@ BlockKm = Annotated[
         "the data fills too few blocks.",
     ),
 ]
+BufferKm = Annotated[
+    float,
+    Field(ge=0, le=10_000, description="Train on nothing within this many km of a held-out place."),
+]
 
 
 class LonLat(TypedDict):
@@ -54,32 +60,41 @@ class Split(Settings):
     validation: float = Field(default=0.1, ge=0, lt=1, description="Share of blocks to tune on.")
     test: float = Field(default=0.2, ge=0, lt=1, description="Share of blocks to score on.")
     seed: Seed = Field(default=0, description="Picks the blocks.")
+    buffer_km: BufferKm = 0
 
     @model_validator(mode="after")
     def _check_shares(self) -> Self:
         if self.validation + self.test >= 1:
             raise ValueError("validation and test leave nothing to train on. Lower them.")
+        if self.buffer_km > (self.block_km or math.inf):
+            raise ValueError("a buffer wider than a block leaves little to train on. Lower it.")
         return self
+
+    @property
+    def smallest_block_km(self) -> float:
+        """The least that is chosen for `block_km`, so that buffers leave enough to train on."""
+        return max(2 * self.buffer_km, _SMALLEST_KM)
 
     def sized_for(self, *, lon: ArrayLike, lat: ArrayLike, smallest_km: float = 0) -> Self:
         """Return this split with its `block_km` settled, from a sample of the places."""
         if self.block_km:
             return self
         lon, lat = _present(*(axis[sample_of(len(axis))] for axis in _checked(lon, lat)))
-        size, smallest_km = extent_km(lon=lon, lat=lat) / 10, max(smallest_km, _SMALLEST_KM)
+        size = extent_km(lon=lon, lat=lat) / 10
+        smallest_km = max(smallest_km, self.smallest_block_km)
         places = len(np.unique(lon + 1j * lat))
         wanted = np.array([1 - self.validation - self.test, self.validation, self.test])
         while True:
             split = self.model_copy(update={"block_km": rounded(max(size, smallest_km))})
             blocks = len(np.unique(split.blocks(lon=lon, lat=lat)))
-            found = np.bincount(split.codes(lon=lon, lat=lat), minlength=len(PARTS))
+            found = np.bincount(split._part(*split._locate(lon, lat)[:2]), minlength=len(PARTS))
             enough = blocks >= _FEWEST_BLOCKS and (3 * found >= wanted * len(lon)).all()
             if enough or blocks == places or size <= smallest_km:
                 return split
             size /= 2
 
     def assign(self, *, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.str_]:
-        """Return "train", "validation" or "test" for each place, and "" for a missing one.
+        """Return "train", "validation" or "test" for each place, or "" if missing or in a buffer.
 
         It needs `block_km`. Sized from the places given, a part would change with its company.
         """
@@ -91,20 +106,22 @@ class Split(Settings):
     ) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
         """Return the rows to train and to test on in each fold, as scikit-learn's `cv` takes them.
 
-        A row without a place is in neither.
+        A row without a place is in neither. Nor is one within `buffer_km` of the fold's test rows.
         """
         if folds < 2:
             raise SettingsError(f"folds must be 2 or more, but is {folds}.")
         lon, lat = _checked(lon, lat)
         rows = np.flatnonzero(~np.isnan(lon + lat))
         places = LonLat(lon=lon[rows], lat=lat[rows])
-        dealt = self.sized_for(**places).folds(folds, **places)
-        return [(rows[dealt != fold], rows[dealt == fold]) for fold in range(folds)]
+        dealt = self.sized_for(**places).deal(folds, **places)
+        return [(rows[dealt.train(fold)], rows[dealt.test(fold)]) for fold in range(folds)]
 
     def codes(self, *, lon: Floats, lat: Floats) -> NDArray[np.int8]:
         """Return positions in `PARTS`. The two arrays are broadcast against each other."""
-        band, column, _ = self._locate(np.nan_to_num(lon), np.nan_to_num(lat))
-        return np.where(np.isnan(lon + lat), np.int8(NO_PART), self._part(band, column))
+        x, y = np.nan_to_num(lon), np.nan_to_num(lat)
+        parts = self._part(*self._locate(x, y)[:2])
+        lost = np.isnan(lon + lat) | self._in_buffer(parts, x, y, x, y)
+        return np.where(lost, np.int8(NO_PART), parts)
 
     def area_codes(self, *, lon: Floats, lat: Floats) -> NDArray[np.int8]:
         """Like `codes`, for areas, each given by points on its outline along the last axis.
@@ -126,6 +143,7 @@ class Split(Settings):
         for _, _, columns in corners[::2]:
             seen &= (east - west) * columns < 360
         whole = seen & ~lost & (parts == parts[0]).all(axis=0)
+        whole &= ~self._in_buffer(np.where(whole, parts[0], _TEST), west, south, east, north)
         return np.where(whole, parts[0], np.int8(NO_PART))
 
     def blocks(self, *, lon: Floats, lat: Floats) -> NDArray[np.int64]:
@@ -150,24 +168,73 @@ class Split(Settings):
             heapq.heapreplace(loads, (load + int(sizes[block]), fold))
         return folds[inverse]
 
+    def deal(self, count: int, *, lon: Floats, lat: Floats) -> "Folds":
+        """Like `folds`, with the buffer around each fold's places."""
+        numbers = self.folds(count, lon=lon, lat=lat)
+        near = numbers == np.arange(count)[:, None]
+        if self.buffer_km:
+            from scipy.spatial import KDTree
+
+            points = unit_vectors(lon=lon, lat=lat)
+            chord = 2 * math.sin(self.buffer_km / EARTH_RADIUS_KM / 2)
+            for flags in near:
+                chords, _ = KDTree(points[flags]).query(points[~flags], distance_upper_bound=chord)
+                flags[~flags] = np.isfinite(chords)
+        return Folds(numbers, near)
+
     def empty_part(self, part: str) -> InputError:
+        buffer = f", outside buffers of {self.buffer_km:g} km" if self.buffer_km else ""
         return InputError(
-            f"Nothing lies in the {part} blocks of {self.block_km:g} km. "
+            f"Nothing lies in the {part} blocks of {self.block_km:g} km{buffer}. "
             "Give another block_km or seed, or that part a larger share."
         )
 
+    def _in_buffer(self, parts: NDArray[Any], *box: Floats) -> NDArray[np.bool_]:
+        """Flag the boxes that, grown by the buffer, reach into a block of a later part."""
+        flags = np.zeros(parts.shape, bool)
+        if not self.buffer_km:
+            return flags
+        asked = parts != _TEST
+        west, south, east, north = (np.broadcast_to(edge, parts.shape)[asked] for edge in box)
+        up = self.buffer_km / KM_PER_DEGREE
+        sine = math.sin(math.radians(up)) / np.cos(
+            np.radians(np.maximum(north, -south).clip(0, 90))
+        )
+        across = np.where(sine < 1, np.degrees(np.arcsin(sine.clip(0, 1))), 180)
+        lowest, highest = self._band(south - up), self._band(north + up)
+        latest = np.zeros(len(west), np.int8)
+        for band_step in range((highest - lowest).max(initial=0) + 1):
+            band = np.minimum(lowest + band_step, highest)
+            columns = self._columns(band)
+            first, last = (_column(lon, columns) for lon in (west - across, east + across))
+            steps = np.minimum(last - first + 1, columns)
+            for step in range(steps.max(initial=0)):
+                some = np.flatnonzero(steps > step)
+                found = self._part(band[some], (first[some] + step) % columns[some])
+                latest[some] = np.maximum(latest[some], found)
+        flags[asked] = latest > parts[asked]
+        return flags
+
     def _locate(self, lon: Floats, lat: Floats) -> tuple[Any, Any, Any]:
         """Return each place's band and column, and the number of columns in that band."""
+        columns = self._columns(band := self._band(lat))
+        return band, _column(lon, columns) % columns, columns
+
+    @property
+    def _bands(self) -> int:
         if self.block_km is None:
             raise SettingsError(
                 "This split has no block_km yet. Give one, or settle it once from all your places "
                 "with split = split.sized_for(lon=..., lat=...)."
             )
-        bands = max(round(180 * KM_PER_DEGREE / self.block_km), 1)
-        band = np.clip(((lat + 90) * (bands / 180)).astype(np.int64), 0, bands - 1)
-        columns = np.rint(2 * bands * np.sin((band + 0.5) * (np.pi / bands))).astype(np.int64)
-        column = np.floor((lon + 180) / 360 * columns).astype(np.int64) % columns
-        return band, column, columns
+        return max(round(180 * KM_PER_DEGREE / self.block_km), 1)
+
+    def _band(self, lat: Floats) -> Any:
+        return np.clip(((lat + 90) * (self._bands / 180)).astype(np.int64), 0, self._bands - 1)
+
+    def _columns(self, band: Any) -> Any:
+        bands = self._bands
+        return np.rint(2 * bands * np.sin((band + 0.5) * (np.pi / bands))).astype(np.int64)
 
     def _part(self, band: NDArray[np.int64], column: NDArray[np.int64]) -> NDArray[np.int8]:
         # Golden steps from a random start give any stretch of a band nearly the wanted shares.
@@ -179,6 +246,34 @@ class Split(Settings):
         """Hash into [0, 1)."""
         start = np.uint64(self.seed * 0x9E3779B97F4A7C15 % 2**64)
         return np.asarray((scramble(numbers.astype(np.uint64) + start) >> np.uint64(11)) / 2.0**53)
+
+
+@dataclass(frozen=True)
+class Folds:
+    numbers: NDArray[np.intp]
+    """Each row's fold."""
+    near: NDArray[np.bool_]
+    """For each fold, its own rows and those in its buffer."""
+
+    def __len__(self) -> int:
+        return len(self.near)
+
+    def train(self, *held: int) -> NDArray[np.bool_]:
+        """Flag the rows that a model may learn from, while these folds are held out."""
+        if not (rows := ~self.near[list(held)].any(axis=0)).any():
+            raise InputError(
+                "The buffers leave no row to train on. Give a smaller buffer_km, or more folds."
+            )
+        return np.asarray(rows)
+
+    def test(self, fold: int, *held: int) -> NDArray[np.bool_]:
+        """Flag a fold's rows, less those in the buffer of any other that is `held` out."""
+        return np.asarray((self.numbers == fold) & ~self.near[list(held)].any(axis=0))
+
+
+def _column(lon: Floats, columns: Any) -> Any:
+    """Count from the antimeridian, and on past a whole turn."""
+    return np.floor((lon + 180) / 360 * columns).astype(np.int64)
 
 
 def sample_of(count: int, size: int = SAMPLE) -> slice:

@@ -11,6 +11,7 @@ import geobatch as gb
 from geobatch.errors import SettingsError
 from geobatch.training import compare, probes
 from geobatch.training.examples import Examples
+from geobatch.training.splits import Folds
 
 
 def town(count=1500):
@@ -32,12 +33,14 @@ def test_the_scale_of_the_data_wins_and_its_toml_is_a_pipelines(tmp_path):
     assert list(gb.load_pipeline(tmp_path / "job.toml").features.values()) == [wave]
 
 
-def test_ridge_is_scikit_learns(monkeypatch):
+@pytest.mark.parametrize("buffered", [0, 40])
+def test_ridge_is_scikit_learns(monkeypatch, buffered):
     monkeypatch.setattr(probes, "_PENALTIES", np.array([0.1]))
     random = np.random.default_rng(0)
     features, folds = 1000 + random.normal(size=(300, 5)), np.arange(300) % 3
     values = features @ random.normal(size=5) + random.normal(size=300)
-    train, test = folds != 1, folds == 1
+    near = (folds == np.arange(3)[:, None]) | (np.arange(300) < buffered)
+    train, test, folds = ~near[1], folds == 1, Folds(folds, near)
     alpha = 0.1 * features[train].var(axis=0).sum() * train.sum()
     predicted = Ridge(alpha).fit(features[train], values[train]).predict(features[test])
     errors = [((guess - values[test]) ** 2).sum() for guess in (predicted, values[train].mean())]
@@ -50,6 +53,19 @@ def test_nothing_predicts_noise_from_copies_of_the_same_place():
     encoders = [gb.encoder("rbf", count=300), gb.encoder("bucket_cross", bins=30)]
     result = compare(pd.concat([noise] * 4), target="price", encoders=encoders)
     assert max(entry.mean for entry in result.entries) < 0.05
+
+
+def test_a_buffer_hides_the_twin_across_a_blocks_edge():
+    random = np.random.default_rng(0)
+    sites = pd.DataFrame({"lon": random.uniform(0, 9, 200), "price": random.normal(size=200)})
+    twins = pd.concat([sites.assign(lat=lat) for lat in (-1e-5, 1e-5)])  # the equator is an edge
+    scores = []
+    for km in (0, 0.1):
+        result = compare(
+            twins, target="price", encoders=["wrap"], block_km=10.0075, buffer_km=km, folds=10
+        )
+        scores += [one.mean for one in result.entries if "neighbours" in one.name]
+    assert scores[0] > 0.4 > 0.1 > scores[1]
 
 
 def test_an_encoder_is_fitted_on_the_training_folds_alone(monkeypatch):

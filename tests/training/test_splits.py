@@ -1,12 +1,19 @@
-import numpy as np
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import itertools
 
+import numpy as np
+import pyproj
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from geobatch.coordinates import EARTH_RADIUS_KM
+from geobatch.encoders.sphere import unit_vectors
 from geobatch.errors import InputError, SettingsError
 from geobatch.training import Split
-from geobatch.training.splits import extent_km
+from geobatch.training.splits import PARTS, extent_km
 
+SPHERE = pyproj.Geod(a=EARTH_RADIUS_KM, f=0)
 RANDOM = np.random.default_rng(0)
 LON, LAT = RANDOM.uniform(-180, 180, 20_000), np.degrees(np.arcsin(RANDOM.uniform(-1, 1, 20_000)))
 
@@ -85,3 +92,67 @@ def test_folds_hold_whole_blocks_and_test_each_place_once():
         train, test = (set(split.blocks(lon=lon[rows], lat=lat[rows])) for rows in parts)
         assert sum(map(len, parts)) == 499
         assert not train & test
+
+
+def around(lon, lat, km, count=1500):
+    random = np.random.default_rng(0)
+    bearings, reach = random.uniform(0, 360, count), km * np.sqrt(random.uniform(0, 1, count))
+    return SPHERE.fwd(np.full(count, lon), np.full(count, lat), bearings, reach)[:2]
+
+
+def gaps_km(lon, lat, rows, others):
+    """From each of some rows to the nearest of the others."""
+    points = unit_vectors(lon=lon, lat=lat)
+    chords = cdist(points[rows], points[others]).min(axis=1, initial=2)
+    return 2 * EARTH_RADIUS_KM * np.arcsin(chords / 2)
+
+
+@given(
+    lon=st.sampled_from([180, 0]) | st.floats(-180, 180),
+    lat=st.sampled_from([90, -90, 89.9]) | st.floats(-90, 90),
+    block_km=st.floats(0.1, 3000),
+    share=st.floats(0.05, 1),
+)
+@settings(max_examples=40)
+def test_a_buffer_keeps_parts_apart_and_every_test_place(lon, lat, block_km, share):
+    lon, lat = around(lon, lat, 3 * block_km, 600)
+    plain = Split(block_km=block_km).assign(lon=lon, lat=lat)
+    parts = Split(block_km=block_km, buffer_km=share * block_km).assign(lon=lon, lat=lat)
+    assert ((parts == plain) | ((parts == "") & (plain != "test"))).all()
+    for one, other in itertools.combinations(PARTS, 2):
+        assert (gaps_km(lon, lat, parts == one, plain == other) >= share * block_km).all()
+
+
+def test_a_buffer_takes_little_more_than_it_must():
+    lon, lat = around(180, 60, 30, 4000)
+    plain, parts = (Split(block_km=10, buffer_km=km).assign(lon=lon, lat=lat) for km in (0, 2))
+    dropped = (plain == "train") & (parts == "")
+    assert np.median(gaps_km(lon, lat, dropped, plain != "train")) < 2
+    assert 0.1 < dropped.mean() < 0.35
+
+
+def test_a_buffer_starts_at_the_edge_of_an_area():
+    lon, lat = around(180, 60, 100)
+    outline = {"lon": lon[:, None] + [-0.02, 0.02], "lat": lat[:, None] + [-0.01, 0.01]}
+    split = Split(block_km=20, buffer_km=3)
+    trained = split.area_codes(**outline) == 0
+    assert 100 < trained.sum() < (split.codes(lon=lon, lat=lat) == 0).sum()
+    assert (split.codes(**outline)[trained] == 0).all()
+
+
+@pytest.mark.parametrize("centre", [(180, -17), (0, 90)])
+def test_folds_train_on_exactly_the_rows_beyond_the_buffer(centre):
+    lon, lat = around(*centre, 50)
+    folds = Split(block_km=20, buffer_km=4).cross_validation(lon=lon, lat=lat)
+    assert sum(len(test) for _, test in folds) == len(lon)
+    for train, test in folds:
+        np.testing.assert_array_equal(train, np.flatnonzero(gaps_km(lon, lat, ..., test) > 4))
+
+
+def test_blocks_are_never_smaller_than_their_buffer():
+    lon, lat = around(0, 0, 50)
+    assert Split(buffer_km=15).sized_for(lon=lon, lat=lat).block_km == 30
+    with pytest.raises(SettingsError, match="wider than a block"):
+        Split(block_km=1, buffer_km=2)
+    with pytest.raises(InputError, match="no row to train on"):
+        Split(block_km=200, buffer_km=200).cross_validation(lon=lon, lat=lat, folds=2)
