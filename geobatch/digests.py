@@ -1,14 +1,12 @@
 """Digests of a user's own code and models, which are alike in every process."""
 
-import copyreg
 import dis
-import hashlib
 import inspect
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from types import CodeType, FunctionType, ModuleType
@@ -16,98 +14,108 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import xxhash
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, os.PathLike, np.generic)
-# What pydantic and abc put on a class. An encoder's fields reach the recipe as settings.
-_MACHINERY = ("__", "_abc_", "model_")
+_PLAIN = (type(None), bool, int, float, complex, str, os.PathLike, np.generic)
+_CODE = (type, CodeType, property, cached_property, staticmethod, classmethod)
 
 
 def code_digest(kind: type) -> str:
     """Digest a class's methods and constants, and the functions and data that they use."""
-    return _digest(_Walk().describe(kind))
+    return _Walk(_parts).digest(kind)
 
 
 def state_digest(model: Any) -> str:
     """Digest all that pickling keeps. The pickle itself changes when a model is loaded again."""
-    return _digest(_state(model, ()))
+    return _Walk(_pickled_parts).digest(model)
 
 
-def send_by_value(kind: type) -> None:
+def send_by_value(code: type | FunctionType) -> None:
     """Like a notebook, a lone file beside the user's script is not installed on the workers."""
-    module = sys.modules.get(kind.__module__)
-    if module and not (module.__package__ or kind.__module__ == "__main__" or is_installed(kind)):
+    module = sys.modules.get(code.__module__)
+    if module and not (module.__package__ or code.__module__ == "__main__" or is_installed(code)):
         cloudpickle.register_pickle_by_value(module)
 
 
 def is_installed(value: Any) -> bool:
     """Tell whether a module, class or function is part of geobatch, Python or a library."""
     name = value.__name__ if isinstance(value, ModuleType) else value.__module__ or ""
-    if name.partition(".")[0] in ("geobatch", *sys.builtin_module_names):
+    if (package := name.partition(".")[0]) in ("geobatch", *sys.builtin_module_names):
         return True
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    files = (getattr(sys.modules.get(one), "__file__", None) for one in (name, package))
+    file = next(filter(None, files), "")  # a part of a compiled module has none of its own
     return name != "__main__" and file.startswith(_LIBRARIES)
 
 
-def _digest(description: Any) -> str:
-    return hashlib.sha256(repr(description).encode()).hexdigest()[:32]
-
-
-def _state(value: Any, owners: tuple[int, ...]) -> Any:
-    if isinstance(value, bytes | bytearray):
-        return hashlib.sha256(value).hexdigest()
-    if isinstance(value, (*_PLAIN, type, FunctionType, ModuleType)):
-        return _Walk().describe(value)
-    if id(value) in owners:
-        return owners.index(id(value))
-    inner = partial(_state, owners=(*owners, id(value)))
-    match value:
-        case np.ndarray() if value.dtype.names:  # the padding between fields holds anything
-            return [inner(value[name]) for name in value.dtype.names]
-        case np.ndarray() if not np.ma.isMaskedArray(value):
-            items = value.tolist() if value.dtype.hasobject else value.tobytes()
-            return value.dtype.str, value.shape, inner(items)
-        case set() | frozenset():
-            return sorted(map(repr, map(inner, value)))
-        case dict() if type(value) is dict:
-            return sorted(map(repr, map(inner, value.items())))
-        case list() | tuple() | Iterator():
-            return [*map(inner, value)]
-    if hasattr(type(value), "to_pandas") and hasattr(value, "to_pylist"):  # Arrow, inside pandas
-        return inner(value.to_pylist())
-    reduce = copyreg.dispatch_table.get(type(value))
-    return inner(reduce(value) if reduce else value.__reduce_ex__(4))
-
-
 class _Walk:
-    def __init__(self) -> None:
-        self._seen: dict[int, Any] = {}  # holds each value, so that no other takes its id
+    """Digests a value from the digests of its parts, so it is all one whether parts are shared."""
 
-    def describe(self, value: Any) -> Any:
-        """Return plain values that are alike in every process that runs the same code."""
+    def __init__(self, parts: Callable[[Any], Iterable[Any]]) -> None:
+        self._parts = parts
+        self._seen: dict[int, tuple[str, Any]] = {}  # holds each value, so no other takes its id
+
+    def digest(self, value: Any, depth: int = 0) -> str:
         if isinstance(value, _PLAIN):
-            return value
+            return repr(value)
+        if isinstance(value, bytes | bytearray):
+            return xxhash.xxh3_128_hexdigest(value)
         if isinstance(value, ModuleType):
             return value.__name__
-        if isinstance(value, type | FunctionType) and is_installed(value):
-            return value.__module__, value.__qualname__
-        if isinstance(value, tuple):
-            return [*map(self.describe, value)]
-        if isinstance(value, set | frozenset):
-            return sorted(repr(_Walk().describe(item)) for item in value)
-        if id(value) in self._seen:
-            return list(self._seen).index(id(value))
-        self._seen[id(value)] = value
-        return self.describe(tuple(_parts(value)))
+        if id(value) not in self._seen:
+            self._seen[id(value)] = f"its owner at {depth}", value
+            parts: Iterable[Any] = value
+            if isinstance(value, type | FunctionType) and is_installed(value):
+                parts = value.__module__, value.__qualname__
+            elif type(value) not in (tuple, list, set, frozenset):
+                parts = self._parts(value)
+            found = [self.digest(part, depth + 1) for part in parts]
+            text = repr(sorted(found) if type(value) in (set, frozenset) else found)
+            self._seen[id(value)] = xxhash.xxh3_128_hexdigest(text.encode()), value
+        return self._seen[id(value)][0]
+
+
+def _pickled_parts(value: Any) -> Iterable[Any]:
+    match value:
+        case np.ndarray() if value.dtype.names:  # the padding between fields holds anything
+            return [value[name] for name in value.dtype.names]
+        case np.ndarray() if not np.ma.isMaskedArray(value):
+            content = value.tolist() if value.dtype.hasobject else value.tobytes()
+            return value.dtype.str, value.shape, content
+        case dict() if type(value) is dict:
+            return value.items()
+        case FunctionType():
+            return *_parts(value), vars(value)
+    if isinstance(value, _CODE) or (_wrapped(value) and is_installed(type(value))):
+        return _parts(value)
+    if hasattr(type(value), "to_pandas") and hasattr(value, "to_pylist"):  # Arrow, inside pandas
+        return [value.to_pylist()]
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        flat = value.detach().cpu().to_dense().flatten().contiguous()  # its pickle has an address
+        return str(value.dtype), [*value.shape], flat.view(torch.uint8).numpy()
+    reduce = cloudpickle.Pickler.dispatch_table.get(type(value))
+    try:
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
+    except Exception:  # a lock or an open file in the user's package, which is not pickled
+        return _parts(value)
+    if isinstance(reduced, str):
+        return getattr(value, "__module__", None), reduced
+    make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+    # Loading may reorder an object's attributes, but the order of any other dict can matter.
+    if type(state) is dict:
+        state = sorted(state.items(), key=lambda item: str(item[0]))
+    return make, arguments, state, [*(items or ())], [*(pairs or ())]
 
 
 def _parts(value: Any) -> Iterable[Any]:
     match value:
         case type():
+            # What Python, abc and pydantic put on a class. Fields reach the recipe as settings.
+            machinery = ("__", "_abc_", *["model_"] * hasattr(value, "__pydantic_fields__"))
             kept = {
                 name: item
                 for name, item in vars(value).items()
-                if not name.startswith(_MACHINERY) or _is_method(name, item)
+                if not name.startswith(machinery) or _is_method(name, item)
             }
             return *value.__bases__, *((name, kept[name]) for name in sorted(kept))
         case FunctionType():
@@ -124,16 +132,21 @@ def _parts(value: Any) -> Iterable[Any]:
             return value.func, value.args, value.keywords
         case Mapping():
             return value.items()
-        case list():
+        case list() | tuple():
             return value
     if isinstance(value, np.ndarray) or type(value).__module__.startswith("pandas"):
         return [state_digest(value)]
     if inspect.ismethod(value):
         return value.__func__, value.__self__
-    if callable(wrapped := inspect.getattr_static(value, "__wrapped__", None)):
-        return [wrapped]  # a Numba kernel, or a cached function
+    if wrapped := _wrapped(value):
+        return [wrapped]
     # A library's objects hold addresses and caches, which differ from process to process.
     return type(value), None if is_installed(type(value)) else getattr(value, "__dict__", None)
+
+
+def _wrapped(value: Any) -> Any:
+    """Return the function inside a Numba kernel, or inside a cached function."""
+    return callable(value) and inspect.getattr_static(value, "__wrapped__", None)
 
 
 def _is_method(name: str, item: Any) -> bool:

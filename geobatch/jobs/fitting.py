@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,13 +28,13 @@ def fit_features(
     features: Mapping[str, Encoder], places: Places, workspace: Workspace, block_size: int
 ) -> Mapping[str, Encoder]:
     """Return the encoders fitted to the places. One with nothing to learn reads nothing."""
-    fitted, shared = dict(features), dict[tuple[str, ...], vectors.VectorData]()
+    fitted, samples = dict(features), dict[tuple[str, ...], Any]()
     for name, one in features.items():
         if isinstance(one, VectorEncoder) and one.takes_vectors:
             one = one.reading({own: places.width_of(own) for own in one.inputs})
-            if one.inputs not in shared:  # so that one sample serves several encoders
-                shared[one.inputs] = _vector_data(name, one, places, workspace, block_size)
-            fitted[name] = one.fitted_to(shared[one.inputs])
+            data = _vector_data(name, one, places, workspace, block_size)
+            drawn = samples.setdefault(one.inputs, {})  # one sample serves several encoders
+            fitted[name] = one.fitted_to(replace(data, samples=drawn))
         elif not places.grid:
             fitted[name] = one.fitted(_row_data(name, places, workspace))
     return fitted
@@ -80,7 +81,7 @@ def _vector_data(
 ) -> vectors.VectorData:
     dims, grain = places.dims_of(encoder), places.grain([encoder])
     group = BlockGroup.cut([], places.sizes, dims, block_size=block_size, grain=grain)
-    work = partial(_summarise_vectors, places, workspace.folder, encoder, group)
+    work = partial(_summarise_vectors, places, workspace.folder, encoder.inputs, group)
     scan = partial(_scan, feature, workspace, -(-group.tasks // _BLOCKS_A_TASK), work)
     return vectors.VectorData(math.prod(group.sizes.values()), scan)
 
@@ -88,7 +89,7 @@ def _vector_data(
 def _summarise_vectors(
     places: Places,
     scratch: Location,
-    encoder: VectorEncoder,
+    names: Sequence[str],
     group: BlockGroup,
     summarise: vectors.Summarise,
     number: int,
@@ -100,8 +101,8 @@ def _summarise_vectors(
         items = np.ravel_multi_index(np.ogrid[tuple(region.values())], tuple(group.sizes.values()))
 
         def read(chosen: NDArray[np.intp]) -> NDArray[Any]:
-            found = _inputs(places, scratch, encoder.inputs, region, kept[chosen])
-            return joined([found[name] for name in encoder.inputs])
+            found = _inputs(places, scratch, names, region, kept[chosen])
+            return joined([found[name] for name in names])
 
         return vectors.VectorBlock(np.ravel(items)[kept], weights[kept], read)
 

@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import joblib
 import lightgbm
@@ -15,10 +16,11 @@ import pytest
 import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import cluster, ensemble, linear_model, neighbors, neural_network
+from sklearn import cluster, ensemble, kernel_ridge, linear_model, neighbors, neural_network
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import geobatch as gb
@@ -164,6 +166,117 @@ def test_fitting_a_model_again_makes_another_encoder_and_leaves_the_first(name):
     np.testing.assert_allclose(first.encode(vectors=X)[:, 0], expected, rtol=1e-5, atol=1e-4)
 
 
+NOTEBOOK = """
+class Mine:
+    model_shift = 0
+    def predict(self, vectors):
+        return scale * inner.predict(vectors) + self.model_shift + sum(terms.values())
+scale, terms = 1, {"a": 0, "b": 0}
+"""
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "scale = 2",
+        "Mine.model_shift = 1",
+        "inner.coef_[3] += 1",
+        "terms = dict(reversed(terms.items()))",
+        NOTEBOOK.replace("scale *", "scale /"),
+    ],
+)
+@pytest.mark.parametrize("as_step", [False, True])
+def test_an_edit_in_a_notebook_makes_another_encoder_and_leaves_the_first(edit, as_step):
+    exec(NOTEBOOK, cells := {"__name__": "__main__", "inner": linear_model.Ridge().fit(X, NUMBERS)})
+
+    def encoder():
+        if not as_step:
+            return gb.encoder("predict", model=cells["Mine"]())
+        step = FunctionTransformer(cells["Mine"]().predict)
+        return gb.encoder("predict", model=step, method="transform")
+
+    method, before = cells["Mine"].predict, cells["Mine"]().predict(X)
+    first = encoder()
+    assert encoder() == first
+    assert cells["Mine"].predict is method
+    exec(edit, cells)
+    second = encoder()
+    assert second != first
+    for one, expected in ((second, cells["Mine"]().predict(X)), (first, before)):
+        np.testing.assert_allclose(one.fit_encode(vectors=X)[:, 0], expected, rtol=1e-5)
+
+
+def test_a_step_from_a_lone_file_travels_with_its_pipeline(tmp_path, monkeypatch):
+    (tmp_path / "lone_steps.py").write_text("def doubled(values):\n    return 2 * values\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = make_pipeline(
+        FunctionTransformer(__import__("lone_steps").doubled), linear_model.Ridge()
+    )
+    sent = gb.encoder("predict", model=model.fit(X, NUMBERS)).model.pickled
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer)"
+    subprocess.run([sys.executable, "-c", script], input=sent, check=True)
+
+
+def test_a_torch_module_is_known_by_its_weights():
+    torch = pytest.importorskip("torch")
+
+    class Wrapper:
+        module = torch.nn.Linear(12, 2)
+        for _ in range(20):
+            module = torch.nn.Sequential(module)
+
+        def predict(self, vectors):
+            return self.module(torch.tensor(vectors)).detach().numpy()
+
+    first = gb.encoder("predict", model=Wrapper())
+    assert gb.encoder("predict", model=Wrapper()) == first
+    next(Wrapper.module.parameters()).data[1, 5] += 1e-6
+    assert gb.encoder("predict", model=Wrapper()) != first
+
+
+@pytest.mark.parametrize("fitted", ["float32", "float64"])
+@pytest.mark.parametrize("given", ["float32", "float64"])
+def test_clusters_take_either_type_of_float(fitted, given):
+    model = make_pipeline(StandardScaler(), cluster.KMeans(3, random_state=0)).fit(X.astype(fitted))
+    found = gb.encoder("predict", model=model).encode(vectors=X.astype(given))
+    np.testing.assert_array_equal(found[:, 0], model[-1].labels_)
+
+
+def test_a_model_that_refuses_made_up_values_is_tried_on_real_ones():
+    vectors = np.c_[10 * CODES + 10, X]
+    steps = make_column_transformer((OneHotEncoder(), [0]), remainder="passthrough")
+    model = make_pipeline(steps, linear_model.Ridge()).fit(vectors, NUMBERS)
+    found = gb.encoder("predict", model=model).fit_encode(vectors=vectors)
+    np.testing.assert_allclose(found[:, 0], model.predict(vectors), atol=1e-4)
+
+
+def test_boosters_that_number_categories_themselves_are_refused():
+    frame = pd.DataFrame({"cover": pd.Categorical(10 * CODES + 10), "a": X[:, 0]})
+    for model in (
+        lightgbm.train({"verbose": -1}, lightgbm.Dataset(frame, NUMBERS), 2),
+        xgboost.train({}, xgboost.DMatrix(frame, NUMBERS, enable_categorical=True), 2),
+    ):
+        with pytest.raises(SettingsError, match="pandas categories"):
+            gb.encoder("predict", model=model).encode(vectors=frame.to_numpy(float))
+
+
+def test_another_model_brings_its_own_classes():
+    first, other = (linear_model.RidgeClassifier().fit(X, one) for one in (WORDS, CODES))
+    fitted = gb.encoder("predict", model=first).fit(vectors=X)
+    assert fitted.replace(model=other).class_names == {0: "0", 1: "1", 2: "2"}
+
+
+def test_a_model_that_keeps_its_examples_gets_few_places_at_once():
+    encoder = gb.encoder("predict", model=kernel_ridge.KernelRidge().fit(X, NUMBERS)).fit(vectors=X)
+    vectors = np.tile(X, (60, 1))
+    encoder.encode(vectors=X)
+    tracemalloc.start()
+    encoder.encode(vectors=vectors)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 2**25
+
+
 def test_whole_classes_keep_their_numbers_and_probabilities_their_names():
     model = linear_model.LogisticRegression(C=0.01).fit(X, CODES * 10 + 5)
     named = gb.encoder("predict", model=model, classes=["low", "middle", "high"])
@@ -222,6 +335,11 @@ def test_mistakes_with_a_model_are_named():
         gb.encoder("predict", model=ridge).encode(vectors=X[:, :5])
     with pytest.raises(InputError, match="not fitted yet"):
         gb.encoder("predict", model=linear_model.Ridge()).fit(vectors=X)
+    with pytest.raises(SettingsError, match="Ridge is a class"):
+        gb.encoder("predict", model=linear_model.Ridge)
+    several = neighbors.KNeighborsClassifier().fit(X, np.c_[WORDS, WORDS])
+    with pytest.raises(SettingsError, match="a model for each target"):
+        gb.encoder("predict", model=several).encode(vectors=X)
     with pytest.raises(SettingsError, match="cannot be pickled"):
         gb.encoder("predict", model=(x for x in X))
 

@@ -1,6 +1,6 @@
 """What all encoders over vectors share: their inputs, and the rule for missing values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +55,9 @@ class VectorEncoder(Encoder):
                 f"{' with '.join(self.inputs)} has {sum(found):,}."
             )
         return self if found == self.widths else self.replace(widths=found)
+
+    def check_labels(self, labels: Mapping[str, Sequence[str]]) -> None:
+        """Raise if the names of the inputs' features show that they do not suit it."""
 
     def require_fitted(self) -> None:
         if self.takes_vectors and self.needs_fit:

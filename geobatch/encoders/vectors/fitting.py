@@ -50,13 +50,13 @@ class VectorData:
     """How many items there are, with the missing ones."""
     scan: Callable[[str, Summarise], Iterable[NDArray[Any]]]
     """As in `FitData`, but each summary is of a run of blocks. An empty one stands for nothing."""
-    _samples: dict[tuple[int, int], tuple[NDArray[Any], Floats]] = field(default_factory=dict)
+    samples: dict[tuple[int, int], tuple[NDArray[Any], Floats]] = field(default_factory=dict)
 
     def sample(self, size: int, seed: int) -> tuple[NDArray[Any], Floats]:
         """Return up to `size` vectors, and weights with which they stand for the whole source."""
-        if (size, seed) not in self._samples:
-            self._samples[size, seed] = self._drawn(size, seed, f"sample {size} of seed {seed}")
-        return self._samples[size, seed]
+        if (size, seed) not in self.samples:
+            self.samples[size, seed] = self._drawn(size, seed, f"sample {size} of seed {seed}")
+        return self.samples[size, seed]
 
     def _drawn(self, size: int, seed: int, stage: str) -> tuple[NDArray[Any], Floats]:
         """Priority sampling (Duffield, Lund and Thorup 2007): keep the items with the least keys.

@@ -1,8 +1,10 @@
 """A user's fitted Python model. A store holds only its digest, so opening one runs no code."""
 
+import io
 import pickle
 from collections.abc import Mapping
 from functools import cached_property
+from types import FunctionType
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -13,6 +15,19 @@ from geobatch.errors import InputError, SettingsError
 
 DIGEST = "python_model"
 """The key under which a recipe holds a model's digest."""
+
+
+class _ModelPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            send_by_value(value)
+        reduced = super().reducer_override(value)
+        if not isinstance(value, type) or reduced is NotImplemented or len(reduced) == 2:
+            return reduced
+        # cloudpickle loads a class that it has seen *into* that class, which would freeze the
+        # globals of the user's own. Without its tracking id, each copy gets a class to itself.
+        make, (*definition, _, extra), *state = reduced
+        return make, (*definition, None, extra), *state
 
 
 class PythonModel:
@@ -35,15 +50,18 @@ class PythonModel:
             return value
         if isinstance(value, Mapping) and DIGEST in value:
             return cls(value[DIGEST], value["kind"])
-        send_by_value(kind := type(value))
+        if isinstance(value, type):
+            raise SettingsError(f"{value.__name__} is a class. Give a fitted model of it.")
+        kind = type(value)
         try:
-            copy = pickle.loads(pickled := cloudpickle.dumps(value))
+            _ModelPickler(file := io.BytesIO()).dump(value)
+            digest = state_digest(pickle.loads(pickled := file.getvalue()))
         except Exception as error:  # a model's own code runs here
             raise SettingsError(
                 f"This {kind.__name__} cannot be sent to the workers, because it cannot be pickled "
                 f"({error}). Export it to ONNX, and give the file."
             ) from error
-        return cls(state_digest(copy), kind.__name__, pickled)
+        return cls(digest, kind.__name__, pickled)
 
     def recipe(self) -> dict[str, str]:
         return {DIGEST: self.digest, "kind": self.kind}
@@ -53,7 +71,8 @@ class PythonModel:
         if not (first := self.at_hand.get(self.digest)):
             raise InputError(
                 f"A store never keeps a Python model, and this {self.kind} is not at hand. "
-                "Give it again, as in geobatch.verify(path, models=[model])."
+                "Give it again, as in geobatch.verify(path, models=[model]) or "
+                "encoder.replace(model=model)."
             )
         if first is not self:
             return first.model

@@ -78,12 +78,11 @@ class PrincipalComponents(VectorEncoder):
         if not self.needs_fit:
             return self
         if self.sample == "all":
-            parts = list(filter(len, data.scan("every place", _moments_of_blocks)))
+            moments = _total(data.scan("every place", _moments_of_blocks))
         else:
-            parts = [_moments(*data.sample(self.sample, self.seed))]
-        if not parts:
+            moments = _moments(*data.sample(self.sample, self.seed))
+        if not len(moments):
             raise no_vectors()
-        moments = reduce(_merged, parts)
         variances, axes = np.linalg.eigh(moments[2:] / moments[0, 0])
         axes = axes.T[::-1][: self.components]
         # As in scikit-learn, an axis points where its largest value is positive.
@@ -116,7 +115,13 @@ def _moments(vectors: NDArray[Any], weights: Floats) -> Floats:
 
     starts = range(0, len(vectors), _ROWS_AT_ONCE)
     with one_thread(loaded_libraries()):
-        return reduce(_merged, (of(slice(start, start + _ROWS_AT_ONCE)) for start in starts))
+        return _total(of(slice(start, start + _ROWS_AT_ONCE)) for start in starts)
+
+
+def _total(parts: Iterable[Floats]) -> Floats:
+    """Merge moments one by one, as each is as large as the result. Empty ones stand for nothing."""
+    parts = filter(len, parts)
+    return reduce(_merged, parts, next(parts, np.empty(0)))
 
 
 def _merged(one: Floats, other: Floats) -> Floats:
@@ -127,9 +132,8 @@ def _merged(one: Floats, other: Floats) -> Floats:
 
 
 def _moments_of_blocks(blocks: Iterable[VectorBlock]) -> Floats:
-    parts = []
-    for block in blocks:
+    def of(block: VectorBlock) -> Floats:
         chosen, vectors = block.present(np.arange(len(block.items)))
-        if len(chosen):
-            parts.append(_moments(vectors, block.weights[chosen]))
-    return reduce(_merged, parts) if parts else np.empty(0)
+        return _moments(vectors, block.weights[chosen])
+
+    return _total(map(of, blocks))

@@ -1,7 +1,8 @@
 """The predictions of a user's own fitted model."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -21,6 +22,7 @@ from geobatch.encoders.learned.onnx import read_graph
 from geobatch.encoders.learned.weights import WeightsPath
 from geobatch.encoders.state import Array
 from geobatch.encoders.vectors.base import VectorEncoder, Vectors
+from geobatch.encoders.vectors.fitting import VectorData
 from geobatch.encoders.vectors.models import PythonModel
 from geobatch.encoders.vectors.onnx_model import OnnxModel
 from geobatch.encoders.vectors.threads import loaded_libraries, one_thread
@@ -75,7 +77,10 @@ class Predict(VectorEncoder):
             raise ValueError("give model, which is a fitted model or the path of an .onnx file.")
         is_new = isinstance(self.model, PythonModel) and self.model.pickled and not self.names
         if is_new and not callable(getattr(self.model.model, self.method, None)):
-            raise ValueError(f"this {self.model.kind} has no method {self.method!r}.")
+            raise ValueError(
+                f"this {self.model.kind} has no method {self.method!r}. Give `method`, or wrap the "
+                "model in a class whose predict takes and gives NumPy arrays."
+            )
         return self
 
     @property
@@ -93,9 +98,12 @@ class Predict(VectorEncoder):
 
     @property
     def needs_fit(self) -> bool:
-        return self.names is None and self._values_needed is None
+        return self.names is None and self._tried is None
 
     def replace(self, **changes: Any) -> Self:
+        if changes.get("model") is not None:
+            own = {"classes": None} if self.names else {}  # they may be the first model's
+            changes = own | {"graph": None, "widths": None} | changes
         if changes.keys() & {"model", "method", "classes"}:  # what a trial showed holds no longer
             changes = {"names": None, "codes": None} | changes
         return super().replace(**changes)
@@ -108,15 +116,39 @@ class Predict(VectorEncoder):
 
     def reading(self, widths: Mapping[str, int]) -> Self:
         encoder = super().reading(widths)
-        return encoder if encoder.names else encoder._probed(sum(encoder.widths or ()))
+        return encoder if encoder.names else encoder._tried or encoder
 
-    @cached_property
+    def fitted_to(self, data: VectorData) -> Self:
+        return self._probed(data.sample(2, 0)[0]) if self.needs_fit else self
+
+    def check_labels(self, labels: Mapping[str, Sequence[str]]) -> None:
+        if self.graph is not None or not (columns := _column_names(self._model)):
+            return
+        pairs = [(name, label) for name in self.inputs for label in labels.get(name) or [""]]
+        # As `to_frame` names them, or as xarray's `to_pandas` does.
+        for names in ([f"{a}_{b}" if b else a for a, b in pairs], [b or a for a, b in pairs]):
+            if names != columns and sorted(names) == sorted(columns):
+                ours, theirs = next(
+                    pair for pair in zip(names, columns, strict=True) if len({*pair}) > 1
+                )
+                raise SettingsError(
+                    f"The model was fitted to its columns in another order: it has {theirs!r} "
+                    f"where the source has {ours!r}. Fit it to them in the order of the source."
+                )
+
+    @property
     def _described(self) -> Self:
         """The encoder with the names of its outputs, which a trial of the model shows."""
-        if self.names:
-            return self
         self.require_fitted()
-        return self._probed(self._values_needed or 0)
+        return self if self.names else self._tried or self
+
+    @cached_property
+    def _tried(self) -> Self | None:
+        """A model that refuses made-up values, as one with categories may, must see real ones."""
+        if width := sum(self.widths or ()) or self._values_needed:
+            with suppress(InputError):
+                return self._probed(np.ones((2, width), np.float32))
+        return None
 
     @cached_property
     def _model(self) -> Any:
@@ -136,26 +168,31 @@ class Predict(VectorEncoder):
     @cached_property
     def _labels(self) -> NDArray[Any]:
         """What the model calls its classes or clusters, if it has any."""
-        model = self._model
-        if (labels := getattr(model, "classes_", None)) is not None:
-            # A model with several targets has a list of classes for each.
-            return np.empty(0) if len(labels) and np.ndim(labels[0]) else np.asarray(labels)
-        last = model.steps[-1][1] if hasattr(model, "steps") else model
+        if (labels := getattr(self._model, "classes_", None)) is not None:
+            if not (len(labels) and np.ndim(labels[0])):
+                return np.asarray(labels)
+            if self.method in _FOR_EACH_CLASS or np.hstack(labels).dtype.kind not in "biuf":
+                raise SettingsError(
+                    "The model has classes for several targets, but a feature holds those of one. "
+                    "Fit a model for each target."
+                )
+            return np.empty(0)
+        last = _last_step(self._model)
         for centres in ("cluster_centers_", "means_"):
             if hasattr(last, centres):
                 return np.arange(len(getattr(last, centres)))
         return np.arange(len(self.classes or ()))
 
-    def _probed(self, width: int) -> Self:
-        self._check_order()
-        values, labels = self._call(np.ones((2, width), np.float32)), self._labels
+    def _probed(self, vectors: Vectors) -> Self:
+        self._check_columns()
+        labels, values = self._labels, self._call(vectors)
         classes = self.classes or tuple(map(str, labels.tolist()))
         if len(classes) != len(labels) or len(set(classes)) < len(classes):
             raise SettingsError(
                 f"classes must be {len(labels)} different names, one for each class of the model."
             )
         count = values.shape[1]
-        is_label = self.method not in (*_FOR_EACH_CLASS, "transform") and count == 1
+        is_label = count == 1 and (self.method == "predict" or values.dtype.kind != "f")
         if len(labels) and is_label and np.isin(values, labels).all():
             whole = labels.dtype.kind in "biuf" and all(
                 0 <= x < 2**31 and x % 1 == 0 for x in labels
@@ -171,12 +208,17 @@ class Predict(VectorEncoder):
         by_class = count == len(classes) and (self.method in _FOR_EACH_CLASS or self.classes)
         return self.replace(names=classes if by_class else names)
 
-    def _check_order(self) -> None:
+    def _check_columns(self) -> None:
         """A model that was fitted to a frame knows its columns, and so which input comes first."""
+        if _has_categories(self._model):
+            raise SettingsError(
+                "The model was fitted to a column of pandas categories, and would misread the "
+                "numbers that it gets here. Fit it to that column as plain numbers."
+            )
         longest_first = sorted(self.inputs, key=len, reverse=True)
         owners = [
             next((own for own in longest_first if f"{column}_".startswith(f"{own}_")), None)
-            for column in getattr(self._model, "feature_names_in_", ())
+            for column in _column_names(self._model)
         ]
         order = tuple(dict.fromkeys(owners))
         if set(order) == set(self.inputs) and order != self.inputs:
@@ -185,11 +227,14 @@ class Predict(VectorEncoder):
             )
 
     def _call(self, vectors: Vectors) -> NDArray[Any]:
-        model, table = self._model, vectors
+        # scikit-learn's KMeans takes only the type that it was fitted to.
+        centres = getattr(_last_step(model := self._model), "cluster_centers_", None)
+        is_typed = isinstance(centres, np.ndarray) and centres.dtype.kind == "f"
+        table = np.asarray(vectors, centres.dtype if is_typed else None)  # type: ignore[union-attr]
         if (columns := getattr(model, "feature_names_in_", None)) is not None:
             import pandas as pd
 
-            table = pd.DataFrame(vectors, columns=columns, copy=False)
+            table = pd.DataFrame(table, columns=columns, copy=False)
         # XGBoost's own booster takes an array only through this method.
         in_place = self.method == "predict" and hasattr(model, "inplace_predict")
         try:
@@ -208,7 +253,12 @@ class Predict(VectorEncoder):
 
     def _fill(self, out: NDArray[Any], /, **inputs: NDArray[Any]) -> None:
         vectors, codes = self._joined(inputs), self._described.codes
-        step = min(max(_VALUES_AT_ONCE // vectors.shape[1], 1), _ROWS_AT_ONCE)
+        # Gaussian processes and kernel ridge hold each place's distance to every example.
+        examples = (
+            len(getattr(_last_step(self._model), own, ())) for own in ("X_train_", "X_fit_")
+        )
+        widest = max(vectors.shape[1], out.shape[1], *examples)
+        step = min(max(_VALUES_AT_ONCE // widest, 1), _ROWS_AT_ONCE)
         with one_thread(self._libraries):
             for start in range(0, len(out), step):
                 values = self._call(vectors[start : start + step])
@@ -227,3 +277,23 @@ class Predict(VectorEncoder):
                 f"The model predicts {unknown.item(0)!r:.40}, which is no class of it."
             )
         return np.asarray(np.take(codes, found))
+
+
+def _last_step(model: Any) -> Any:
+    """Look inside scikit-learn's searches and pipelines."""
+    model = getattr(model, "best_estimator_", model)
+    return _last_step(model.steps[-1][1]) if hasattr(model, "named_steps") else model
+
+
+def _column_names(model: Any) -> list[str]:
+    for attribute in ("feature_names_in_", "feature_name", "feature_names"):  # then the boosters'
+        if (names := getattr(model, attribute, None)) is not None:
+            return [*map(str, names() if callable(names) else names)]
+    return []
+
+
+def _has_categories(model: Any) -> bool:
+    """Tell whether LightGBM or XGBoost has numbered a frame's categories in a way of its own."""
+    if hasattr(model, "get_categories"):
+        return not model.get_categories().empty()
+    return bool(getattr(getattr(model, "booster_", model), "pandas_categorical", None))
