@@ -27,6 +27,11 @@ from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
 from geobatch.workspace import Workspace
 
+_NO_VECTORS = (
+    "no variable of vectors. Besides its places, a variable may have one dimension of features "
+    "and one of time"
+)
+
 
 def _as_source(value: Any) -> str | Frame:
     if isinstance(value, str | os.PathLike):
@@ -38,7 +43,7 @@ def _as_source(value: Any) -> str | Frame:
     import xarray as xr
 
     if isinstance(value, xr.DataArray):
-        value = value.to_dataset(name=value.name or "vectors")
+        value = value.to_dataset(name="vectors" if value.name is None else value.name)
     if not isinstance(value, xr.Dataset):
         raise SettingsError(
             f"The source cannot be a {type(value).__name__}. Give one path, or an xarray Dataset. "
@@ -49,6 +54,28 @@ def _as_source(value: Any) -> str | Frame:
 
 def _as_setting(value: str | Frame, info: SerializationInfo) -> Any:
     return {DIGEST: value.digest} if info.mode != "python" and isinstance(value, Frame) else value
+
+
+def _opened_from(dataset: Any) -> set[str]:
+    """Name the stores and files that a Dataset is known to read."""
+    from geobatch.query.origin import Origin
+
+    if dataset is None:
+        return set()
+    origin, source = Origin.of(dataset), dataset.encoding.get("source")
+    own = {array.location.url for array in origin.arrays.values()} if origin else set()
+    return own | ({source} if isinstance(source, str) and "://" not in source else set())
+
+
+def _refuse_added(names: set[str], origin: Provenance, storage_options: StorageOptions) -> None:
+    """A build's id does not tell when a variable that xarray added to a store has changed."""
+    if origin.is_store:
+        store = Store.open(locate(origin.path, storage_options))
+        if added := (names - store.layout.arrays.keys()) & {*store.location.children()}:
+            raise SettingsError(
+                f"{min(added)} was added to {origin.path} after its job had finished. To read it, "
+                "give the source as a Dataset, from geobatch.open."
+            )
 
 
 class DeriveJob(MaskedJob):
@@ -76,12 +103,12 @@ class DeriveJob(MaskedJob):
 
     def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
         target = super().target(output, storage_options)
-        if isinstance(self.path, str):
-            places = (target.resolved(), locate(self.path, storage_options).resolved())
+        for source in [self.path] if isinstance(self.path, str) else _opened_from(self.path.data):
+            places = (target.resolved(), locate(source, storage_options).resolved())
             outer, inner = sorted((f"{place.url.rstrip('/')}/" for place in places), key=len)
             if inner.startswith(outer):
                 raise SettingsError(
-                    f"The output {target} would change the source {self.path}. Choose another."
+                    f"The output {target} would change the source {source}. Choose another."
                 )
         return target
 
@@ -95,13 +122,18 @@ class DeriveJob(MaskedJob):
         columns = (
             {*places.columns, *own} - {*places.sizes} if isinstance(places, DerivedRows) else ()
         )
+        unknown = {name for one in job.features.values() for name in one.inputs} - own
+        if (unknown := unknown - {*places.offered, "lon", "lat"}) and places.origin:
+            _refuse_added(unknown, places.origin, storage_options)
         features = job.check_source(
             {name: places.width_of(name) for name in (*places.offered, *columns)},
             vectors=[name for name, one in places.offered.items() if one.is_vector]
             or [*places.offered],
         )
-        for encoder in features.values() if places.grid else ():
-            if not encoder.takes_vectors:
+        for encoder in features.values():
+            if isinstance(encoder, VectorEncoder):
+                encoder.check_labels({name: one.labels for name, one in places.offered.items()})
+            if places.grid and not encoder.takes_vectors:
                 encoder.require_fitted()
         return job.model_copy(update={"features": features})
 
@@ -129,10 +161,8 @@ class DeriveJob(MaskedJob):
         for feature, encoder in self.features.items():
             if isinstance(encoder, VectorEncoder) and encoder.takes_vectors and not encoder.input:
                 if len(choices) != 1:
-                    raise SettingsError(
-                        f"Give {feature} an input. The source has "
-                        f"{', '.join(choices) or 'no variable of vectors'}."
-                    )
+                    found = ", ".join(choices) or _NO_VECTORS
+                    raise SettingsError(f"Give {feature} an input. The source has {found}.")
                 encoder = encoder.replace(input=choices)
             is_position = set(encoder.inputs) == {"lon", "lat"} and not encoder.takes_vectors
             unknown = [name for name in encoder.inputs if name not in variables and not is_position]
@@ -140,6 +170,8 @@ class DeriveJob(MaskedJob):
                 raise SettingsError(
                     f"{feature} takes {unknown[0]!r}, which the source does not have. "
                     + suggest(unknown[0], variables)
+                    + " To point a fitted encoder at another variable, use its replace(input=...)."
+                    * bool(getattr(encoder, "widths", None))
                 )
             if isinstance(encoder, VectorEncoder) and encoder.takes_vectors and not unknown:
                 encoder = encoder.reading(variables)

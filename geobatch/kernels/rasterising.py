@@ -22,29 +22,29 @@ def mark_touched(
     runs: NDArray[np.intp],
     left: float,
     top: float,
-    pad: float,
+    pad: tuple[float, float],
     touched: NDArray[np.bool_],
 ) -> None:
     """Set the cells whose centre is inside the polygons, or that an edge comes within `pad` of.
 
-    Only the edges of the given `runs` are looked at. Those above, below or to the right of the
-    window may be left out.
+    `pad` counts columns, and then rows. Only the edges of the given `runs` are looked at. Those
+    above, below or to the right of the window may be left out.
     """
-    height, width = touched.shape
+    (height, width), (across, down) = touched.shape, pad
     entering = np.zeros(height, np.int32)  # the winding number at the start of each row
     changes = np.empty((height, width), np.int32)  # cleared only for the rows that are crossed
     crossed = np.zeros(height, np.bool_)
     for run in runs:
         for vertex in range(run * RUN, min((run + 1) * RUN, len(rings) - 1)):
             x0, y0, x1, y1, turn = _downwards(rings, vertex, left, top)
-            if math.isnan(y0 + y1) or y1 < -pad or y0 > height + pad:
+            if math.isnan(y0 + y1) or y1 < -down or y0 > height + down:
                 continue
             slope = (x1 - x0) / (y1 - y0)
-            for row in range(_clamp(np.ceil(y0 - pad) - 1, height), _clamp(y1 + pad + 1, height)):
-                enters = x0 if y0 >= row - pad else x0 + (row - pad - y0) * slope
-                leaves = x1 if y1 <= row + 1 + pad else x0 + (row + 1 + pad - y0) * slope
-                first = _clamp(np.ceil(min(enters, leaves) - pad) - 1, width)
-                for column in range(first, _clamp(max(enters, leaves) + pad + 1, width)):
+            for row in range(_clamp(np.ceil(y0 - down) - 1, height), _clamp(y1 + down + 1, height)):
+                enters = x0 if y0 >= row - down else x0 + (row - down - y0) * slope
+                leaves = x1 if y1 <= row + 1 + down else x0 + (row + 1 + down - y0) * slope
+                first = _clamp(np.ceil(min(enters, leaves) - across) - 1, width)
+                for column in range(first, _clamp(max(enters, leaves) + across + 1, width)):
                     touched[row, column] = True
                 if not y0 <= row + 0.5 < y1:
                     continue

@@ -110,8 +110,8 @@ class Derived(Places):
     def _location(self) -> Location:
         assert self.origin
         location = locate(self.origin.path, self.storage_options)
-        if self.origin.is_store and not Root.read(location):
-            raise InputError(f"The source {location} is gone.")
+        if self.origin.is_store and not ((root := Root.read(location)) and root.finished):
+            raise InputError(f"The source {location} is {'being built again' if root else 'gone'}.")
         return location
 
     def variables(self) -> list[Variable]:
@@ -130,9 +130,10 @@ class Derived(Places):
         if not read:
             return None
         widest = max(read, key=lambda variable: variable.width)
-        return Grain(
-            dict(zip(widest.dims, widest.grain, strict=True)), 4 * sum(one.width for one in read)
-        )
+        columns = names.keys() - self.offered.keys() - {*self.lonlat}
+        size = 8 if columns or any(one.is_double for one in read) else 4  # once they are joined
+        extents = dict(zip(widest.dims, widest.grain, strict=True))
+        return Grain(extents, size * sum(one.width for one in read))
 
     def borrow(
         self, names: Iterable[str], region: Region, chosen: Indices | None = None
@@ -225,7 +226,7 @@ class DerivedRows(Derived, TableRows):
     kind: ClassVar[str] = "derived_table"
 
     renamed: dict[str, str] = {}  # noqa: RUF012
-    """The source's name for a column, where that is another."""
+    """The name that a store of tiles has for a column."""
     of_tiles: bool = False
 
     def summary(self, features: Mapping[str, Encoder]) -> dict[str, Any]:
@@ -277,7 +278,7 @@ def places_of_store(store: Store) -> Derived:
     places, arrays = Places.of(store), store.layout.arrays
     along = getattr(places, "axes", places.dims)
     features = [] if places.members else [arrays[name] for name in store.manifest["features"]]
-    offered = {array.name: _offer(array, along) for array in features}
+    offered = {array.name: _offer(store, array, along) for array in features}
     feature_dims = {places.feature_dim(name) for name in store.manifest["features"]}
     own = {
         name: Variable(**array.model_dump(include=set(Variable.model_fields)))
@@ -322,13 +323,16 @@ def places_of_store(store: Store) -> Derived:
     )
 
 
-def _offer(array: ShardedArray, along: Sequence[str]) -> SourceVariable:
+def _offer(store: Store, array: ShardedArray, along: Sequence[str]) -> SourceVariable:
     chunks = dict(zip(array.dims, array.chunks, strict=True))
     dims = tuple(dim for dim in along if dim in chunks)
-    width = math.prod(
-        size for dim, size in zip(array.dims, array.shape, strict=True) if dim not in dims
-    )
-    is_vector = not array.attributes.get("geobatch:discrete")
+    [feature_dim] = chunks.keys() - dims
+    labels = tuple(map(str, store.window(feature_dim, {})))
     return SourceVariable(
-        dims=dims, width=width, is_vector=is_vector, grain=tuple(chunks[dim] for dim in dims)
+        dims=dims,
+        width=len(labels),
+        is_vector=not array.attributes.get("geobatch:discrete"),
+        grain=tuple(chunks[dim] for dim in dims),
+        labels=labels,
+        is_double=np.promote_types(array.dtype, np.float32) == np.float64,
     )

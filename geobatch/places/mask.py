@@ -73,7 +73,8 @@ class MaskCells:
     def __init__(self, rings: Floats, buffer: float, grid: Grid) -> None:
         from geobatch.kernels.rasterising import RUN
 
-        self._rings, self._pad, self._grid = rings, buffer / grid.resolution, grid
+        self._rings, self._grid = rings, grid
+        self._pad = buffer / abs(grid.x.step), buffer / abs(grid.y.step)
         self._shifts = _turns(grid)
         # A run's last edge ends at the first vertex of the next run.
         starts = np.arange(0, len(rings), RUN)
@@ -86,7 +87,7 @@ class MaskCells:
         from geobatch.kernels.rasterising import mark_touched
 
         touched = np.zeros((rows.stop - rows.start, columns.stop - columns.start), bool)
-        reach = self._pad + 1
+        reach = max(self._pad) + 1
         level = (self._bottoms >= rows.start - reach) & (self._tops <= rows.stop + reach)
         level = np.flatnonzero(level)
         for shift in self._shifts:
@@ -103,8 +104,9 @@ class MaskCells:
         rows, columns = self._grid.shape
         touched = np.zeros((-(-rows // height), -(-columns // width)), bool)
         rings, runs = self._rings / (width, height), np.arange(len(self._tops))
+        pad = self._pad[0] / width, self._pad[1] / height
         for shift in self._shifts:
-            mark_touched(rings, runs, shift / width, 0.0, self._pad / min(height, width), touched)
+            mark_touched(rings, runs, shift / width, 0.0, pad, touched)
         return touched
 
 

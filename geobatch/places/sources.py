@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from geobatch.encoders.vectors.base import Vectors
 from geobatch.io import Location
@@ -29,6 +30,10 @@ class SourceVariable(Value):
     """Whether it has a dimension of features, and its values are no ids or classes."""
     grain: tuple[int, ...]
     """Along each of `dims`, how many neighbours cost no more to read than one."""
+    labels: tuple[str, ...] = Field(default=(), exclude=True)
+    """The names of its features, if it has several or a dimension for them."""
+    is_double: bool = False
+    """Whether it is read as float64."""
 
 
 class Source(ABC):

@@ -50,18 +50,15 @@ def _groups(source: DatasetSource) -> dict[str, BlockGroup]:
     """Cut each variable and column by itself. The arrays get numbers, as a name may be any text."""
     places, groups = source.places(), dict[str, BlockGroup]()
     for name, one in places.offered.items():
-        dtype = source.window(name, dict.fromkeys(one.dims, slice(0, 1))).dtype.name
+        dtype = "float64" if one.is_double else "float32"
         variable = Variable(name=f"array-{len(groups)}", dims=(*one.dims, ""), dtype=dtype)
         grain = Grain(dict(zip(one.dims, one.grain, strict=True)), 0)
         groups[name] = BlockGroup.cut(
             [variable], places.sizes | {"": one.width}, one.dims, grain=grain
         )
     for column in places.copied if isinstance(places, DerivedRows) else ():
-        assert isinstance(places, DerivedRows)
         variable = column.model_copy(update={"name": f"array-{len(groups)}", "attributes": {}})
-        groups[places.renamed.get(column.name, column.name)] = BlockGroup.cut(
-            [variable], places.sizes, column.dims
-        )
+        groups[column.name] = BlockGroup.cut([variable], places.sizes, column.dims)
     return groups
 
 

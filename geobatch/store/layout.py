@@ -62,7 +62,16 @@ class Grain(NamedTuple):
         items = min(
             block_size // item_bytes, 2 * block_size // max(self.item_bytes, 1), BLOCK_ITEMS
         )
-        return list(fit_extents(lengths, items, block))
+        return [
+            _rounded_up(size) if extent >= size else extent
+            for extent, size in zip(fit_extents(lengths, items, block), lengths, strict=True)
+        ]
+
+
+def _rounded_up(size: int) -> int:
+    """Add at most an eighth, to get a length that divides well. A prime gives slivers of chunks."""
+    step = 1 << max(size.bit_length() - 4, 0)
+    return -(-size // step) * step
 
 
 def _divided(block: Sequence[int], items: int) -> list[int]:

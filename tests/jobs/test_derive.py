@@ -2,9 +2,11 @@
 
 import pickle
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import rasterio.warp
 import shapely
@@ -256,6 +258,85 @@ def test_selected_rows_in_hand(listings, out):
         np.testing.assert_array_equal(derived[name], some[name])
 
 
+def test_columns_in_hand_keep_their_gaps_zones_and_names(build, out):
+    columns = {
+        "big": [2**60 + 1, None, 3],
+        "text": ["", "a", None],
+        "never missing": ["", "a", "b"],
+        "when": pa.array([1, None, 10**18], pa.timestamp("ns", "Europe/Paris")),
+    }
+    table = pa.table({"lon": [-10, 0, 10], "lat": [0, 1, 2], **columns})
+    stored = gb.open(build(gb.TableJob(table, features={"e": "wrap"})))
+    edited = stored.assign({"a/b": stored.lat.variable, "valid": ("row", ["x", "y", "z"])})
+    same = gb.encoder("network", input="big", layers=[Dense(weight=np.eye(1))])
+    derived = gb.DeriveJob(edited.assign_coords(lon=stored.lon % 360), features=same).run(out)
+    found, kept = derived.geobatch.to_frame(), [*table.column_names, "valid"]
+    pd.testing.assert_frame_equal(found[kept], stored.geobatch.to_frame()[kept])
+    assert (found["a/b"].tolist(), found.valid_input.tolist()) == ([0, 1, 2], ["x", "y", "z"])
+    assert derived.network[:, 0].isnull().values.tolist() == [False, True, False]
+
+
+def test_axes_that_are_zoned_packed_or_stacked(cube):
+    odd = cube.assign_coords(
+        time=cube.indexes["time"].tz_localize("Europe/Paris"),
+        longitude=("longitude", np.arange(24, dtype="i2"), {"scale_factor": 15.0}),
+    )
+    derived = gb.DeriveJob(odd, features=HEAD).to_xarray()
+    np.testing.assert_array_equal(derived.time, cube.time - np.timedelta64(1, "h"))
+    np.testing.assert_array_equal(derived.longitude, cube.longitude)
+    series = gb.DeriveJob(cube.e.stack(both=["time", "band"]), features="pca").to_xarray()
+    assert series.pca.shape == (16, 19, 24)
+
+
+def test_a_buffer_is_as_wide_along_both_axes_of_oblong_cells():
+    axes = {"lat": np.arange(9.0) * 4, "lon": np.arange(21.0)}
+    source = xr.Dataset({"e": (tuple(axes), np.ones((9, 21)))}, axes)
+    mask = {"mask": shapely.box(9.9, 15.9, 10.1, 16.1), "mask_buffer": 3}
+    kept = gb.DeriveJob(source, features="wrap", **mask).to_xarray().wrap[0].notnull()
+    np.testing.assert_array_equal(kept, (abs(kept.lat - 16) <= 4) & (abs(kept.lon - 10) <= 3))
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (lambda rows: rows.isel(row=slice(0)), "nothing along row"),
+        (lambda rows: rows.isel(e_feature=slice(0)), "no variable of vectors"),
+        (lambda rows: rows.assign(e=rows.e.expand_dims(depth=2)), "one dimension of features"),
+        (lambda rows: rows.assign_coords(lat=rows.lat * 9), "beyond ±90"),
+        (lambda rows: rows.assign(odd=rows.lat * 1j), "odd cannot be kept"),
+    ],
+)
+def test_a_dataset_that_does_not_suit_is_named(edit, cause, listings):
+    with pytest.raises(gb.GeobatchError, match=cause):
+        gb.DeriveJob(edit(gb.open(listings)), features=HEAD).plan()
+
+
+@pytest.mark.parametrize("prefix", ["e_", ""])
+def test_a_model_is_refused_if_its_columns_were_sorted(prefix, world):
+    table = pd.DataFrame(WEIGHT[:, :12], columns=[f"{prefix}e{number}" for number in range(12)])
+
+    def plan(table):
+        model = Ridge().fit(table, WEIGHT[:, 12])
+        return gb.DeriveJob(world, features=gb.encoder("predict", model=model)).plan()
+
+    plan(table)
+    with pytest.raises(SettingsError, match=f"has '{prefix}e10' where the source has '{prefix}e2'"):
+        plan(table.sort_index(axis=1))
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Zarr's, about the store's own folder
+def test_the_way_to_an_added_or_renamed_variable_is_told(world, tmp_path):
+    stored = gb.open(source := shutil.copytree(world, tmp_path / "source.zarr"))
+    xr.Dataset({"f": stored.e.variable.compute()}).drop_attrs().to_zarr(source, mode="a")
+    fitted = gb.encoder("pca", input="e", components=2).fit(e=WEIGHT[:, :12])
+    with pytest.raises(SettingsError, match=r"replace\(input="):
+        gb.DeriveJob(stored.rename(e="f"), features=fitted).plan()
+    with pytest.raises(SettingsError, match=r"f was added.*geobatch\.open"):
+        gb.DeriveJob(source, features=fitted.replace(input="f")).plan()
+    found = gb.DeriveJob(gb.open(source), features={"a": fitted, "b": fitted.replace(input="f")})
+    np.testing.assert_array_equal(*(found.to_xarray()[name] for name in "ab"))
+
+
 def test_a_fine_source_is_interpolated_within_the_bound(tmp_path, out):
     axes = {"lat": 40 + np.arange(300) / 200, "lon": 179 + np.arange(330) / 160}
     source = xr.Dataset({"e": (("b", *axes), np.ones((12, 300, 330), "f4"))}, axes)
@@ -311,6 +392,41 @@ def test_a_source_that_changes_in_mid_run_is_never_committed(scene, out):
         gb.open(out)
 
 
+@pytest.mark.parametrize("fate", ["kept", "rebuilt", "deleted"])
+def test_an_interrupted_job_resumes_only_on_its_own_source(fate, out, tmp_path):
+    stop, source = tmp_path / "stop", tmp_path / "source.zarr"
+
+    class Stopping:
+        def predict(self, vectors):
+            assert len(vectors) == 2 or vectors[0, 2] > 0 or not stop.exists()
+            return vectors[:, 0]
+
+    (first := gb.GridJob(resolution=2, features="cartesian3d", **SMALL)).run(source)
+    job = gb.DeriveJob(source, features=gb.encoder("predict", model=Stopping()), **SMALL)
+    stop.touch()
+    with pytest.raises(InputError, match="predict failed"):
+        job.run(out)
+    stop.unlink()
+    if fate != "kept":
+        shutil.rmtree(source)
+        with pytest.raises(InputError, match=r"no file at .*source\.zarr"):
+            job.run(out)
+    if fate == "rebuilt":
+        first.run(source)
+        with pytest.raises(StoreError, match=r"source\.zarr has changed"):
+            job.run(out)
+    if fate != "deleted":
+        derived = job.run(out, overwrite=fate == "rebuilt")
+        np.testing.assert_array_equal(derived.predict[0], gb.open(source).cartesian3d[0])
+
+
+def test_verify_checks_hashes_while_the_source_is_unfinished(world, out, tmp_path):
+    gb.DeriveJob(source := shutil.copytree(world, tmp_path / "in.zarr"), features=HEAD).run(out)
+    shutil.rmtree(source)
+    shutil.copytree(Path(__file__).parents[1] / "store/released/v1-runs/grid-interrupted", source)
+    assert "is being built again" in gb.verify(out).not_recomputed
+
+
 def test_a_model_never_enters_the_store(world, out):
     model = Ridge().fit(WEIGHT[:, :12], WEIGHT[:, 12])
     gb.DeriveJob(world, features=gb.encoder("predict", model=model)).run(out)
@@ -355,9 +471,10 @@ def test_mistakes_are_named_and_leave_nothing(settings, cause, world, out):
 
 
 def test_the_source_is_never_the_output(world, listings):
-    for output in (world, world / "inner.zarr"):
-        with pytest.raises(SettingsError, match="would change the source"):
-            gb.DeriveJob(world, features="wrap").run(output, overwrite=True)
+    for source in (world, gb.open(world).isel(lat=slice(9)), xr.open_zarr(world)):
+        for output in (world, world / "inner.zarr"):
+            with pytest.raises(SettingsError, match="would change the source"):
+                gb.DeriveJob(source, features="wrap").run(output, overwrite=True)
     with pytest.raises(SettingsError, match="has 'rooms' already"):
         gb.DeriveJob(listings, features={"Rooms": "wrap"}).plan()
     with pytest.raises(SettingsError, match="derive job"):
@@ -374,5 +491,13 @@ def test_blocks_hold_whole_pieces_of_the_source_and_whole_chunks(axes, width):
     group = BlockGroup.cut([variable], sizes, list(sizes), grain=Grain(pieces, 4 * width))
     [array], piece = group.arrays, np.minimum([*sizes.values()], [*pieces.values()])
     assert not np.mod(array.shards, array.chunks).any()
-    assert np.prod(array.shards) * 4 * width <= 2**28
-    assert piece.prod() * width > 2**22 or not np.mod(array.shards, piece).any()
+    block = np.minimum(array.shards, array.shape)
+    assert block.prod() * 4 * width <= 2**28
+    assert piece.prod() * width > 2**22 or not np.mod(block, piece)[block < array.shape].any()
+
+
+def test_strips_of_a_prime_length_give_chunks_of_a_useful_size():
+    sizes, strip = {"y": 5000, "x": 10_007}, Grain({"y": 1, "x": 10_007}, 32)
+    variable = Variable(name="v", dims=("f", *sizes), dtype="float32")
+    [array] = BlockGroup.cut([variable], sizes | {"f": 8}, list(sizes), grain=strip).arrays
+    assert 2**15 < 4 * np.prod(array.chunks) <= 2**17
