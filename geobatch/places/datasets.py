@@ -24,6 +24,7 @@ from geobatch.places.table import ROW
 from geobatch.readers.columns import stored
 from geobatch.readers.columns.facts import Facts
 from geobatch.readers.columns.names import StoreNames
+from geobatch.readers.rasters.decoding import is_alphaearth_codes
 from geobatch.readers.rasters.grids import grid_of, raster_dims, time_dim
 from geobatch.readers.rasters.opening import decode_dataset, open_dataset
 from geobatch.readers.rasters.values import CODING, DISCRETE_ATTRIBUTE, decoded, is_packed
@@ -53,7 +54,11 @@ class DatasetSource(Source):
 
     @classmethod
     def open(cls, location: Location, **options: Any) -> Self:
-        return cls(open_dataset(location, **options), location)
+        if is_alphaearth_codes(dataset := open_dataset(location, **options)):
+            raise InputError(
+                f'{location} holds AlphaEarth codes, not vectors. Give decode="alphaearth".'
+            )
+        return cls(dataset, location)
 
     @classmethod
     def in_hand(cls, dataset: xr.Dataset, crs: str | None, *, override_crs: bool) -> Self:

@@ -60,7 +60,10 @@ def source_files(location: Location) -> list[FileInfo]:
         return [Store.open(location).info]
     from geobatch.readers.rasters.opening import dataset_files
 
-    return dataset_files(location)
+    # A CRS, a scale or a nodata value may also lie beside a file, or in the dot files of Zarr 2.
+    beside = (location.at(f"{location.url}.aux.xml").stat(),)
+    hidden = () if location.stat() else (one for one in location.walk() if "/.z" in one.url)
+    return [*dataset_files(location), *filter(None, beside), *hidden]
 
 
 class Derived(Places):

@@ -12,6 +12,7 @@ from geobatch.errors import InputError
 from geobatch.io import Location
 from geobatch.query.direct import FileArray, block_shape, grown
 from geobatch.query.origin import Origin
+from geobatch.readers.rasters.decoding import is_alphaearth_codes
 from geobatch.readers.rasters.grids import raster_dims, time_dim
 from geobatch.readers.rasters.lazy import Variable, mapped
 from geobatch.readers.rasters.opening import open_dataset
@@ -26,7 +27,7 @@ _MOST_BYTES = 8 * BLOCK_BYTES
 
 def open_foreign(location: Location, **options: Any) -> xr.Dataset:
     lazy = open_dataset(location, **options)
-    if not options["decode"] and _is_alphaearth(lazy):
+    if not options["decode"] and is_alphaearth_codes(lazy):
         logging.getLogger("geobatch").warning(
             '%s looks like AlphaEarth, whose numbers are only codes without decode="alphaearth".',
             location,
@@ -42,11 +43,6 @@ def open_foreign(location: Location, **options: Any) -> xr.Dataset:
     opened = lazy.chunk({dim: chunks.get(str(dim), -1) for dim in lazy.dims}, token=uuid4().hex)
     arrays = {name: FileArray(one, location) for name, one in numeric.items()}
     return Origin(opened, arrays, {}, {}).dataset()
-
-
-def _is_alphaearth(dataset: xr.Dataset) -> bool:
-    named = list(dataset.indexes.get("band", ())) == [f"A{band:02}" for band in range(64)]
-    return named and all(WHOLE_ATTRIBUTE in variable.attrs for variable in dataset.values())
 
 
 def _rows(dataset: xr.Dataset, location: Location) -> tuple[str]:

@@ -501,3 +501,21 @@ def test_strips_of_a_prime_length_give_chunks_of_a_useful_size():
     variable = Variable(name="v", dims=("f", *sizes), dtype="float32")
     [array] = BlockGroup.cut([variable], sizes | {"f": 8}, list(sizes), grain=strip).arrays
     assert 2**15 < 4 * np.prod(array.chunks) <= 2**17
+
+
+def test_the_codes_of_alphaearth_are_never_taken_for_vectors(tmp_path):
+    path, transform = tmp_path / "codes.tif", rasterio.Affine(10, 0, 500_000, 0, 10, 4_000_000)
+    with rasterio.open(path, "w", "GTiff", 2, 2, 64, 32633, transform, "int8", -128) as file:
+        file.descriptions = [f"A{band:02}" for band in range(64)]
+    with pytest.raises(InputError, match='Give decode="alphaearth"'):
+        gb.DeriveJob(path, features="pca").plan()
+    assert gb.DeriveJob(path, features="wrap", decode="alphaearth").plan()
+
+
+def test_new_attributes_change_a_source_in_zarr_2(cube, out, tmp_path):
+    cube.to_zarr(source := tmp_path / "cube.zarr", zarr_format=2, consolidated=False)
+    (job := gb.DeriveJob(source, features={"head": HEAD})).run(out)
+    file = source / "e/.zattrs"
+    file.write_text(file.read_text().replace("{", '{"scale_factor": 2,', 1))
+    with pytest.raises(StoreError, match="zattrs has changed"):
+        job.run(out)

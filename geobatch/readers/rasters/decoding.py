@@ -13,7 +13,7 @@ from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.quantise import SCALE_ATTRIBUTE, SCALE_OF_ATTRIBUTE, dequantise, value_attributes
 from geobatch.readers.rasters.grids import raster_dims, time_dim
 from geobatch.readers.rasters.lazy import Variable, mapped
-from geobatch.readers.rasters.values import CODING, decoded, is_discrete, with_gaps
+from geobatch.readers.rasters.values import CODING, WHOLE_ATTRIBUTE, decoded, is_discrete, with_gaps
 
 QUANTISATION = "geoemb:quantization"
 PRODUCTS: dict[str, dict[str, Any]] = {
@@ -89,6 +89,11 @@ def dequantised(dataset: xr.Dataset, decode: str | None = None) -> xr.Dataset:
         vectors.attrs = value_attributes(levels.attrs)
         dataset = dataset.assign({name: vectors}).drop_vars(scales)
     return _dequantised_product(dataset, decode)
+
+
+def is_alphaearth_codes(dataset: xr.Dataset) -> bool:
+    named = list(dataset.indexes.get("band", ())) == [f"A{band:02}" for band in range(64)]
+    return named and all(WHOLE_ATTRIBUTE in variable.attrs for variable in dataset.values())
 
 
 def _dequantised_product(dataset: xr.Dataset, decode: str | None) -> xr.Dataset:
