@@ -70,6 +70,12 @@ class LocalLocation(Location):
             file.seek(start)
             return file.read(max(stop - start, 0))
 
+    def read_briefly(self, start: int, stop: int) -> Bytes:
+        buffer = aligned_buffer(stop - start)
+        with self.path.open("rb") as file:
+            file.seek(start)
+            return buffer[: file.readinto(buffer)]
+
     def open(self) -> BinaryIO:
         return self.path.open("rb")
 

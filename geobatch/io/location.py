@@ -70,6 +70,10 @@ class Location(ABC):
     def read(self, start: int = 0, stop: int | None = None) -> bytes:
         """Return the file's bytes, or a slice of them; a negative `start` takes its tail."""
 
+    def read_briefly(self, start: int, stop: int) -> Bytes:
+        """Like `read`, for bytes that are soon dropped, so that their memory can serve again."""
+        return self.read(start, stop)
+
     @abstractmethod
     def open(self) -> BinaryIO:
         """Open the file for seeking and reading."""

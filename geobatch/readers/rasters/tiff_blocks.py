@@ -44,7 +44,9 @@ def read_block(
         from numcodecs import Zstd
 
         offset, size = map(int, spans[plane])
-        packed = location.read(offset, offset + size)
+        if size > 2 * planes[plane].nbytes + 1024:  # no block grows so much
+            return False
+        packed = location.read_briefly(offset, offset + size)
         try:
             Zstd().decode(packed, planes[plane])
             # numcodecs checks the size only of a frame that does not state it.
