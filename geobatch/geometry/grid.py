@@ -165,6 +165,11 @@ class Grid:
         size = self.resolution * crs.axis_info[0].unit_conversion_factor  # radians or metres
         return size * EARTH_RADIUS_KM if crs.is_geographic else size / 1000
 
+    @property
+    def longer_side_km(self) -> float:
+        """Like `cell_km`, which is the shorter side if the cells are not square."""
+        return self.cell_km * (max(abs(self.x.step), abs(self.y.step)) / self.resolution)
+
     def areas(self, rows: slice, columns: slice) -> Floats:
         """In km²: on the sphere for degrees, and with the projection's own distortion undone."""
         x, y = self.x.centres(columns), self.y.centres(rows)
@@ -201,9 +206,24 @@ class Grid:
         on = np.flatnonzero((rows >= 0) & (rows < height) & (columns >= 0) & (columns < width))
         return on, rows[on], columns[on]
 
+    def centres(
+        self, rows: NDArray[Any] | slice, columns: NDArray[Any] | slice
+    ) -> tuple[Floats, Floats]:
+        """Return x for the columns and y for the rows, with angles that are in range.
+
+        Longitudes may run past a whole turn, and a centre on a pole may round past it. A row more
+        than half a cell beyond a pole is NaN.
+        """
+        x, y = self.x.centres(columns), self.y.centres(rows)
+        if turn := whole_turn(self.crs):
+            x = np.where(np.abs(x) > turn, np.fmod(x, turn), x)
+            on_globe = np.abs(y) < turn / 4 + abs(self.y.step) * (0.5 + _SNAP)
+            y = np.where(on_globe, np.clip(y, -turn / 4, turn / 4), np.nan)
+        return x, y
+
     def lonlat(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
         """Return the centres of cells in degrees. The indices broadcast, and may be fractions."""
-        x, y = self.x.centres(columns), self.y.centres(rows)
+        x, y = self.centres(rows, columns)
         if self.crs == WGS84:
             return wrap_longitudes(x), y
         turn = whole_turn(self.crs)
@@ -217,7 +237,7 @@ class Grid:
 
     def lonlat_on_map(self, rows: NDArray[Any], columns: NDArray[Any]) -> tuple[Floats, Floats]:
         """Like `lonlat` for a list of cells, but those off the map are NaN."""
-        x, y = self.x.centres(columns), self.y.centres(rows)
+        x, y = self.centres(rows, columns)
         lon, lat = to_lonlat(self.crs, x=x, y=y)
         if not self.in_degrees:
             # Past the edge of a world map, PROJ wraps around instead of failing. Such a point

@@ -127,7 +127,14 @@ class Job(Settings):
             measured = estimate(plan, scratch, preparing_seconds=seconds) if measure else None
         lattices = {name: lattice.model_dump() for name, lattice in plan.lattices.items()}
         summary = plan.summary | describe_filled(plan) | describe_lattices(lattices, errors={})
-        return Report(self.kind, plan.layout, summary, plan.task_bytes, measured)
+        return Report(
+            self.kind,
+            plan.layout,
+            summary,
+            plan.task_bytes,
+            measured,
+            shared_bytes=plan.shared_bytes,
+        )
 
     def to_xarray(self, *, storage_options: StorageOptions = None) -> "xr.Dataset":
         """Return what `run` would, as a lazy Dataset whose blocks are computed on demand.

@@ -16,6 +16,7 @@ from geobatch.io import StorageOptions
 from geobatch.jobs.features import FeatureJob
 from geobatch.jobs.masked import MaskedJob
 from geobatch.places import GridCells, Places
+from geobatch.places.lattice.planning import tried_finest_km
 from geobatch.places.plan import Plan
 from geobatch.places.survey import survey
 from geobatch.store.report import Report, duration
@@ -104,8 +105,8 @@ class GridJob(MaskedJob):
 
     def plan(self, *, measure: bool = False, storage_options: StorageOptions = None) -> Report:
         report = super().plan(measure=measure, storage_options=storage_options)
-        features, cell_km = self.loaded(storage_options).features, self.grid().cell_km
-        lengths = {name: one.finest_km for name, one in features.items()}
+        features, grid = self.loaded(storage_options).features, self.grid()
+        lengths = {name: tried_finest_km(one, grid) for name, one in features.items()}
         smooth = {
             name: km
             for name, km in lengths.items()
@@ -122,7 +123,7 @@ class GridJob(MaskedJob):
             cost = f"about {format_bytes(found.stored_bytes)} stored, and {duration(found.seconds)}"
         advice = {
             f"finer than needed for {', '.join(smooth)}": f"the finest length resolved is "
-            f"{float(f'{finest:.3g}'):,g} km, or {finest / cell_km:,.0f} cells; "
+            f"{float(f'{finest:.3g}'):,g} km, or {finest / grid.cell_km:,.0f} cells; "
             f"resolution {resolution:.10g} would take {cost}"
         }
         return replace(report, summary={**report.summary, **advice})

@@ -66,7 +66,7 @@ class GridCells(Places):
             summary["mask"] = "cells that it does not touch are missing"
         for name, encoder in features.items():
             lengths = encoder.feature_lengths_km
-            if lengths is not None and (finer := int((lengths < cell_km).sum())):
+            if lengths is not None and (finer := int((lengths < self.grid.longer_side_km).sum())):
                 summary[f"too coarse for {name}"] = (
                     f"{finer:,} of its {encoder.width:,} features are finer than the cells "
                     f"(down to {encoder.finest_km:.3g} km), so they hold only at cell centres"
@@ -88,8 +88,8 @@ class GridCells(Places):
         if not (kept := self.in_mask(region)).any():
             return None
         if kept.all() and grid.crs == WGS84:
-            lat = grid.y.centres(rows).clip(-90, 90)  # a centre on a pole may round past it
-            return encoder.encode_grid(lon=grid.x.centres(columns), lat=lat)
+            lon, lat = grid.centres(rows, columns)
+            return encoder.encode_grid(lon=lon, lat=lat)
         down, across = np.divmod(cells := np.flatnonzero(kept), kept.shape[1])
         lon, lat = grid.lonlat_on_map(down + rows.start, across + columns.start)
         out = np.empty((encoder.width, kept.size), encoder.output_dtype)

@@ -31,8 +31,7 @@ class PlaceMemory:
 
     def __init__(self, encoder: Encoder, size: int = MEMORY_BYTES) -> None:
         self._encoder, self._lock = encoder, threading.Lock()
-        place_bytes = encoder.width * encoder.output_dtype.itemsize + _BOOKKEEPING_BYTES
-        self._capacity = max(size // place_bytes, 1)
+        self._capacity = max(size // _place_bytes(encoder), 1)
         self._kept = _Vectors(encoder, self._capacity)
 
     def encode(self, *, lon: ArrayLike, lat: ArrayLike) -> NDArray[Any] | GatheredRows:
@@ -67,11 +66,24 @@ class Memories(dict[str, PlaceMemory]):
     """One job's memory for each feature that gains from one."""
 
     def of(self, feature: str, encoder: Encoder) -> PlaceMemory | None:
-        if not isinstance(encoder, LearnedEncoder):
-            return None
-        if feature not in self and encoder.skips_repeats and encoder.same_in_any_batch:
+        if feature not in self and _is_remembered(encoder):
             self.setdefault(feature, PlaceMemory(encoder))  # of several threads, the first wins
         return self.get(feature)
+
+
+def memory_bytes(encoder: Encoder, places: int) -> int:
+    """Return the most that a process keeps for a feature of so many places."""
+    return min(MEMORY_BYTES, places * _place_bytes(encoder)) if _is_remembered(encoder) else 0
+
+
+def _is_remembered(encoder: Encoder) -> bool:
+    if not isinstance(encoder, LearnedEncoder):
+        return False
+    return encoder.skips_repeats and encoder.same_in_any_batch
+
+
+def _place_bytes(encoder: Encoder) -> int:
+    return encoder.width * encoder.output_dtype.itemsize + _BOOKKEEPING_BYTES
 
 
 class _Vectors:

@@ -16,7 +16,7 @@ from geobatch.places.base import Places, Read
 from geobatch.places.features import as_stored, feature_variables
 from geobatch.places.lattice.blocks import Lattice, interpolate
 from geobatch.places.lattice.planning import find_lattice
-from geobatch.places.memory import Memories
+from geobatch.places.memory import Memories, memory_bytes
 from geobatch.quantise import LEVELS, SCALE_ATTRIBUTE, dequantise, scale_name
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.layout import BlockGroup, Layout, Region, ShardedArray, Variable
@@ -131,7 +131,20 @@ class Plan:
             grain.item_bytes * max(math.prod(one.block.values()) for one in groups) if grain else 0
         )
         working = sum(encoder.working_bytes for encoder in self.features.values()) + 64 * 2**20
-        return 4 * max(group.block_bytes for group in groups) + 3 * borrowed + working
+        stored = max(group.block_bytes for group in groups)
+        computed = max(stored, *map(_float_bytes, groups))
+        return 2 * stored + 2 * computed + 3 * borrowed + working
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most memory that a process keeps for all of its tasks: that of repeated places."""
+        count = math.prod(self.places.shape) if self._has_points else 0
+        return sum(memory_bytes(encoder, count) for encoder in self.features.values())
+
+    @property
+    def _has_points(self) -> bool:
+        """Whether the places are a list of points, which may repeat."""
+        return type(self.places).encode is Places.encode
 
     def block(
         self, arrays: Iterable[ShardedArray], region: Region, read: Read
@@ -176,9 +189,8 @@ class Plan:
         places, encoder = self.places, self.features[feature]
         if feature in self.looked_up:
             return self.looked_up[feature](region[places.dims[0]])
-        are_points = type(places).encode is Places.encode
         if (
-            are_points
+            self._has_points
             and self.memories is not None
             and (memory := self.memories.of(feature, encoder))
         ):
@@ -223,3 +235,9 @@ class Plan:
         # Below its smallest normal number, a type rounds more coarsely.
         allowed = np.maximum(share * scale, np.finfo(array.numpy_dtype).smallest_subnormal)
         return np.allclose(stored, fresh, rtol=0, atol=allowed, equal_nan=True)
+
+
+def _float_bytes(group: BlockGroup) -> int:
+    """Return the size of a block's widest feature in float32, before it is narrowed."""
+    shapes = (one.shape_of(group.region(0)) for one in group.arrays if one.feature and group.tasks)
+    return 4 * max(map(math.prod, shapes), default=0)

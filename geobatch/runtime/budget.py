@@ -146,12 +146,13 @@ def _measure(plan: Plan, scratch: Location, index: int, *, write: bool) -> Cost:
     return cost
 
 
-def check_memory(task_bytes: int, workers: Mapping[str, Any]) -> None:
+def check_memory(task_bytes: int, workers: Mapping[str, Any], shared_bytes: int = 0) -> None:
+    besides = f", and repeated places take {format_bytes(shared_bytes)}" if shared_bytes else ""
     for address, worker in workers.items():
         limit = worker["memory_limit"] or (MEMORY_LIMIT if address.startswith("inproc") else None)
-        if limit and task_bytes * worker["nthreads"] > _USABLE_MEMORY * limit:
+        if limit and task_bytes * worker["nthreads"] + shared_bytes > _USABLE_MEMORY * limit:
             raise ResourceError(
-                f"A task needs up to {format_bytes(task_bytes)}, but worker {worker['name']} "
-                f"has {format_bytes(limit)} for {worker['nthreads']} threads. "
+                f"A task needs up to {format_bytes(task_bytes)}{besides}, but worker "
+                f"{worker['name']} has {format_bytes(limit)} for {worker['nthreads']} threads. "
                 "Use fewer threads on each worker, or give it more memory."
             )

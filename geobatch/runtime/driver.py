@@ -166,7 +166,7 @@ class Driver:
         plan = plan.bound(payload.credentials)
         done = run.done(WRITE_STAGE, plan.layout.tasks)
         try:
-            self._pool.require_memory(plan.task_bytes)
+            self._pool.require_memory(plan.task_bytes, plan.shared_bytes)
             check_disk(plan, run.store, run.scratch, done)
         except ResourceError:
             self._refused = True

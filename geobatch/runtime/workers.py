@@ -54,6 +54,7 @@ class Workers:
     requirements: Requirements | None = None
     """None where the workers are threads of this process, which need no checking."""
     task_bytes: int = 0
+    shared_bytes: int = 0
     interruption: Callable[[], Exception | None] = lambda: None
     """Gives the reason to stop, once there is one."""
     threads: dict[str, int] = field(default_factory=dict)
@@ -82,9 +83,9 @@ class Workers:
         for error in run_everywhere(self.client, pickle_call(self.requirements.check)):
             raise error
 
-    def require_memory(self, task_bytes: int) -> None:
-        self.task_bytes = task_bytes
-        check_memory(task_bytes, self._workers())
+    def require_memory(self, task_bytes: int, shared_bytes: int) -> None:
+        self.task_bytes, self.shared_bytes = task_bytes, shared_bytes
+        check_memory(task_bytes, self._workers(), shared_bytes)
 
     def count(self) -> int:
         """Return how many threads can work. Raise if a worker lacks the memory, or all do."""
@@ -97,7 +98,7 @@ class Workers:
                 address: 0 if worker["status"] == "paused" else worker["nthreads"]
                 for address, worker in workers.items()
             }
-            check_memory(self.task_bytes, workers)
+            check_memory(self.task_bytes, workers, self.shared_bytes)
         paused = self.threads and not any(self.threads.values())
         self._paused_since = min(self._paused_since, now) if paused else math.inf
         if now - self._paused_since > PAUSED_SECONDS:

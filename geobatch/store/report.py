@@ -36,6 +36,8 @@ class Report:
     """The most memory that one task takes."""
     estimate: Estimate | None = None
     stored_bytes: int | None = None
+    shared_bytes: int = 0
+    """The most memory that a worker process keeps besides, for repeated places."""
 
     @property
     def tasks(self) -> int:
@@ -62,6 +64,7 @@ class Report:
             "stored_bytes": self.stored_bytes,
             "tasks": self.tasks,
             "task_bytes": self.task_bytes,
+            "shared_bytes": self.shared_bytes,
             "estimate": self.estimate and asdict(self.estimate),
             "summary": dict(self.summary),
         }
@@ -88,6 +91,8 @@ class Report:
             facts["size"] += f", {format_bytes(self.stored_bytes)} stored"
         if self.task_bytes:
             facts["tasks"] = f"{self.tasks:,}, each in at most {format_bytes(self.task_bytes)}"
+        if self.shared_bytes:
+            facts["repeated places"] = f"up to {format_bytes(self.shared_bytes)} in each process"
         if self.estimate:
             facts["size"] += f", about {format_bytes(self.estimate.stored_bytes)} stored"
             cores = f"{self.estimate.cores} core{'s' * (self.estimate.cores > 1)}"

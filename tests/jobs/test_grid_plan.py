@@ -2,6 +2,7 @@
 
 import re
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ import shapely
 
 import geobatch as gb
 from geobatch.errors import ResourceError, SettingsError
+from geobatch.io import locate
 from geobatch.io.local import LocalLocation
 from geobatch.places.mask import MaskCells, mask_rings
 from geobatch.store.reading import Store
-from geobatch.store.shards import index_bytes
+from geobatch.store.shards import encode_shard, index_bytes
+from geobatch.workspace import Workspace
 from tests.lattice.networks import network
 
 HARMONICS = gb.encoder("spherical_harmonics", degrees=6)
@@ -104,6 +107,36 @@ def test_a_grid_far_finer_than_its_encoder_is_offered_a_coarser_one():
     assert job.plan().summary["finer than needed for e"].endswith(f"resolution 5 would take {size}")
     assert re.search(r"resolution 5 would take about .* stored, and", str(job.plan(measure=True)))
     assert "finer than needed" not in str(coarser)
+
+
+@pytest.mark.parametrize("kind", ["smooth", "rough", "relu"])
+def test_the_coarser_grid_still_shows_what_the_layers_of_a_network_add(kind):
+    encoder = network(kind, 0)
+    advice = gb.GridJob(resolution=0.01, features={"e": encoder}).plan().summary
+    half = float(re.search(r"resolution ([\d.]+)", advice["finer than needed for e"])[1]) / 2
+    lon, lat = np.random.default_rng(1).uniform(-60, 60, (2, 200))
+    exact = encoder.encode(lon=lon, lat=lat)
+    corners = [
+        encoder.encode(lon=lon + x, lat=lat + y) for x, y in product((-half, half), repeat=2)
+    ]
+    errors = np.abs(np.mean(corners, axis=0) - exact).max(axis=1) / np.abs(exact).max(axis=1)
+    assert np.median(errors) < 0.15
+
+
+@pytest.mark.parametrize("interpolate", [True, False])
+def test_a_task_of_int8_stays_within_the_memory_of_its_plan(interpolate):
+    encoder = network("relu", 0, width=512, dtype="int8")
+    settings = {"resolution": 0.1, "bounds": (170, 0, -160, 30), "interpolate": interpolate}
+    job = gb.GridJob(features={"e": encoder}, **settings)
+    plan = job.prepare_here(Workspace(locate("unused"), None))
+    group = plan.layout.groups[-1]
+    tracemalloc.start()
+    try:
+        for block in plan.block(group.arrays, group.region(0), None):
+            encode_shard(*block)
+        assert 64 * 2**20 < tracemalloc.get_traced_memory()[1] <= plan.task_bytes
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("mask", [None, ISLET])

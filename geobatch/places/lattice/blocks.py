@@ -59,8 +59,7 @@ def interpolate(
                 samples[index] = nodes[index].sample(part, normalize=encoder.normalize)
             elif index not in samples:
                 samples[index] = exact_sample(part, grid, block.window, wanted)
-        ordered = [samples[index] for index in range(len(strides))]
-        wanted, hopeless = block.fill(ordered, wanted)
+        wanted, hopeless = block.fill([samples[index] for index in range(len(strides))], wanted)
         exact |= hopeless
         torn = [index for index in samples if (wanted & ~samples[index].usable).any()]
         if any(strides[index] == 1 for index in torn):
@@ -68,6 +67,7 @@ def interpolate(
         for index in torn or [max(samples, key=lambda index: samples[index].bound)]:
             strides[index] = max(strides[index] // 2, 1)
             del samples[index]
+    samples.clear()  # to make room for the exact vectors
     block.fill_exactly(exact | wanted)
     block.values.missing = int(np.isnan(block.scales).sum())
     return block.values, block.scales

@@ -4,15 +4,18 @@ Nothing here depends on timing, so the same job gets the same lattice. A poor ch
 speed, since every block checks itself.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from geobatch.coordinates import WGS84
+from geobatch.coordinates import WGS84, Floats
 from geobatch.encoders import Encoder
 from geobatch.encoders.learned.base import LearnedEncoder, Part
-from geobatch.geometry.grid import Grid
+from geobatch.geometry.grid import Grid, Indices
 from geobatch.places.lattice.blocks import PAYS, Lattice
 from geobatch.places.lattice.samples import LEAST_MARGIN, Nodes
 
@@ -20,6 +23,7 @@ _FEWEST_CELLS = 2**15  # fewer are computed about as soon as a lattice is found
 _LONGEST_STRIDE = 128  # beyond it, nearly all of a block's nodes would lie around the block
 _PROBES = 8
 _SLACK = 0.75  # of the stride that only just passes, because other places are rougher
+_WAVE_ERROR = 0.15  # midway between four cells, if a wave's half length is four cells each way
 
 
 def find_lattice(encoder: Encoder, grid: Grid, block: Sequence[int]) -> Lattice | None:
@@ -29,21 +33,56 @@ def find_lattice(encoder: Encoder, grid: Grid, block: Sequence[int]) -> Lattice 
     if not isinstance(encoder, LearnedEncoder) or not encoder.parts:
         return None
     # No wave may fit between the nodes and checks, where they would miss it.
-    quarter_waves = (part.finest_km / 2 / grid.cell_km for part in encoder.parts)
+    quarter_waves = (part.finest_km / 2 / grid.longer_side_km for part in encoder.parts)
     longest = [int(np.clip(cells, 1, _LONGEST_STRIDE)) for cells in quarter_waves]
     if not _pays(encoder.parts, longest, grid, block):
         return None
-    if getattr(encoder, "device", "cpu") != "cpu":  # only the workers need to have the device
-        encoder = encoder.replace(device="cpu")
-    strides = _passing_strides(encoder, grid, longest)
+    strides = _passing_strides(_on_the_cpu(encoder), grid, longest)
     if not _pays(encoder.parts, strides, grid, block):
         return None
     return Lattice(strides=tuple(strides), taps=tuple(part.taps for part in encoder.parts))
 
 
+def tried_finest_km(encoder: Encoder, grid: Grid) -> float | None:
+    """Return the finest length that an encoder shows on a grid, down to the size of a cell.
+
+    A network reports that of its position encoder, but its layers can make far finer detail.
+    """
+    km = encoder.finest_km
+    if not km or not isinstance(encoder, LearnedEncoder):
+        return km
+    encoder, (rows, columns) = _on_the_cpu(encoder), _some_cells(grid)
+    exact = encoder.encode(**_degrees(grid, rows, columns)).astype(float)
+    while km > grid.cell_km:
+        reach = km / 8 / grid.cell_km
+        corners = [
+            encoder.encode(**_degrees(grid, rows + down, columns + across))
+            for down, across in itertools.product((-reach, reach), repeat=2)
+        ]
+        errors = np.abs(np.mean(corners, axis=0, dtype=float) - exact).max(axis=1)
+        rough = errors > _WAVE_ERROR * np.abs(exact).max(axis=1)
+        if np.isfinite(errors).any() and rough[np.isfinite(errors)].mean() <= 0.5:
+            break
+        km /= 2
+    return km
+
+
+def _on_the_cpu(encoder: LearnedEncoder) -> LearnedEncoder:
+    """Only the workers need to have the device."""
+    return encoder if getattr(encoder, "device", "cpu") == "cpu" else encoder.replace(device="cpu")
+
+
+def _some_cells(grid: Grid) -> Indices:
+    return np.random.default_rng(0).integers(grid.shape, size=(4 * _PROBES, 2)).T
+
+
+def _degrees(grid: Grid, rows: NDArray[Any], columns: NDArray[Any]) -> dict[str, Floats]:
+    return dict(zip(("lon", "lat"), grid.lonlat_on_map(rows, columns), strict=True))
+
+
 def _passing_strides(encoder: LearnedEncoder, grid: Grid, longest: list[int]) -> list[int]:
     parts, strides = encoder.parts, list(longest)
-    rows, columns = np.random.default_rng(0).integers(grid.shape, size=(4 * _PROBES, 2)).T
+    rows, columns = _some_cells(grid)
     lon, lat = grid.lonlat_on_map(rows, columns)
     largest = np.abs(sum(part.encoder.encode(lon=lon, lat=lat) for part in parts)).max(axis=1)
     if not (found := np.flatnonzero(np.isfinite(largest))).size:

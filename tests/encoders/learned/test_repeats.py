@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 import geobatch as gb
 from geobatch.encoders.learned.cpu import CpuPass
 from geobatch.encoders.learned.network import Network
-from geobatch.places.memory import PlaceMemory
-from geobatch.runtime import memories
+from geobatch.errors import ResourceError
+from geobatch.places.memory import MEMORY_BYTES, PlaceMemory, memory_bytes
+from geobatch.runtime import budget, memories
 
 WIDTH = 8
 RANDOM = np.random.default_rng(0)
@@ -152,6 +153,23 @@ def test_a_job_computes_each_place_once_and_verify_does_so_again(dtype, computed
     computed.clear()
     assert gb.verify(path)
     assert sum(computed) > 3 * 60
+
+
+def test_the_memory_counts_once_for_each_process_towards_what_a_worker_needs(tmp_path, monkeypatch):
+    job = gb.TableJob(pd.DataFrame({"lon": LON, "lat": LAT}), features={"e": COSTLY, "w": "wrap"})
+    plan = job.plan()
+    assert VECTORS.nbytes < plan.shared_bytes < MEMORY_BYTES == memory_bytes(COSTLY, 10**9)
+    assert "repeated places: up to" in str(plan)
+    assert not gb.GridJob(resolution=1, features=COSTLY).plan().shared_bytes
+
+    def run_with_room_for(share):
+        usable = 2 * plan.task_bytes + share * plan.shared_bytes
+        monkeypatch.setattr(budget, "MEMORY_LIMIT", int(usable / 0.8))
+        return job.run(tmp_path / "out.zarr", workers=2)
+
+    with pytest.raises(ResourceError, match="and repeated places take"):
+        run_with_room_for(0.9)
+    np.testing.assert_array_equal(run_with_room_for(1.1).e, VECTORS)
 
 
 def test_a_worker_keeps_the_memory_between_tasks_and_then_frees_it(monkeypatch):
