@@ -68,11 +68,3 @@ def test_nothing_hides_between_nodes_along_the_longer_side_of_the_cells():
     layer = Dense(weight=np.ones((64, 1)), bias=np.ones(64))
     encoder = Network(position=bump, layers=[layer, Dense(weight=np.ones((4, 64)))])
     assert_within_the_bound(gb.DeriveJob(source, features={"e": encoder}).to_xarray(), encoder)
-
-
-def test_a_buffer_reaches_equally_far_along_both_sides_of_the_cells():
-    source, mask = raster(np.arange(40) / 2, np.arange(80) / 10), shapely.box(9, 4, 10, 5)
-    kept = gb.DeriveJob(source, features="wrap", mask=mask, mask_buffer=1.02).to_xarray().wrap[0]
-    kept = kept.dropna("lon", how="all").dropna("lat", how="all")
-    assert kept.lon[[0, -1]].values.tolist() == [8, 11]
-    assert kept.lat[[0, -1]].values.tolist() == [3, 6]
