@@ -202,13 +202,13 @@ class DeriveJob(MaskedJob):
         return {"decode": self.decode, "crs": self.crs, "override_crs": self.override_crs}
 
     def _dataset_source(self) -> Any:
-        from geobatch.places.datasets import DatasetSource
+        from geobatch.places.datasets import DatasetInput
 
         if not isinstance(self.path, Frame) or self.path.data is None:
             raise InputError("The source was a Dataset in memory, which no store keeps.")
         if self.decode:
             raise SettingsError("decode is for files. Give it to geobatch.open, or give the path.")
-        return DatasetSource.in_hand(self.path.data, self.crs, override_crs=self.override_crs)
+        return DatasetInput.in_hand(self.path.data, self.crs, override_crs=self.override_crs)
 
     def _source_places(self, storage_options: StorageOptions) -> Derived:
         if not isinstance(self.path, str):
@@ -216,9 +216,9 @@ class DeriveJob(MaskedJob):
             return places
         origin = Provenance.of(location := locate(self.path, storage_options), **self._opening)
         if not origin.is_store:
-            from geobatch.places.datasets import DatasetSource
+            from geobatch.places.datasets import DatasetInput
 
-            return DatasetSource.open(location, **self._opening).places().replace(origin=origin)
+            return DatasetInput.open(location, **self._opening).places().replace(origin=origin)
         if any(self._opening.values()):
             raise SettingsError(
                 f"{location} is a geobatch store, which needs no decode and no crs."

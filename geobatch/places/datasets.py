@@ -19,7 +19,7 @@ from geobatch.io import Location
 from geobatch.kernels.vectors import copy_planes
 from geobatch.places import georeference
 from geobatch.places.derived import Derived, DerivedCells, DerivedRows
-from geobatch.places.sources import Source, SourceVariable, extents, with_nan
+from geobatch.places.sources import DerivedInput, SourceVariable, extents, with_nan
 from geobatch.places.table import ROW
 from geobatch.readers.columns import stored
 from geobatch.readers.columns.facts import Facts
@@ -36,7 +36,7 @@ _ROWS_TO_JUDGE = 1024
 _LAYOUT = (*CODING, "bounds", "coordinates", "missing_as", "missing_flags", "geobatch:encoder")
 
 
-class DatasetSource(Source):
+class DatasetInput(DerivedInput):
     def __init__(self, dataset: xr.Dataset, label: object) -> None:
         self.dataset, self._label = dataset, label
         lon, lat = map(dataset.variables.get, ("lon", "lat"))

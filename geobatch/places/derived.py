@@ -20,7 +20,7 @@ from geobatch.places import georeference
 from geobatch.places.base import Places
 from geobatch.places.grid import GridCells
 from geobatch.places.mask import MaskCells
-from geobatch.places.sources import Indices, ShardedSource, Source, SourceVariable, extents
+from geobatch.places.sources import DerivedInput, Indices, ShardedInput, SourceVariable, extents
 from geobatch.places.table import ROW, TableRows
 from geobatch.settings import Value
 from geobatch.store.documents import read_json
@@ -93,18 +93,18 @@ class Derived(Places):
             raise InputError(f"The source {origin.path} has changed since this job read it.")
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> DerivedInput:
         if not self.origin:
             self.require_unchanged()
             arrays = read_json(self._spilled / SPILLED_ARRAYS).items()
-            return ShardedSource(self._spilled, {name: ShardedArray(**one) for name, one in arrays})
+            return ShardedInput(self._spilled, {name: ShardedArray(**one) for name, one in arrays})
         if self.origin.is_store:
             self.require_unchanged()
             store = Store.open(self._location())
-            return ShardedSource(store.location, store.layout.arrays, store)
-        from geobatch.places.datasets import DatasetSource
+            return ShardedInput(store.location, store.layout.arrays, store)
+        from geobatch.places.datasets import DatasetInput
 
-        return DatasetSource.open(self._location(), **self.origin.options)
+        return DatasetInput.open(self._location(), **self.origin.options)
 
     @property
     def _spilled(self) -> Location:

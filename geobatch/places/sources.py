@@ -36,7 +36,7 @@ class SourceVariable(Value):
     """Whether it is read as float64."""
 
 
-class Source(ABC):
+class DerivedInput(ABC):
     """Safe to read from several threads."""
 
     @abstractmethod
@@ -56,7 +56,7 @@ class Source(ABC):
 
 
 @dataclass(frozen=True)
-class ShardedSource(Source):
+class ShardedInput(DerivedInput):
     """Arrays in geobatch's own shards."""
 
     location: Location

@@ -9,7 +9,7 @@ from dask.system import CPU_COUNT
 from geobatch.io import Location
 from geobatch.io.ahead import map_ahead
 from geobatch.places.base import Places
-from geobatch.places.datasets import DatasetSource
+from geobatch.places.datasets import DatasetInput
 from geobatch.places.derived import SPILLED, SPILLED_ARRAYS, Derived, DerivedRows
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.layout import BlockGroup, Grain, Region, ShardedArray, Variable
@@ -18,7 +18,7 @@ from geobatch.store.shards import encode_shard
 _PLACES = "places.json"
 
 
-def dataset_digest(source: DatasetSource) -> str:
+def dataset_digest(source: DatasetInput) -> str:
     """Identify it by its content. Dask's own token stays the same when its files change."""
     digest = xxhash.xxh3_128(source.places().model_dump_json().encode())
     for part in _each_shard(source, lambda _, shard: xxhash.xxh3_128_digest(shard)):
@@ -26,7 +26,7 @@ def dataset_digest(source: DatasetSource) -> str:
     return digest.hexdigest()
 
 
-def spill_dataset(source: DatasetSource, folder: Location) -> None:
+def spill_dataset(source: DatasetInput, folder: Location) -> None:
     if (folder / _PLACES).stat():
         return
     for _ in _each_shard(source, lambda key, shard: (folder / key).write(shard)):
@@ -46,7 +46,7 @@ def spilled_places(folder: Location) -> Derived:
     return places
 
 
-def _groups(source: DatasetSource) -> dict[str, BlockGroup]:
+def _groups(source: DatasetInput) -> dict[str, BlockGroup]:
     """Cut each variable and column by itself. The arrays get numbers, as a name may be any text."""
     places, groups = source.places(), dict[str, BlockGroup]()
     for name, one in places.offered.items():
@@ -63,7 +63,7 @@ def _groups(source: DatasetSource) -> dict[str, BlockGroup]:
 
 
 def _each_shard[Result](
-    source: DatasetSource, use: Callable[[str, memoryview], Result]
+    source: DatasetInput, use: Callable[[str, memoryview], Result]
 ) -> Iterator[Result]:
     offered = source.places().offered
 

@@ -72,7 +72,7 @@ class _Handle:
             return self.context.run(run)
 
 
-class _File:
+class _TiffFile:
     """Each thread that reads is lent a handle of its own, so that they decode side by side."""
 
     def __init__(self, location: Location, mosaic: Mosaic | None) -> None:
@@ -81,7 +81,7 @@ class _File:
         self._absent: set[str] = set()
 
     def __reduce__(self) -> Any:
-        return _File, (self.location, self.mosaic)
+        return _TiffFile, (self.location, self.mosaic)
 
     @contextmanager
     def lent(self) -> Iterator[_Handle]:
@@ -143,7 +143,7 @@ def _open_remote(location: Location, url: str) -> Any:
 
 
 def _read_by_band(
-    file: _File, rules: list[Tabulated], dtype: np.dtype[Any], masked: bool, key: Key
+    file: _TiffFile, rules: list[Tabulated], dtype: np.dtype[Any], masked: bool, key: Key
 ) -> NDArray[Any]:
     stored = file.read(key, masked=masked)
     values = np.empty(stored.shape, dtype)
@@ -155,13 +155,13 @@ def _read_by_band(
 
 
 def open_geotiff(location: Location, mosaic: Mosaic | None = None) -> xr.Dataset:
-    source = _File(location, mosaic)
+    source = _TiffFile(location, mosaic)
     with source.lent() as handle:
         dataset: xr.Dataset = handle.call(_describe, source, handle.file)
     return dataset
 
 
-def _describe(source: _File, file: Any) -> xr.Dataset:
+def _describe(source: _TiffFile, file: Any) -> xr.Dataset:
     if file.transform.is_identity or file.transform.is_degenerate:
         raise InputError(f"{source.location} is not georeferenced. Save it with a transform.")
     if any(dtype.startswith("complex") for dtype in file.dtypes):
