@@ -29,7 +29,7 @@ _COMMANDS = {
     "plot": ("query:plot", "Draw a store as a map."),
     "export": ("query:export", "Write a store as a GeoTIFF, Parquet or CSV file."),
     "train": ("training:train", "Train a model on tiles or on a table."),
-    "compare": ("training:compare", "Rank encoders and scales on your own table."),
+    "compare": ("training:compare", "Find the features that help on your own table."),
     "encoders": ("encoders:encoders", "List the encoders, or one's parameters."),
 }
 

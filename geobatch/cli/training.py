@@ -120,19 +120,19 @@ def location(
         _tell(f"The model is saved. Use it as: -e network:weights={output}")
 
 
-@with_options(CompareOptions.model_fields, omit=_UNUSED)
+@with_options(CompareOptions.model_fields, omit=ENCODER_OPTIONS)
 def compare(
     *table: Table,
     encoders: Annotated[list[str] | None, Parameter(name=("--encoder", "-e"), negative="")] = None,
     as_json: AsJson = False,
     **given: Any,
 ) -> None:
-    """Rank encoders and scales by a linear probe, under spatial cross-validation.
+    """Find the encoders that help a linear model or trees, under spatial cross-validation.
 
     Parameters
     ----------
     encoders
-        Compare only these, each as ENCODER[:KEY=VALUE,...]. Default: about 30 that suit the data.
+        Compare only these, each as ENCODER[:KEY=VALUE,...]. Default: those that suit the data.
     """
     from geobatch.training.comparing import compare
 

@@ -1,119 +1,123 @@
-"""Which encoder, at which scale, for this table: linear probes under spatial cross-validation."""
+"""Which encoders, at which scale, for this table: models under spatial cross-validation."""
 
-import statistics
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.encoders import Encoder, IndexEncoder, encoder
-from geobatch.errors import InputError, SettingsError
+from geobatch.encoders import Encoder, IndexEncoder, Neighbours, encoder
+from geobatch.errors import InputError, SettingsError, import_extra
 from geobatch.interop import one_hot
 from geobatch.io import StorageOptions
+from geobatch.readers.columns import names
+from geobatch.readers.inputs import as_data
 from geobatch.training import probes
-from geobatch.training.candidates import as_toml, candidates, parameters, spell
+from geobatch.training.candidates import MAX_FEATURES, candidates, spell, tree_candidates
+from geobatch.training.covariates import Covariates, reads_target
 from geobatch.training.examples import Examples
 from geobatch.training.options import CompareOptions
-from geobatch.training.scores import columns
+from geobatch.training.reports import Candidate, Comparison, Entry, Selection
 from geobatch.training.splits import Folds, Split, extent_km, strays
 
-MAX_FEATURES = 2048
 _MAX_ROWS = {"regression": 50_000, "classes": 10_000}
 
 
-@dataclass(frozen=True)
-class Entry:
-    name: str
-    scores: list[float]
-    """One for each fold."""
-    encoder: Encoder | None = None
-    """None for a baseline."""
-    width: int | None = None
-
-    @property
-    def mean(self) -> float:
-        return statistics.fmean(self.scores)
-
-    @property
-    def spread(self) -> float:
-        return statistics.stdev(self.scores)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    target: str
-    metric: str
-    rows: dict[str, int]
-    """How many were used, and how many were left out for each reason."""
-    block_km: float
-    entries: list[Entry]
-    """Best first."""
-
-    @property
-    def winner(self) -> Encoder:
-        return next(entry.encoder for entry in self.entries if entry.encoder)
-
-    @property
-    def toml(self) -> str:
-        return as_toml(self.winner)
-
-    def to_dict(self) -> dict[str, Any]:
-        entries = [
-            {key: getattr(entry, key) for key in ("name", "mean", "spread", "scores", "width")}
-            | {"recipe": (one := entry.encoder) and {"encoder": one.label(), **parameters(one)}}
-            for entry in self.entries
-        ]
-        return vars(self) | {"entries": entries, "toml": self.toml}
-
-    def __str__(self) -> str:
-        rows = ", ".join(f"{count:,} {kind}" for kind, count in self.rows.items() if count)
-        folds = len(self.entries[0].scores)
-        table = [["", "", "features", self.metric, "± sd", "worst", "best"]]
-        for rank, entry in enumerate(self.entries, 1):
-            figures = entry.mean, entry.spread, min(entry.scores), max(entry.scores)
-            width = str(entry.width or "")
-            table.append([f"{rank:2}", entry.name, width, *(f"{one:.3f}" for one in figures)])
-        best = "The best encoder" + ("" if self.entries[0].encoder else " (a baseline does better)")
-        return "\n\n".join(
-            [
-                f"{self.target}: {folds} folds of {self.block_km:g} km blocks. Rows: {rows}.",
-                columns(table, left=2),
-                f"# {best}, for a pipeline file:\n{self.toml}",
-            ]
-        )
-
-
+@overload
+def compare(table: Any, *, model: Literal["linear"] = "linear", **options: Any) -> Comparison: ...
+@overload
+def compare(table: Any, *, model: Literal["trees"], **options: Any) -> Selection: ...
 def compare(
     table: Any,
     *,
     storage_options: StorageOptions = None,
     progress: Callable[[str], None] = lambda line: None,
     **options: Any,
-) -> Comparison:
-    """Rank encoders by how well a ridge or logistic probe predicts `target` in unseen blocks.
+) -> Comparison | Selection:
+    """Find the encoders that help a model predict `target` in blocks that it has not seen.
 
+    With `model="linear"`, each encoder is ranked by a ridge or logistic probe on it alone. With
+    `model="trees"`, features are added to the table's other columns for as long as they help.
     `table` is anything that a table job reads. The options are the fields of `CompareOptions`.
     """
-    chosen = CompareOptions(**options)
+    chosen, table = CompareOptions(**options), as_data(table)
+    if is_trees := chosen.model == "trees":
+        import_extra("sklearn", extra="sklearn")
     encoders = [one.loaded(storage_options) for one in chosen.encoders]
-    for one in encoders:
+    for one in () if is_trees else encoders:
         if set(one.inputs) != {"lon", "lat"}:
             raise SettingsError(f"{one.label()} needs more than lon and lat. Leave it out.")
-    whole = chosen.read(table, storage_options)
+    points, target = chosen.points(table, storage_options, others=chosen.keep if is_trees else ())
+    whole = chosen.examples(points, target)
+    for one in encoders:
+        _refuse_leak(one, whole, target)
     limit = chosen.max_rows or _MAX_ROWS["classes" if whole.classes else "regression"]
     # A linear probe's error at one such place would outweigh all the others.
     near = whole[~strays(**whole.places)]
     data = near.at_most(limit, chosen.seed)
     data.require_variety()
-    split = Split(
-        block_km=chosen.block_km, validation=0, test=0, seed=chosen.seed, buffer_km=chosen.buffer_km
-    )
-    split = split.sized_for(**whole.places)
+    blocks = chosen.model_dump(include={"block_km", "buffer_km", "seed"})
+    split = Split(validation=0, test=0, **blocks).sized_for(**whole.places)
     folds = split.deal(chosen.folds, **data.places)
     assert split.block_km is not None
+    rows = {
+        "used": len(data),
+        "not sampled": len(near) - len(data),
+        "far from all others": len(whole) - len(near),
+        "incomplete": whole.skipped,
+    }
+    metric = "accuracy" if data.classes else "R²"
+    setting = data.name, metric, rows, split.block_km, split.buffer_km
+    if not is_trees:
+        return Comparison(*setting, _rank(chosen.encoders, encoders, data, folds, progress))
 
+    from geobatch.jobs.features import name_features
+    from geobatch.training.selecting import select
+
+    covariates = Covariates.of(points, target, chosen)
+    given = name_features((None, one) for one in chosen.encoders) or dict(
+        tree_candidates(data, covariates, split.block_km, table, chosen)
+    )
+    encoders = encoders or [one.loaded(storage_options) for one in given.values()]
+    loaded = dict(zip(given, encoders, strict=True))
+    found = select(loaded, data, covariates, folds, chosen.seed, progress)
+    entries = [
+        Entry("the columns and the chosen features", found.scores),
+        Entry("the columns alone", found.plain_scores),
+    ]
+    tried = [
+        Candidate(name, one, found.widths[name], found.final.alone[name], found.votes(name))
+        for name, one in given.items()
+    ]
+    features = {name: given[name] for name in found.final.chosen}
+    used, left_out = list(covariates.values), covariates.left_out
+    return Selection(*setting, entries, features, tried, target, used, left_out)
+
+
+def _refuse_leak(candidate: Encoder, data: Examples, target: str) -> None:
+    """No fold could be held out from an encoder that comes with the targets of these rows."""
+    if not isinstance(candidate, Neighbours):
+        return
+    if reads_target(candidate) and not data.has_mean:
+        raise SettingsError(f"neighbours cannot average {target!r}, which holds classes.")
+    leaks = any(names.match(name, [target]) for name in candidate.values)
+    if held := candidate.content:
+        is_known = np.isin(data.lon + 1j * data.lat, held.lon + 1j * held.lat)
+        leaks = (leaks or candidate.target) and bool(is_known.mean() > 0.5)
+    if leaks:
+        raise SettingsError(
+            f"neighbours would give away the test rows' own {target!r}. Leave it out of values, "
+            "and give target=true to an encoder that has no path and is not fitted."
+        )
+
+
+def _rank(
+    asked: Sequence[Encoder],
+    encoders: Sequence[Encoder],
+    data: Examples,
+    folds: Folds,
+    progress: Callable[[str], None],
+) -> list[Entry]:
     entries = [
         Entry("baseline: nearest neighbours", probes.neighbours(data, folds)),
         Entry("baseline: raw coordinates", *_probe(encoder("direct"), data, folds)[:1], width=2),
@@ -122,20 +126,12 @@ def compare(
             probes.constant(data, folds),
         ),
     ]
-    given = chosen.encoders or list(candidates(extent_km(**data.places)))
+    given = asked or list(candidates(extent_km(**data.places)))
     for number, (one, loaded) in enumerate(zip(given, encoders or given, strict=True), 1):
         scores, width = _probe(loaded, data, folds)
         entries.append(entry := Entry(spell(one), scores, one, width))
         progress(f"{number}/{len(given)} {entry.name}: {entry.mean:.3f}")
-    entries.sort(key=lambda entry: -entry.mean)
-    rows = {
-        "used": len(data),
-        "not sampled": len(near) - len(data),
-        "far from all others": len(whole) - len(near),
-        "incomplete": whole.skipped,
-    }
-    metric = "accuracy" if data.classes else "R²"
-    return Comparison(data.name, metric, rows, split.block_km, entries)
+    return sorted(entries, key=lambda entry: -entry.mean)
 
 
 def _probe(candidate: Encoder, data: Examples, folds: Folds) -> tuple[list[float], int]:

@@ -31,16 +31,28 @@ class Target(TableOptions):
 
     def read(self, table: Any, storage_options: StorageOptions = None) -> "Examples":
         """Read the rows that have both a place and a target."""
+        return self.examples(*self.points(table, storage_options, others=()))
+
+    def points(
+        self, table: Any, storage_options: StorageOptions, *, others: tuple[str, ...] | None
+    ) -> tuple[pa.Table, str]:
+        """Read every row, with the target and other columns: all, if None. Name the target."""
         options = {name: getattr(self, name) for name in TableOptions.model_fields}
-        options["keep"] = (self.target,)
-        points = read_points(table, storage_options=storage_options, **options)
-        # A target that is itself a coordinate is not kept a second time.
-        if points.num_columns < 4:
+
+        def read(keep: tuple[str, ...] | None) -> pa.Table:
+            return read_points(table, storage_options=storage_options, **options | {"keep": keep})
+
+        points = read(None if others is None else (self.target, *others))
+        if others != () and (name := names.match(self.target, list(named_columns(points)))):
+            return points, name
+        # Only the reader can find a column by its position.
+        alone = named_columns(points if others == () else read((self.target,)))
+        if not alone:  # a coordinate is not kept a second time
             raise InputError(f"{self.target!r} holds the places themselves. Choose another target.")
-        field, column = points.field(3), points.column(3).combine_chunks()
-        name = field.metadata[b"original_name"].decode() or field.name
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+        return points, next(iter(alone))
+
+    def examples(self, points: pa.Table, name: str) -> "Examples":
+        column = named_columns(points)[name]
         if arrays.is_text(column.type):
             column = arrays.empty_as_null(column)
             is_declared = any(names.match(one, [name]) or one == self.target for one in self.text)
@@ -56,7 +68,8 @@ class Target(TableOptions):
         lon, lat = (points[axis].to_numpy()[kept] for axis in ("lon", "lat"))
         values, classes = self._values(name, column.filter(kept))
         name = f"log1p({name})" if self.log else name
-        return Examples(name, lon, lat, values, classes, skipped=int((~kept).sum()))
+        rows, skipped = np.flatnonzero(kept), int((~kept).sum())
+        return Examples(name, lon, lat, values, classes, rows, skipped, self.log)
 
     def _numbers_among_text(self, name: str, column: pa.Array) -> pa.Array:
         """A stray cell makes a column of numbers text, but must not make it classes."""
@@ -113,6 +126,16 @@ class Target(TableOptions):
         return np.log1p(values) if self.log else values, ()
 
 
+def named_columns(points: pa.Table) -> dict[str, pa.Array]:
+    """Return the columns that `read_points` kept, under the names that they have in the table."""
+    columns = {}
+    for field, chunks in list(zip(points.schema, points.columns, strict=True))[3:]:
+        column = chunks.combine_chunks()
+        name = field.metadata[b"original_name"].decode() or field.name
+        columns[name] = column.dictionary_decode() if pa.types.is_dictionary(field.type) else column
+    return columns
+
+
 def _as_classes(name: str, column: pa.Array) -> tuple[NDArray[Any], tuple[str, ...]]:
     distinct = column.unique().sort()
     if len(distinct) > min(MAX_CLASSES, len(column) // 2):
@@ -133,18 +156,31 @@ class Examples:
     values: NDArray[Any]
     """Numbers, or positions in `classes`."""
     classes: tuple[str, ...]
+    rows: NDArray[np.intp]
+    """Their positions in the table."""
     skipped: int = 0
     """The rows that lack a place or a target."""
+    is_log: bool = False
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __getitem__(self, rows: Any) -> Self:
-        return replace(self, lon=self.lon[rows], lat=self.lat[rows], values=self.values[rows])
+        arrays = {name: getattr(self, name)[rows] for name in ("lon", "lat", "values", "rows")}
+        return replace(self, **arrays)
+
+    @property
+    def as_given(self) -> NDArray[Any]:
+        """The targets as the table holds them, which is how a job's encoder would read them."""
+        return np.expm1(self.values) if self.is_log else self.values
 
     @property
     def places(self) -> LonLat:
         return {"lon": self.lon, "lat": self.lat}
+
+    @property
+    def has_mean(self) -> bool:
+        return self.classes in ((), ("0", "1"), ("false", "true"))
 
     def require_variety(self) -> None:
         if (self.values == self.values[0]).all():

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from geobatch.encoders import AnyEncoder
+from geobatch.readers.options import ColumnName
 from geobatch.settings import Settings
 from geobatch.training.examples import Target
 from geobatch.training.splits import BlockKm, BufferKm, Part, Seed, Split
@@ -72,8 +73,15 @@ class LocationOptions(Target, title="train location"):
 
 
 class CompareOptions(Target, title="compare"):
+    model: Literal["linear", "trees"] = Field(
+        default="linear",
+        description="linear ranks each encoder alone. trees adds features to the other columns.",
+    )
     encoders: tuple[AnyEncoder, ...] = Field(
-        default=(), description="Default: about 30, with scales that suit the data's extent."
+        default=(), description="Default: those that suit the model and the data's extent."
+    )
+    keep: tuple[ColumnName, ...] | None = Field(
+        default=None, description="The other columns that trees may use. Default: all."
     )
     folds: int = Field(default=5, ge=3, le=20, description="Folds of the cross-validation.")
     block_km: BlockKm = None

@@ -44,7 +44,9 @@ def test_ridge_is_scikit_learns(monkeypatch, buffered):
     alpha = 0.1 * features[train].var(axis=0).sum() * train.sum()
     predicted = Ridge(alpha).fit(features[train], values[train]).predict(features[test])
     errors = [((guess - values[test]) ** 2).sum() for guess in (predicted, values[train].mean())]
-    [score] = probes.ridge(features, Examples("y", values, values, values, ()), folds, [1])
+    [score] = probes.ridge(
+        features, Examples("y", values, values, values, (), np.arange(300)), folds, [1]
+    )
     assert score == pytest.approx(1 - errors[0] / errors[1])
 
 
