@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from geobatch.encoders import Encoder as Encoder
     from geobatch.encoders import encoder as encoder
     from geobatch.errors import GeobatchError as GeobatchError
+    from geobatch.frames import features as features
     from geobatch.jobs.derive import DeriveJob as DeriveJob
     from geobatch.jobs.grid import GridJob as GridJob
     from geobatch.jobs.table import TableJob as TableJob
@@ -32,6 +33,7 @@ _HOMES = {
     "TileJob": "jobs.tiles",
     "cancel": "runtime.watching",
     "encoder": "encoders",
+    "features": "frames",
     "load_pipeline": "pipeline",
     "open": "query",
     "status": "runtime.watching",

@@ -1,8 +1,11 @@
 """The errors that a user can act on. Each message gives the cause, then the remedy."""
 
+import os
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 
@@ -39,6 +42,14 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     nearest = get_close_matches(word.lower(), choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Known: {', '.join(choices)}."
+
+
+def warn_of_empty_feature(feature: str) -> None:
+    warnings.warn(
+        f"Every value of {feature} is missing. Check that the places lie where its data does, and "
+        "that lon and lat are not swapped.",
+        skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",),
+    )
 
 
 def import_extra(module: str, *, extra: str) -> ModuleType:

@@ -16,6 +16,10 @@ NO_DATA = -128
 LEVELS = 127
 
 
+def is_quantised(encoder: Any) -> bool:
+    return bool(encoder.dtype == "int8" and encoder.output_dtype.kind == "f")
+
+
 def scale_name(feature: str) -> str:
     return f"{feature}_scale"
 

@@ -94,7 +94,7 @@ def _shapes(annotation: Any) -> Iterator[Any]:
 
 def _as_setting(name: str, field: FieldInfo, value: Any) -> Any:
     if name == "features":
-        from geobatch.jobs.features import name_features  # a query need not import the runtime
+        from geobatch.encoders.recipes import name_features
 
         return name_features(map(parse_encoder, value))
     if not isinstance(value, list):

@@ -58,10 +58,15 @@ def execute(job: Job, options: RunOptions) -> None:
     if options.dry_run:
         report = job.plan(measure=True)
     else:
-        target = job.target(options.output)
+        target = (file := job.parquet_target(options.output)) or job.target(options.output)
         with options.connected() as client:
-            store = job.write(target, client, options.workers, options.overwrite, progress=True)
-        report = store.report()
+            how = client, options.workers, options.overwrite
+            if file:
+                from geobatch.jobs.parquet import write_parquet
+
+                report, _ = write_parquet(job, file, *how, progress=True)
+            else:
+                report = job.write(target, *how, progress=True).report()
         print(f"{target} is complete ({time.monotonic() - start:.1f} s).", file=sys.stderr)
     show(report, report.to_dict(), as_json=options.as_json)
 

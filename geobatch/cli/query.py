@@ -87,7 +87,7 @@ def plot(
         lon, lat = like or (None, None)
         chosen = None if feature is None else _position_or_name(feature)
         figure = queries.plot(variable, feature=chosen, lon=lon, lat=lat, reads=reads).figure
-    with new_file(target) as file:
+    with new_file(target, overwrite=overwrite) as file:
         figure.savefig(file, dpi=150, bbox_inches="tight")
 
 

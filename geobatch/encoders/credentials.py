@@ -20,5 +20,10 @@ class ReadingEncoder(Encoder):
         bound._storage_options = storage_options
         return bound
 
+    def unbound(self) -> Self:
+        unbound = self.model_copy()
+        unbound._storage_options = None
+        return unbound
+
     def replace(self, **changes: Any) -> Self:
         return super().replace(**changes).bound(self._storage_options)

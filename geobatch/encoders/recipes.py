@@ -1,6 +1,7 @@
 """Encoders by name, and as the JSON that pipelines and stores hold."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from importlib.metadata import entry_points
 from typing import Annotated, Any
 
@@ -48,6 +49,36 @@ def from_recipe(value: Any) -> Encoder:
             f"those of the installed revision {kind.revision}. Use the geobatch that wrote it."
         )
     return kind(**parameters)
+
+
+def name_features(features: Iterable[tuple[str | None, Any]]) -> dict[str, Encoder]:
+    """Name each encoder that has no name after its kind: wrap, then wrap_2."""
+    named: dict[str, Encoder] = {}
+    unnamed: Counter[str] = Counter()
+    for name, recipe in features:
+        encoder = from_recipe(recipe)
+        if name is None:
+            unnamed[kind := encoder.label()] += 1
+            name = kind if unnamed[kind] == 1 else f"{kind}_{unnamed[kind]}"
+        if name in named:
+            raise SettingsError(f"Two features are called {name!r}. Rename one.")
+        named[name] = encoder
+    return named
+
+
+def by_name(features: Any) -> Mapping[str, Any]:
+    """Name one encoder or a list of them. A mapping stays as it is."""
+    if isinstance(features, Mapping):
+        return features
+    listed = features if isinstance(features, list | tuple) else [features]
+    return name_features((None, encoder) for encoder in listed)
+
+
+def named_encoders(features: Any) -> dict[str, Encoder]:
+    """Return the encoders of what a job takes as its `features`."""
+    if not (named := name_features(by_name(features).items())):
+        raise SettingsError('There are no features. Give at least one, as in {"w": "wrap"}.')
+    return named
 
 
 def to_recipe(value: Encoder, state: dict[str, Any] | None = None) -> dict[str, Any]:

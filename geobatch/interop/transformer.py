@@ -2,26 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
+from geobatch.coordinates import WGS84, crs_text
 from geobatch.encoders import Encoder
 from geobatch.encoders.recipes import from_recipe
 from geobatch.errors import InputError, SettingsError
 from geobatch.interop.expansion import index_encoder, one_hot
+from geobatch.interop.frame_features import TARGET, require_y, takes_y
+from geobatch.interop.serving import Step
 from geobatch.readers.columns import names
 from geobatch.readers.table import memory
+from geobatch.readers.table.frames import FrameColumns, FrameInputs, Inputs, frame_options
 
 ColumnKey = str | int
 _NESTED = "encoder__"
+_PLACE = ("lon", "lat")
 
 
-class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class EncoderTransformer(Step):
     """Encode columns of a data frame or an array.
 
     Parameters
@@ -37,6 +43,11 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Expand ids into a "sparse" or a "dense" matrix.
     time_unit
         The unit of a column of times that holds plain numbers: "s", "ms", "us" or "ns".
+    geometry
+        The column of shapes to take the places from, by name or by position from 0. By default a
+        frame's own geometry is used if it has no columns of coordinates.
+    crs, centroids, on_invalid
+        As in a table job.
 
     Attributes
     ----------
@@ -51,11 +62,19 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         columns: Mapping[str, ColumnKey | Sequence[ColumnKey]] | None = None,
         one_hot: Literal["sparse", "dense"] | None = None,
         time_unit: Literal["s", "ms", "us", "ns"] | None = None,
+        geometry: ColumnKey | None = None,
+        crs: Any = None,
+        centroids: bool = False,
+        on_invalid: Literal["raise", "mask"] = "raise",
     ) -> None:
         self.encoder = encoder
         self.columns = columns
         self.one_hot = one_hot
         self.time_unit = time_unit
+        self.geometry = geometry
+        self.crs = crs
+        self.centroids = centroids
+        self.on_invalid = on_invalid
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own: dict[str, Any] = super().get_params(deep=False)
@@ -73,44 +92,60 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def fit(self, X: Any, y: Any = None) -> Self:  # noqa: N803
+        self._fit(X, y)
+        return self
+
+    def transform(self, X: Any) -> Any:  # noqa: N803
+        self._require_fitted()
+        if self._header and (header := _header_of(X)):
+            inputs = self._inputs(X, header, self.encoder_.inputs, self.reader_)[0]
+        else:
+            self._check_order(table := self._validated(X))
+            inputs = self._inputs(table, [], self.encoder_.inputs, self.reader_)[0]
+        return self._expanded(self.encoder_.encode(**inputs))
+
+    def fit_transform(self, X: Any, y: Any = None) -> Any:  # noqa: N803
+        """Fit and transform. Unlike in `transform`, a row is not its own neighbour."""
+        inputs, encoder = self._fit(X, y), self.encoder_
+        return self._expanded(encoder.encode_rows(0, **{n: inputs[n] for n in encoder.inputs}))
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        self._require_fitted()
+        encoder = self.encoder_
+        labels = index_encoder(encoder).one_hot_names if self.one_hot else encoder.feature_names
+        return np.array(labels, object)
+
+    def _fit(self, table: Any, y: Any) -> dict[str, Any]:
         if self.one_hot not in (None, "sparse", "dense"):
             raise SettingsError(f"one_hot cannot be {self.one_hot!r}. Give 'sparse' or 'dense'.")
         encoder = from_recipe(self.encoder).resolved()
         if self.one_hot:
             index_encoder(encoder)
-        table = self._validated(X, reset=True)
-        target = {"target": y} if getattr(encoder, "target", False) and encoder.needs_fit else {}
-        if target and y is None:
-            raise InputError(f"{encoder.label()} summarises the target, so fit needs y.")
-        inputs = [name for name in encoder.inputs if name not in target]
-        self.positions_ = self._find_columns(inputs, self._header)
-        self.encoder_ = encoder.fit(**self._inputs(table, list(self.positions_)), **target)
-        return self
+        require_y(encoder, y)
+        table, target = self._validated(table, reset=True), {TARGET: y} if takes_y(encoder) else {}
+        needs = [name for name in encoder.inputs if name not in target]
+        self.positions_ = self._find_columns(needs, self._header, table)
+        reader = self._reader(needs)
+        tags = [name for name in self.positions_ if name not in (*needs, "geometry")]
+        inputs, found = self._inputs(table, self._header, [*needs, *tags], reader)
+        self.encoder_ = encoder.fit(**inputs, **target)
+        self._note_maps(self.encoder_)
+        kept = [name for name in reader.needs if name in self.encoder_.inputs]
+        self.reader_ = reader.like(found, kept) if found else reader
+        return inputs
 
-    def transform(self, X: Any) -> Any:  # noqa: N803
-        check_is_fitted(self, "encoder_")
-        table = self._validated(X)
-        self._check_order(table)
-        inputs = self._inputs(table, self.encoder_.inputs)
-        return self._expanded(self.encoder_.encode(**inputs))
-
-    def fit_transform(self, X: Any, y: Any = None) -> Any:  # noqa: N803
-        """Fit and transform. Unlike in `transform`, a row is not its own neighbour."""
-        encoder = self.fit(X, y).encoder_
-        inputs = self._inputs(self._validated(X), encoder.inputs)
-        return self._expanded(encoder.encode_rows(0, **inputs))
-
-    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        check_is_fitted(self, "encoder_")
-        encoder = self.encoder_
-        labels = index_encoder(encoder).one_hot_names if self.one_hot else encoder.feature_names
-        return np.array(labels, object)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = []
-        return tags
+    def _reader(self, needs: Sequence[str]) -> FrameInputs:
+        """A table job's code reads the places, and the other numbers if their faults are masked."""
+        labels = np.array(names.distinct(self._labels), object)
+        named = {name: labels[positions] for name, positions in self.positions_.items()}
+        checked = [name for name in needs if name in _PLACE and set(_PLACE) <= set(needs)]
+        others = [name for name in needs if name not in (*_PLACE, "geometry")]
+        columns = {name: np.ravel(named[name]).tolist() for name in others}
+        columns = columns if self.on_invalid == "mask" else {}
+        options = {name: getattr(self, name) for name in ("crs", "centroids", "on_invalid")}
+        options |= {"columns": columns, "time_unit": self.time_unit}
+        options |= {name: named.get(name) for name in (*_PLACE, "geometry") if checked}
+        return FrameInputs(frame_options(options), [*checked, *columns])
 
     def _validated(self, table: Any, *, reset: bool = False) -> Any:
         # A frame stays one, because its other columns may hold anything.
@@ -122,34 +157,49 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _header(self) -> list[str]:
         return list(getattr(self, "feature_names_in_", []))
 
+    @property
+    def _labels(self) -> list[str]:
+        return self._header or [f"x{position}" for position in range(self.n_features_in_)]
+
     def _check_order(self, table: Any) -> None:
         """Refuse an array after fitting to a frame, or the reverse, if their orders differ."""
-        header = [name for name in getattr(table, "columns", ()) if isinstance(name, str)]
-        if bool(header) == bool(self._header):
-            return  # scikit-learn has compared the names
+        if not ((header := _header_of(table)) or self._header):
+            return
         inputs, given = self.encoder_.inputs, self.columns or {}
+        if not self.positions_.keys() >= set(inputs):
+            return  # the places are shapes, which cannot be swapped
         if all(name in given and not isinstance(given[name], str) for name in inputs):
             return
         own: Mapping[str, Any] = {name: position for position, name in enumerate(inputs)}
         if header:
             with suppress(InputError):  # its names do not tell, so positions must
-                own = self._find_columns(inputs, header)
-        unclear = self.n_features_in_ == len(inputs)
-        if unclear and any(np.any(np.ravel(own[name]) != self.positions_[name]) for name in inputs):
+                own = self._find_columns(inputs, header, table)
+        swapped = (np.any(np.ravel(own.get(name, -1)) != self.positions_[name]) for name in inputs)
+        if self.n_features_in_ == len(inputs) and any(swapped):
             raise InputError(
                 f"An array's columns are {', '.join(inputs)}, in that order, but the frame's are "
                 f"{', '.join(header or self._header)}. Fit and transform the same kind of table, "
                 "or give `columns` by position."
             )
 
-    def _find_columns(self, inputs: Sequence[str], header: list[str]) -> dict[str, int | list[int]]:
+    def _find_columns(
+        self, inputs: Sequence[str], header: list[str], table: Any
+    ) -> dict[str, int | list[int]]:
         given: dict[str, Any] = dict(self.columns or {})
         lacking = [name for name in inputs if name not in given]
+        if self.geometry is not None:
+            given["geometry"] = self.geometry
+        elif header:
+            pairs = names.coordinate_pairs(header, projected=crs_text(self.crs or WGS84) != WGS84)
+            usual = dict(zip(_PLACE, pairs[0], strict=True)) if len(pairs) == 1 else {}
+            given |= _by_name([name for name in lacking if name in _PLACE], header, usual)
+            if "geometry" in lacking or (set(_PLACE) <= set(lacking) - set(given) and not pairs):
+                shapes = [*FrameColumns.of(table).shapes, *names.geometry_names(header)]
+                given = ({"geometry": shapes[0]} if shapes else {}) | given
+        if "geometry" in given and set(_PLACE) <= set(inputs) - set(given):
+            inputs = [name for name in inputs if name not in _PLACE]
         if header:
-            pairs = names.coordinate_pairs(header)
-            usual = dict(zip(("lon", "lat"), pairs[0], strict=True)) if len(pairs) == 1 else {}
-            found = {name: names.match(name, header) or usual.get(name) for name in lacking}
-            given |= {name: column for name, column in found.items() if column}
+            given |= _by_name([name for name in inputs if name not in given], header, {})
         elif not given and self.n_features_in_ == len(inputs):
             given = {name: position for position, name in enumerate(inputs)}
         positions = {name: self._position(column, header) for name, column in given.items()}
@@ -176,18 +226,42 @@ class EncoderTransformer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError(f"There is no column {column!r}. Give a name, or a position from 0.")
         return int(column)
 
-    def _inputs(self, table: Any, wanted: Sequence[str]) -> dict[str, Any]:
-        header = self._header
-        inputs = {name: _safe_indexing(table, self.positions_[name], axis=1) for name in wanted}
-        if header and {"lon", "lat"} <= set(inputs):
-            lon, lat = (header[cast(int, self.positions_[name])] for name in ("lon", "lat"))
-            if names.hemisphere_columns((lon, lat), header):
-                inputs["lon"], inputs["lat"] = memory.signed_pair(
-                    header, (lon, lat), lambda n: _safe_indexing(table, header.index(n), axis=1)
-                )
-        return memory.with_time_unit(inputs, self.time_unit) if self.time_unit else inputs
+    def _inputs(
+        self, table: Any, header: list[str], wanted: Sequence[str], reader: FrameInputs
+    ) -> tuple[dict[str, Any], Inputs | None]:
+        """Without a `header`, the columns lie where they did in `fit`."""
+        labels, found = self._labels, None
+        if reader.needs:
+            frame = table if hasattr(table, "columns") else pd.DataFrame(table, copy=False)
+            found = reader.read(FrameColumns.of(frame, None if header else labels))
+
+        def position(fitted: Any) -> Any:
+            if isinstance(fitted, list):
+                return list(map(position, fitted))
+            if header and labels[fitted] not in header:
+                raise InputError(f"The data frame has no column {labels[fitted]!r}.")
+            return header.index(labels[fitted]) if header else fitted
+
+        inputs = {
+            name: _safe_indexing(table, position(self.positions_[name]), axis=1)
+            for name in wanted
+            if name not in reader.needs
+        }
+        if self.time_unit:
+            inputs = memory.with_time_unit(inputs, self.time_unit)
+        return inputs | (found.values if found else {}), found
 
     def _expanded(self, values: NDArray[Any]) -> Any:
         if not self.one_hot:
             return values
         return one_hot(self.encoder_, values, sparse=self.one_hot == "sparse")
+
+
+def _header_of(table: Any) -> list[str]:
+    labels = table.column_names if isinstance(table, pa.Table) else getattr(table, "columns", ())
+    return list(labels) if all(isinstance(label, str) for label in labels) else []
+
+
+def _by_name(inputs: Sequence[str], header: list[str], usual: Mapping[str, str]) -> dict[str, str]:
+    found = {name: names.match(name, header) or usual.get(name) for name in inputs}
+    return {name: column for name, column in found.items() if column}

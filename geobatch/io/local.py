@@ -105,6 +105,12 @@ class LocalLocation(Location):
                 ) from error
             raise
 
+    def take(self, file: Path, *, exclusive: bool = False) -> None:
+        with file.open("rb+") as written:
+            os.fsync(written.fileno())
+        (_move_unless_taken if exclusive else os.replace)(file, self.path)
+        _sync_folder(self.path.parent)
+
     def delete(self) -> None:
         if self.path.is_symlink() or not self.path.is_dir():
             self.path.unlink(missing_ok=True)

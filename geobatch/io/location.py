@@ -89,6 +89,10 @@ class Location(ABC):
         With `exclusive`, one writer wins and the others get `FileExistsError`.
         """
 
+    def take(self, file: Path, *, exclusive: bool = False) -> None:
+        """Like `write`, with the content of a local file of any size, which may be moved."""
+        self.write(file.read_bytes(), exclusive=exclusive)
+
     @abstractmethod
     def delete(self) -> None:
         """Remove the file, or the folder and all that is in it. Nothing there is no error."""

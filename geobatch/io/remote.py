@@ -7,6 +7,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _PAGE = 1000
 _WRITE_ATTEMPTS = 4
+_WHOLE_UPLOAD_BYTES, _PART_BYTES, _MOST_PARTS = 2**26, 2**23, 10_000
 _MOST_SKEW_SECONDS = 15 * 60  # S3 refuses a request that a clock further out has signed
 
 
@@ -173,6 +175,29 @@ class BucketLocation(_RemoteLocation):
 
     def write(self, data: Bytes, *, exclusive: bool = False) -> None:
         self._put(data, "create" if exclusive else "overwrite")
+
+    def take(self, file: Path, *, exclusive: bool = False) -> None:
+        if (size := file.stat().st_size) <= _WHOLE_UPLOAD_BYTES:
+            return super().take(file, exclusive=exclusive)
+        step, is_taken = max(_PART_BYTES, -(-size // _MOST_PARTS)), False
+
+        def parts() -> Iterator[bytes]:
+            nonlocal is_taken
+            with file.open("rb") as content:
+                yield from iter(lambda: content.read(step), b"")
+            # An upload in parts cannot be conditional, so this looks as late as it can. obstore
+            # takes no request from the thread in which it is running.
+            with ThreadPoolExecutor(1) as aside:
+                if is_taken := exclusive and bool(aside.submit(self.stat).result()):
+                    raise FileExistsError(self.url)
+
+        options = {"chunk_size": step, "max_concurrency": 4}
+        try:
+            self._send(lambda store: store.put(self.key, parts(), **options))
+        except Exception:
+            if is_taken:  # whatever obstore has made of the error
+                raise FileExistsError(self.url) from None
+            raise
 
     def update(self, change: Callable[[bytes], bytes]) -> None:
         refused = None

@@ -3,15 +3,15 @@
 import atexit
 import tempfile
 import time
-import warnings
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from distributed import Client
 from pydantic import ByteSize, Field
 
 from geobatch.encoders import Encoder
-from geobatch.errors import SettingsError
+from geobatch.errors import SettingsError, warn_of_empty_feature
 from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
 from geobatch.jobs import registry
 from geobatch.jobs.code import own_code
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
     from geobatch.runtime.watching import Submitted
 
-_EXPORT_SUFFIXES = (".tif", ".tiff", ".parquet", ".csv", ".nc", ".npy", ".gpkg")
+_EXPORT_SUFFIXES = (".tif", ".tiff", ".csv", ".nc", ".npy", ".gpkg")
 
 
 class Job(Settings):
@@ -156,8 +156,11 @@ class Job(Settings):
         overwrite: bool = False,
         storage_options: StorageOptions = None,
         progress: bool = True,
-    ) -> "xr.Dataset":
+    ) -> "xr.Dataset | Any":
         """Write the store, or what is still missing of it, and return it opened.
+
+        If the output ends in .parquet, this machine writes the rows and their features into that
+        file instead, whole or not at all, and nothing is returned.
 
         Parameters
         ----------
@@ -170,7 +173,7 @@ class Job(Settings):
             How many threads that local cluster has.
         overwrite
             Build a finished store again, or replace that of a different job. Nothing but a
-            geobatch store is ever replaced.
+            geobatch store or a Parquet output is ever replaced.
         storage_options
             Credentials and settings for URLs. They are never stored.
         progress
@@ -178,9 +181,17 @@ class Job(Settings):
         """
         from geobatch.query import open
 
+        if file := self.parquet_target(output, storage_options):
+            from geobatch.jobs.parquet import write_parquet
+
+            _, missing = write_parquet(
+                self, file, client, workers, overwrite, storage_options, progress
+            )
+            warn_of_empty_features(missing)
+            return None
         target = self.target(output, storage_options)
         store = self.write(target, client, workers, overwrite, storage_options, progress)
-        warn_of_empty_features(store)
+        warn_of_empty_features(store.missing())
         return open(target.url, storage_options=storage_options)
 
     def submit(
@@ -208,9 +219,21 @@ class Job(Settings):
             endings = submit(run, type(self), payload, pool)
         return Submitted(target, run.fingerprint, endings)
 
+    def parquet_target(
+        self, output: PathLike | None, storage_options: StorageOptions = None
+    ) -> Location | None:
+        """Return the output if it is a Parquet file, and not a store."""
+        target = locate(path, storage_options) if (path := output or self.output) else None
+        return target if target and target.name.lower().endswith(".parquet") else None
+
     def target(self, output: PathLike | None, storage_options: StorageOptions = None) -> Location:
         if not (path := output or self.output):
             raise SettingsError("The job has no output. Say where the store goes, as in out.zarr.")
+        if target := self.parquet_target(path, storage_options):
+            raise SettingsError(
+                f"A step or a submitted job writes a Zarr store. Name one, as in out.zarr, and "
+                f"export {target.name} from that."
+            )
         if (target := locate(path, storage_options)).name.lower().endswith(_EXPORT_SUFFIXES):
             raise SettingsError(
                 f"A job writes a Zarr store. Name one, as in out.zarr, and export {target.name} "
@@ -284,11 +307,7 @@ class Job(Settings):
         return job.prepare(workspace)
 
 
-def warn_of_empty_features(store: Store) -> None:
-    for feature, (missing, total) in store.missing().items():
+def warn_of_empty_features(missing_rows: Mapping[str, tuple[int, int]]) -> None:
+    for feature, (missing, total) in missing_rows.items():
         if missing == total > 0:
-            warnings.warn(
-                f"Every value of {feature} is missing. Check that the places lie where its "
-                "data does, and that lon and lat are not swapped.",
-                stacklevel=3,
-            )
+            warn_of_empty_feature(feature)

@@ -1,50 +1,22 @@
 """Jobs that map named encoders over their input."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from geobatch.encoders import AnyEncoder, Encoder
-from geobatch.encoders.recipes import from_recipe
-from geobatch.errors import SettingsError
+from geobatch.encoders.recipes import by_name
 from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.base import Job
-from geobatch.places.features import is_quantised
-from geobatch.quantise import (
-    scale_name,
-)
+from geobatch.quantise import is_quantised, scale_name
 
 # Names that stores and samples use for their own variables and dimensions.
 _TAKEN = {"lon", "lat", "x", "y", "spatial_ref", "row", "valid", "point", "status", "geometry"}
 
 
-def name_features(features: Iterable[tuple[str | None, Any]]) -> dict[str, Encoder]:
-    """Name each encoder that has no name after its kind: wrap, then wrap_2."""
-    named: dict[str, Encoder] = {}
-    unnamed: Counter[str] = Counter()
-    for name, recipe in features:
-        encoder = from_recipe(recipe)
-        if name is None:
-            unnamed[kind := encoder.label()] += 1
-            name = kind if unnamed[kind] == 1 else f"{kind}_{unnamed[kind]}"
-        if name in named:
-            raise SettingsError(f"Two features are called {name!r}. Rename one.")
-        named[name] = encoder
-    return named
-
-
-def _by_name(features: Any) -> Any:
-    if isinstance(features, Mapping):
-        return features
-    listed = features if isinstance(features, list | tuple) else [features]
-    return name_features((None, encoder) for encoder in listed)
-
-
 class FeatureJob(Job):
-    features: Annotated[dict[str, AnyEncoder], BeforeValidator(_by_name)] = Field(
+    features: Annotated[dict[str, AnyEncoder], BeforeValidator(by_name)] = Field(
         min_length=1, description="The encoders, each under the name of its variable."
     )
 

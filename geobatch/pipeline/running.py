@@ -96,7 +96,7 @@ class Pipeline:
             output, client, workers, overwrite, overwrite_from, storage_options, progress
         )
         for one in written.steps:
-            warn_of_empty_features(Store.open(one.step.target))
+            warn_of_empty_features(Store.open(one.step.target).missing())
         return open(written.steps[-1].step.target.url, storage_options=storage_options)
 
     def submit(

@@ -35,7 +35,7 @@ def feature_variables(places: Places, name: str, encoder: Encoder) -> list[Varia
         feature=name,
         fill_value=int(encoder.missing_value) if encoder.output_dtype.kind == "i" else None,
     )
-    if not is_quantised(encoder):
+    if not quantise.is_quantised(encoder):
         return [feature]
     scales = {
         "name": quantise.scale_name(name),
@@ -54,11 +54,7 @@ def as_stored(
     places: Places, name: str, encoder: Encoder, values: NDArray[Any]
 ) -> dict[str, NDArray[Any]]:
     """Turn an encoder's output into the arrays that `feature_variables` declared."""
-    if not is_quantised(encoder):
+    if not quantise.is_quantised(encoder):
         return {name: values}
     levels, scales = quantise.quantise(np.asarray(values), axis=-3 if places.grid else -1)
     return {name: levels, quantise.scale_name(name): scales}
-
-
-def is_quantised(encoder: Encoder) -> bool:
-    return encoder.dtype == "int8" and encoder.output_dtype.kind == "f"

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from geobatch.interop import FeatureTransformer
+
 
 @xr.register_dataset_accessor("geobatch")  # type: ignore[no-untyped-call]
 class Accessor:
@@ -55,6 +57,20 @@ class Accessor:
         marked = (name for name in variables if self._origin.is_foreign(self._dataset, str(name)))
         names = dict.fromkeys([*(name for name in features if name in variables), *marked])
         return {str(name): self.encoder(str(name)) for name in names}
+
+    def transformer(
+        self, *, storage_options: StorageOptions = None, **options: Any
+    ) -> "FeatureTransformer":
+        """Return the encoders as one fitted scikit-learn step, which gives the store's values.
+
+        It reads a frame with the options of the table job. `options` replace those: `lon`, `lat`,
+        `geometry`, `crs`, `on_invalid` and the others that `geobatch.features` takes.
+        `storage_options` are for the rasters that encoders read, and are never pickled.
+        """
+        from geobatch.query.serving import transformer
+
+        encoders = {name: one.bound(storage_options) for name, one in self.encoders().items()}
+        return transformer(encoders, self._origin.features, options)
 
     @property
     def _origin(self) -> Origin:
@@ -269,7 +285,7 @@ class Accessor:
                 tabulating.tables(view.table, variables), target, overwrite=overwrite
             )
         else:
-            with output.new_file(target) as file:
+            with output.new_file(target, overwrite=overwrite) as file:
                 geotiff.write_cog(view, variables, file)
 
     def tile(self, index: int | str) -> xr.DataArray:

@@ -1,7 +1,6 @@
 """Files for other programs. Each appears whole or not at all, and replaces none unasked."""
 
 import itertools
-import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -33,30 +32,34 @@ def check_output(target: Location, suffixes: Iterable[str], *, overwrite: bool) 
     if isinstance(target, LocalLocation) and target.path.is_dir():
         raise SettingsError(f"{target} is a folder. Name a file.")
     if not overwrite and target.stat():
-        raise SettingsError(f"{target} exists. Choose another name, or say overwrite.")
+        raise _exists(target)
+    target.require_writable()
     return suffix
 
 
+def _exists(target: Location) -> SettingsError:
+    return SettingsError(f"{target} exists. Choose another name, or say overwrite.")
+
+
 @contextmanager
-def new_file(target: Location) -> Iterator[Path]:
+def new_file(target: Location, *, overwrite: bool) -> Iterator[Path]:
     """Lend a path in a scratch folder, and put that file in the target's place on success."""
     beside = target.path.parent if isinstance(target, LocalLocation) else None
     if beside:
         beside.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".geobatch-export-", dir=beside) as folder:
         yield (path := Path(folder, target.name))
-        if beside:
-            path.replace(target.url)
-        else:
-            with path.open("rb") as file:
-                target.write(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
+        try:
+            target.take(path, exclusive=not overwrite)
+        except FileExistsError:  # it has appeared since `check_output`
+            raise _exists(target) from None
 
 
 def write_tables(tables: Iterable[pa.Table], target: Location, *, overwrite: bool) -> None:
     """Write one or more tables of the same schema as Parquet or CSV, by the target's suffix."""
     suffix = check_output(target, TABLE_SUFFIXES, overwrite=overwrite)
-    with new_file(target) as path, path.open("wb") as file:
-        (write_csv if suffix == ".csv" else _write_parquet)(tables, file)
+    with new_file(target, overwrite=overwrite) as path, path.open("wb") as file:
+        (write_csv if suffix == ".csv" else write_parquet)(tables, file)
 
 
 def write_csv(tables: Iterable[pa.Table], file: Any) -> None:
@@ -67,7 +70,7 @@ def write_csv(tables: Iterable[pa.Table], file: Any) -> None:
         csv.write_csv(pa.Table.from_arrays(columns, names), file, options)
 
 
-def _write_parquet(tables: Iterable[pa.Table], file: Any) -> None:
+def write_parquet(tables: Iterable[pa.Table], file: Any) -> None:
     first = next(rest := iter(tables))
     # Features never repeat, and trying a dictionary on each takes most of the time.
     repeating = [field.name for field in first.schema if not pa.types.is_floating(field.type)]

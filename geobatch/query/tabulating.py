@@ -2,8 +2,9 @@
 
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from geobatch.query.view import Names, feature_labels
 from geobatch.readers.columns import frame_index, stored
 from geobatch.readers.columns.names import distinct
 from geobatch.readers.rasters.grids import raster_dims
-from geobatch.store.layout import BLOCK_BYTES, Region, ShardedArray
+from geobatch.store.layout import BLOCK_BYTES, ShardedArray
 from geobatch.store.reading import Store
 
 
@@ -41,9 +42,7 @@ def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
     others = [dataset.variables[name].transpose(dim, ...) for name in names]
     made = [column for name in names for column in _column_names(dataset[name], dim)]
     firsts = [column.arrays[0] for column in kept]
-    taken = {*made, *(array.name for array in firsts if "original_name" not in array.attributes)}
-    own = [_exported_name(array, taken) for array in firsts]
-    header, metadata, schema = distinct([*own, *made]), _geoparquet(firsts, own), None
+    (header, metadata), schema = table_header(firsts, made), None
 
     step = firsts[0].shards[0] if kept else max(BLOCK_BYTES // (4 * max(len(header), 1)), 1)
     if kept and len(kept[0].stores) > 1:  # a small first store has small shards
@@ -60,10 +59,19 @@ def tables(dataset: xr.Dataset, variables: Names = None) -> Iterator[pa.Table]:
                 else part.values
             )
             classes = Classes.of(part.attrs) if values.dtype.kind in "iuf" else None
-            columns += _named(values, classes) if classes else _arrow(values)
+            columns += arrow_columns(values, classes)
         table = pa.Table.from_arrays(columns, header, metadata=metadata)
         schema = schema or table.schema
         yield table.cast(schema)
+
+
+def table_header(
+    kept: Sequence[ShardedArray], made: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Return the names of the kept columns and then of the others, and the table's metadata."""
+    taken = {*made, *(array.name for array in kept if "original_name" not in array.attributes)}
+    own = [_exported_name(array, taken) for array in kept]
+    return distinct([*own, *made]), _geoparquet(kept, own)
 
 
 def to_frame(dataset: xr.Dataset, variables: Names) -> pd.DataFrame:
@@ -154,7 +162,7 @@ class _StoredColumn:
 
     def _part(self, number: int, rows: slice) -> pa.Array:
         array = self.arrays[number]
-        return _restored(self.stores[number], array, {array.dims[0]: rows})
+        return restored(array, partial(self.stores[number].window, region={array.dims[0]: rows}))
 
 
 def _stored_columns(origin: Origin, dim: str, names: Collection[str]) -> list[_StoredColumn]:
@@ -178,11 +186,12 @@ def _exported_name(array: ShardedArray, taken: Collection[str]) -> str:
     return original if original and original not in taken else array.name
 
 
-def _restored(store: Store, array: ShardedArray, rows: Region) -> pa.Array:
-    values, flags = store.window(array.name, rows), array.attributes.get("missing_flags")
+def restored(array: ShardedArray, read: Callable[[str], NDArray[Any]]) -> pa.Array:
+    """Give a column the type that it came in. `read` gives the same rows of any stored array."""
+    values, flags = read(array.name), array.attributes.get("missing_flags")
     kinds = {stored.TEXT: "string", stored.BYTES: "binary"}
     kind = kinds.get(array.dtype) or str(pa.from_numpy_dtype(values.dtype))
-    missing = store.window(flags, rows) if flags else None
+    missing = read(flags) if flags else None
     return stored.from_stored(values, {"arrow_type": kind} | array.attributes, missing=missing)
 
 
@@ -210,6 +219,10 @@ def _crs(crs: Any) -> dict[str, Any]:
     import pyproj
 
     return {"crs": crs and pyproj.CRS.from_user_input(crs).to_json_dict()}
+
+
+def arrow_columns(values: NDArray[Any], classes: Classes | None) -> list[pa.Array]:
+    return _named(values, classes) if classes else _arrow(values)
 
 
 def _named(values: NDArray[Any], classes: Classes) -> list[pa.Array]:

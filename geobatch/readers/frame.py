@@ -1,7 +1,8 @@
 """Data in memory. It is spilled as GeoParquet, and read like files."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -51,7 +52,7 @@ def read_stream(source: Any) -> pa.Table:
     """
     if "Object" in map(str, getattr(source, "dtypes", ())):  # polars would give their addresses
         raise InputError("A column of the data frame holds Python objects. Convert or drop it.")
-    try:
+    with _converting(source):
         table = pa.table(source)
         if len(set(names := table.column_names)) < len(names):  # as after a join in SQL
             notes = table.schema.metadata
@@ -61,6 +62,18 @@ def read_stream(source: Any) -> pa.Table:
             fields = [_without_views(field, decoded=decoded) for field in table.schema]
             table = table.cast(pa.schema(fields, table.schema.metadata))
         return table.take(np.arange(len(table))).combine_chunks()
+
+
+def stream_as_table(source: Any) -> pa.Table:
+    """Take all the rows of an Arrow stream as they lie."""
+    with _converting(source):
+        return pa.table(source)
+
+
+@contextmanager
+def _converting(source: Any) -> Iterator[None]:
+    try:
+        yield
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"This {type(source).__name__} is no table, or has a column that must be converted: "
@@ -148,7 +161,10 @@ def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
         return pa.table({"geometry": _wkb([frame], with_srids=True)})
     if frame.ndim == 1:  # a GeoSeries
         frame = frame.to_frame("geometry")
-    columns, levels = _columns(frame, is_whole=is_whole)
+    positions, levels = column_positions(frame, is_whole=is_whole)
+    held = [values for _, values in frame.items()]
+    held += map(frame.index.get_level_values, range(len(levels)))
+    columns = {name: held[position] for name, position in positions.items()}
     # A code names the CRS, since its full definition changes with the version of PROJ.
     shapes = {
         name: {"encoding": "WKB", "crs": values.array.crs and values.array.crs.to_string()}
@@ -161,15 +177,18 @@ def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
         fields = [{"field_name": column, "name": name} for column, name in levels.items()]
         notes["pandas"] = {"index_columns": list(levels), "columns": fields}
     metadata = {key: json.dumps(note, default=str) for key, note in notes.items()}
-    arrays = [_to_array(values) for values in columns.values()]
+    arrays = [to_array(values) for values in columns.values()]
     return pa.Table.from_arrays(arrays, list(columns), metadata=metadata)
 
 
-def _columns(frame: Any, *, is_whole: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the columns with the index among them, and the name of each level by its column."""
+def column_positions(frame: Any, *, is_whole: bool = True) -> tuple[dict[str, int], dict[str, Any]]:
+    """Return the columns with the index among them, and the name of each level by its column.
+
+    The positions of the levels follow those of the frame's own columns.
+    """
     import pandas as pd
 
-    index, names = frame.index, list(map(str, frame.columns))
+    index, names = frame.index, list(map(str, frame.columns.tolist()))
     is_row_numbers = index.names == [None] and index.dtype.kind in "iu"
     is_plain = is_row_numbers and is_whole and index.equals(pd.RangeIndex(len(index)))
     levels = [] if is_plain else list(index.names)
@@ -179,16 +198,16 @@ def _columns(frame: Any, *, is_whole: bool) -> tuple[dict[str, Any], dict[str, A
         for level, taken in zip(levels, is_taken, strict=True)
     ]
     names = distinct([*names, *wanted])
-    own = names[len(frame.columns) :]
-    columns = dict(zip(names, (values for _, values in frame.items()), strict=False))
+    own = names[(count := len(frame.columns)) :]
+    columns = {name: position for position, name in enumerate(names[:count])}
     for level in reversed(range(len(levels))):
-        column = {own[level]: index.get_level_values(level)}
+        column = {own[level]: count + level}
         # Filtering a frame must not shift the columns that are given by position.
         columns = columns | column if is_row_numbers or is_taken[level] else column | columns
     return columns, dict(zip(own, levels, strict=True))
 
 
-def _to_array(values: Any) -> pa.Array:
+def to_array(values: Any) -> pa.Array:
     if values.dtype.name == "geometry":
         # A shape keeps its SRID when GeoPandas transforms it, so the column's CRS comes first.
         return _wkb(values.to_numpy(), with_srids=not values.array.crs)

@@ -2,23 +2,32 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from geobatch.encoders.blockwise import BlockwiseEncoder
 from geobatch.encoders.inputs import as_numbers
+from geobatch.io import Location
 from geobatch.places import Places
 from geobatch.places.plan import Plan
 from geobatch.readers.regrouping import Regrouping
 from geobatch.readers.sorted_files import Keys
-from geobatch.runtime.payload import StoredPlan
 from geobatch.workspace import Workspace
 
 
+class PlanSource(Protocol):
+    """What a task gets instead of a whole plan."""
+
+    @property
+    def scratch(self) -> Location: ...
+
+    def load(self) -> Plan: ...
+
+
 def look_up(
-    workspace: Workspace, plan: Plan, stored: StoredPlan
+    workspace: Workspace, plan: Plan, stored: PlanSource
 ) -> dict[str, Callable[[slice], NDArray[Any]]]:
     """Return the features that gain from it. A grid's blocks lie together on a map already."""
     places = plan.places
@@ -43,13 +52,13 @@ def look_up(
 
 @dataclass(frozen=True)
 class _FeatureLookup:
-    stored: StoredPlan
+    stored: PlanSource
     feature: str
 
     def locate(self, rows: slice) -> tuple[Keys, NDArray[Any]]:
         places, encoder = self.stored.load().places, self._encoder
         region = {places.dims[0]: rows}
-        arrays = places.read(self.stored.run.scratch, places.needs(encoder.inputs), region)
+        arrays = places.read(self.stored.scratch, places.needs(encoder.inputs), region)
         given = places.inputs(encoder.inputs, arrays)
         inputs = {name: as_numbers(name, given[name]) for name in encoder.inputs}
         return encoder.block_numbers(**inputs), np.column_stack(list(inputs.values()))

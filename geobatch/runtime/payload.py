@@ -16,7 +16,7 @@ from geobatch.digests import send_by_value
 from geobatch.encoders import Encoder
 from geobatch.encoders.base import registry
 from geobatch.errors import SettingsError
-from geobatch.io import Credentials, FileInfo, StorageOptions
+from geobatch.io import Credentials, FileInfo, Location, StorageOptions
 from geobatch.places import Places
 from geobatch.places.plan import Plan
 from geobatch.runtime.cluster import in_this_process
@@ -115,6 +115,10 @@ class StoredPlan:
     @classmethod
     def of(cls, run: Run, places_type: type[Places], payload: WorkerPayload) -> "StoredPlan":
         return cls(run, places_type, payload, run.manifest_file.stat())
+
+    @property
+    def scratch(self) -> Location:
+        return self.run.scratch
 
     def load(self) -> Plan:
         with _loading:

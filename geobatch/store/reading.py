@@ -20,7 +20,7 @@ from geobatch.store.documents import read_array, read_json, with_state
 from geobatch.store.layout import Layout, Region
 from geobatch.store.metadata import ERRORS, MISSING, RECEIPTS, RECIPE, Root
 from geobatch.store.replacing import beside
-from geobatch.store.report import Report, describe_lattices
+from geobatch.store.report import Report, describe_lattices, describe_missing
 from geobatch.store.run import Run
 
 
@@ -70,10 +70,7 @@ class Store:
 
     def report(self) -> Report:
         stored_bytes = int(read_array(self.run.folder / RECEIPTS)[:, 0].sum())
-        summary = self.manifest["summary"] | {
-            f"missing in {feature}": f"{count:,} of {total:,} ({count / max(total, 1):.1%})"
-            for feature, (count, total) in self.missing().items()
-        }
+        summary = self.manifest["summary"] | describe_missing(self.missing())
         errors = read_json(file) if (file := self.run.folder / ERRORS).stat() else {}
         summary |= describe_lattices(self.manifest["lattices"], errors)
         return Report(self.recipe["job"], self.layout, summary, stored_bytes=stored_bytes)

@@ -119,6 +119,13 @@ def duration(seconds: float) -> str:
     return str(timedelta(seconds=max(round(seconds), 1)))
 
 
+def describe_missing(missing: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+    return {
+        f"missing in {feature}": f"{count:,} of {total:,} ({count / max(total, 1):.1%})"
+        for feature, (count, total) in missing.items()
+    }
+
+
 def describe_lattices(lattices: Mapping[str, Any], errors: Mapping[str, float]) -> dict[str, str]:
     """Return a line of the summary for each feature in a manifest's `lattices`."""
     lines = {}

@@ -1,10 +1,14 @@
 import pickle
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import shapely
 from sklearn.base import clone
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
@@ -38,8 +42,64 @@ def test_a_frame_goes_by_name_and_an_array_by_position(homes):
     for unclear in (renamed[["a", "b"]], homes.to_numpy()):
         with pytest.raises(InputError, match="holds lon"):
             EncoderTransformer().fit(unclear)
-    with pytest.raises(ValueError, match="same order"):
-        EncoderTransformer().fit(homes).transform(homes.iloc[:, ::-1])
+
+
+def test_a_frame_needs_only_the_columns_that_are_used(homes):
+    homes = homes.assign(area=np.arange(400.0), time=pd.date_range("2024", periods=400, freq="h"))
+    for encoder, used in [
+        (gb.encoder("neighbours", values="area"), ["Longitude", "Latitude"]),
+        (gb.encoder("cyclic", solar=True), ["time", "Longitude", "Latitude"]),
+    ]:
+        step = EncoderTransformer(encoder).fit(homes)
+        expected = step.transform(homes)
+        others = homes[used].assign(dropoff_lon=0, dropoff_lat=0)
+        for table in (homes[used], others, pl.from_pandas(others), pa.table(others)):
+            np.testing.assert_array_equal(step.transform(table), expected)
+        with pytest.raises(InputError, match=f"no column '{used[0]}'"):
+            step.transform(homes[used[1:]])
+
+
+def test_places_may_be_projected_or_shapes(homes):
+    expected = EncoderTransformer().fit_transform(homes)
+    points = gpd.points_from_xy(homes.Longitude, homes.Latitude, crs=4326)
+    layer = gpd.GeoDataFrame(homes[["kind"]], geometry=points).to_crs(3857)
+    plain = pd.DataFrame({"x": layer.geometry.x, "y": layer.geometry.y})
+    for table, options in [
+        (layer, {}),
+        (layer.rename_geometry("spot"), {}),
+        (layer.set_geometry(layer.buffer(1)), {"centroids": True}),
+        (plain, {"crs": 3857}),
+        (plain.to_numpy(), {"crs": "EPSG:3857"}),
+        (pd.DataFrame({"spot": layer.geometry.to_wkb()}), {"geometry": "spot", "crs": 3857}),
+        (np.array(points)[:, None], {"geometry": 0}),
+    ]:
+        step = clone(EncoderTransformer(**options)).fit(table)
+        np.testing.assert_allclose(step.transform(table), expected, atol=1e-6)
+    step = make_column_transformer((EncoderTransformer(), ["geometry"])).fit(layer)
+    np.testing.assert_allclose(step.transform(layer.to_crs(4326)), expected, atol=1e-6)
+    with pytest.raises(InputError, match="declares the CRS EPSG:3857"):
+        EncoderTransformer(crs=27700).fit(layer)
+    with pytest.raises(InputError, match="look projected"):
+        EncoderTransformer().fit(plain)
+
+
+def test_columns_of_coordinates_come_before_a_frames_shapes(homes):
+    layer = gpd.GeoDataFrame(homes, geometry=[shapely.box(0, 0, 1, 1)] * 400, crs=4326)
+    expected = EncoderTransformer().fit_transform(homes)
+    np.testing.assert_array_equal(EncoderTransformer().fit_transform(layer), expected)
+
+
+def test_invalid_rows_stop_it_or_are_masked():
+    good = pd.DataFrame({"lon": [1.0], "lat": [2.0], "time": ["2024-01-01"]})
+    rows = {"lon": ["1", "1", "x", "1"], "lat": [2, 95, 2, 2], "time": ["2024-01-01"] * 4}
+    rows["time"][3] = "2024-02-30"
+    encoder = gb.encoder("cyclic", solar=True)
+    with pytest.raises(InputError, match=r"iloc\[1\]: latitude 95 is beyond"):
+        EncoderTransformer(encoder).fit(good).transform(pd.DataFrame(rows))
+    step = EncoderTransformer(encoder, on_invalid="mask").fit(good)
+    values = step.transform(pd.DataFrame(rows))
+    np.testing.assert_array_equal(values[:1], step.transform(good))
+    assert np.isnan(values[1:]).all()
 
 
 def test_other_inputs_take_the_columns_that_are_left():
@@ -143,3 +203,5 @@ def test_hemisphere_columns_count_as_in_a_job():
     frame = pd.DataFrame({"lat": [3, 4], "N/S": ["S", None], "lon": [7, 8], "E/W": ["W", "E"]})
     expected = gb.encoder("wrap").encode(lon=[-7, 8], lat=[-3, 4])
     np.testing.assert_array_equal(EncoderTransformer().fit_transform(frame), expected)
+    with pytest.raises(InputError, match="hemisphere columns"):
+        EncoderTransformer().fit(frame).transform(frame.drop(columns="E/W"))

@@ -181,7 +181,8 @@ def _unchanged(raster: "Raster", sheet: Sheet, *, of_content: bool) -> "Raster":
     if checksum(raster.location, files, raster.metadata, of_content=of_content) != sheet.checksum:
         raise InputError(
             f"{sheet.url} has changed since this encoder read it, and would give other "
-            "values. Restore the file, or make a new encoder."
+            "values. Restore the file, or make a new encoder. If it is only a copy, as on another "
+            "machine, pass the model to geobatch.interop.relocate."
         )
     return raster
 

@@ -93,13 +93,15 @@ def matching_maps(location: Location) -> list[Location]:
     return list(map(location.at, sorted(urls)))
 
 
+def is_small(files: Sequence[FileInfo]) -> bool:
+    return sum(file.size for file in files) <= _MAX_HASHED_BYTES and len(files) <= _MAX_HASHED_FILES
+
+
 def checksum(
     location: Location, files: Sequence[FileInfo], metadata: str, *, of_content: bool
 ) -> str:
     """Hash each file's size and its time or ETag or, if asked and the map is small, its content."""
-    small = (
-        sum(file.size for file in files) <= _MAX_HASHED_BYTES and len(files) <= _MAX_HASHED_FILES
-    )
+    small = is_small(files)
     digest = xxhash.xxh3_128(metadata.encode())
     for file in files:
         digest.update(f"{file.url.removeprefix(location.url)} {file.size} ".encode())

@@ -1,6 +1,8 @@
 """What a run tells the user about the table that it read."""
 
+import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,18 @@ import numpy as np
 from geobatch.coordinates import WGS84
 from geobatch.readers.table.staging import Files
 
+SIGNED = "coordinates made negative by a hemisphere column"
 _COUNTS = {
     "wrapped": "longitudes wrapped into ±180",
-    "signed": "coordinates made negative by a hemisphere column",
+    "signed": SIGNED,
     "blank": "blank rows left out",
 }
+
+
+def coordinate_columns(summary: Mapping[str, Any]) -> list[str]:
+    """Name the first file's pair of coordinates or its geometry, as `summarise` noted them."""
+    note = re.sub(r" in (\w+:\w+$|[A-Z]+\[.*)", "", summary.get("coordinates", "").split("; ")[0])
+    return note.split(", ") if note else []
 
 
 def summarise(files: Files, counts: Counter[str]) -> dict[str, Any]:

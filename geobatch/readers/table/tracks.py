@@ -1,6 +1,6 @@
 """Speed along tracks: great-circle distance over time since the previous fix."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,39 +15,51 @@ from geobatch.readers.table.staged import DERIVED_SPEED
 
 _FIX = ("lon", "lat", "time")
 
+Part = Mapping[str, Any]
+"""Some rows' checked columns, as Arrow arrays."""
+
 
 def derive_speeds(folder: Location, parts: Mapping[str, int]) -> int:
     """Write the speeds beside each part, and return how many rows have none.
 
-    A track may span parts and mix with others, so this is one task, which holds one fix for each
-    track. It looks twice, since a track's first fix takes the speed of its second.
+    A track may span parts and mix with others, so this is one task.
     """
-    opening = np.empty(0)
-    for _, tracks, ranks, speeds in _steps(folder, parts):
-        opening = _grown(opening, tracks, np.nan)
-        opening[tracks[ranks == 1]] = speeds[ranks == 1]
+
+    def read() -> Iterator[Part]:
+        return (read_range(folder / name, 0, n, (*_FIX, "track")) for name, n in parts.items())
+
     missing = 0
-    for name, tracks, ranks, speeds in _steps(folder, parts):
-        speeds[ranks == 0] = opening[tracks[ranks == 0]]
+    for name, speeds in zip(parts, speeds_along(read), strict=True):
         write_table(folder / f"{name}.{DERIVED_SPEED}", pa.table({DERIVED_SPEED: speeds}))
         missing += int(np.isnan(speeds).sum())
     return missing
 
 
-def _steps(
-    folder: Location, parts: Mapping[str, int]
-) -> Iterator[tuple[str, NDArray[np.int64], NDArray[np.int64], Floats]]:
+def speeds_along(read: Callable[[], Iterable[Part]]) -> Iterator[Floats]:
+    """Yield the speeds in each part, while holding one fix for each track.
+
+    It reads twice, since a track's first fix takes the speed of its second.
+    """
+    opening = np.empty(0)
+    for tracks, ranks, speeds in _steps(read()):
+        opening = _grown(opening, tracks, np.nan)
+        opening[tracks[ranks == 1]] = speeds[ranks == 1]
+    for tracks, ranks, speeds in _steps(read()):
+        speeds[ranks == 0] = opening[tracks[ranks == 0]]
+        yield speeds
+
+
+def _steps(parts: Iterable[Part]) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64], Floats]]:
     """Yield each row's track, its rank there (-1 if it is no fix) and its speed, part by part."""
     numbers: dict[str, int] = {}
     latest, counts = np.empty((0, len(_FIX))), np.empty(0, np.int64)
-    for name, rows in parts.items():
-        table = read_range(folder / name, 0, rows, (*_FIX, "track"))
+    for table in parts:
         fixes = np.column_stack([table[key] for key in _FIX])
-        tracks = np.zeros(rows, np.int64)
+        tracks = np.zeros(rows := len(fixes), np.int64)
         if "track" in table:
-            ids = whole(table["track"]).dictionary_encode()
+            ids = whole(pa.chunked_array([table["track"]])).dictionary_encode()
             own = [numbers.setdefault(key, len(numbers)) for key in ids.dictionary.to_pylist()]
-            tracks = np.array(own)[np.asarray(ids.indices)]
+            tracks = np.array(own, np.int64)[np.asarray(ids.indices)]
         latest, counts = _grown(latest, tracks, np.nan), _grown(counts, tracks, 0)
 
         order = np.flatnonzero(~np.isnan(fixes).any(axis=1))
@@ -62,11 +74,11 @@ def _steps(
         speeds[order] = _speeds(previous, current)
         latest[present] = current[firsts + sizes - 1]
         counts[present] += sizes
-        yield name, tracks, ranks, speeds
+        yield tracks, ranks, speeds
 
 
 def _grown(values: NDArray[Any], tracks: NDArray[np.int64], fill: float) -> NDArray[Any]:
-    if (lacking := int(tracks.max()) + 1 - len(values)) <= 0:
+    if (lacking := int(tracks.max(initial=-1)) + 1 - len(values)) <= 0:
         return values
     more = np.full((max(lacking, len(values)), *values.shape[1:]), fill, values.dtype)
     return np.concatenate([values, more])
