@@ -26,6 +26,13 @@ def out_of_range(*, lon: Floats, lat: Floats) -> NDArray[np.bool_]:
     return (np.abs(lon) > LIMITS["lon"]) | (np.abs(lat) > LIMITS["lat"])
 
 
+def all_within(values: Floats, limit: float) -> bool:
+    """Tell, without a temporary array, that no value is NaN or beyond the limit."""
+    if values.size == 1:  # as a server sends it
+        return bool(abs(values.item()) <= limit)
+    return bool(-limit <= values.min(initial=0) and values.max(initial=0) <= limit)
+
+
 def explain_out_of_range(*, lon: float, lat: float) -> str:
     """Say which coordinate of a flagged point is wrong, and the likely cause."""
     axis, value = ("latitude", lat) if abs(lat) > LIMITS["lat"] else ("longitude", lon)

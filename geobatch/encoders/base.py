@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import Field
 
-from geobatch.coordinates import Floats, check_lonlat, wrap_longitudes
+from geobatch.coordinates import Floats, all_within, check_lonlat, wrap_longitudes
 from geobatch.encoders.fitting import Block, FitData
-from geobatch.encoders.inputs import all_within, as_numbers, common_length, in_seconds, read_only
+from geobatch.encoders.inputs import as_numbers, common_length, in_seconds, read_only
 from geobatch.encoders.narrowing import narrowed
 from geobatch.encoders.state import StatefulSettings
 from geobatch.errors import InputError, SettingsError
@@ -200,6 +200,13 @@ class Encoder(StatefulSettings):
         self.require_fitted()
         return self._encode_columns(*self._columns(inputs))
 
+    def encode_placed(self, lon: Floats, lat: Floats) -> NDArray[Any]:
+        """Like `encode` once fitted, for contiguous degrees that are all within ±180 and ±90."""
+        own, columns = type(self), {"lon": lon, "lat": lat}
+        if (own.encode, own._column, own._missing) != _USUAL_CHECKS:
+            return self.encode(**columns)
+        return self._encode_present(len(lon), columns)
+
     def _encode_columns(
         self, count: int, columns: dict[str, NDArray[Any]], missing: NDArray[np.bool_] | None
     ) -> NDArray[Any]:
@@ -302,6 +309,8 @@ class Encoder(StatefulSettings):
             else:
                 check_lonlat(lon=columns["lon"], lat=columns["lat"])
                 columns["lon"] = wrap_longitudes(columns["lon"])
+        if not doubtful:
+            return count, columns, None
         missing = np.logical_or.reduce([self._missing(name, columns[name]) for name in doubtful])
         return count, columns, missing if missing.any() else None
 
@@ -314,3 +323,6 @@ class Encoder(StatefulSettings):
         if count:
             self._fill(out, **{name: read_only(column) for name, column in columns.items()})
         return out
+
+
+_USUAL_CHECKS = Encoder.encode, Encoder._column, Encoder._missing

@@ -45,11 +45,6 @@ def common_length(columns: Mapping[str, NDArray[Any]]) -> int:
     return count
 
 
-def all_within(values: Floats, limit: float) -> bool:
-    """Tell, without a temporary array, that no value is NaN or beyond the limit."""
-    return bool(-limit <= values.min(initial=0) and values.max(initial=0) <= limit)
-
-
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Guard the caller's array, and spare Numba a second signature."""
     view = array.view()

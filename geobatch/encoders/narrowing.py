@@ -20,8 +20,9 @@ def narrowed(
     `again` computes `out` with another encoder. In float64 it tells a value that overflowed
     from one that is really infinite.
     """
-    with np.errstate(over="ignore"):
-        narrow = out.astype(encoder.output_dtype, copy=False)
+    if (narrow := out).dtype != encoder.output_dtype:
+        with np.errstate(over="ignore"):
+            narrow = out.astype(encoder.output_dtype)
     if encoder.always_fits or narrow.itemsize == 8:
         return narrow
     if narrow.dtype.kind != "f":

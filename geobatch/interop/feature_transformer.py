@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from geobatch.encoders import Encoder
+from geobatch.encoders import Encoder, IndexEncoder
 from geobatch.encoders.recipes import named_encoders
 from geobatch.interop.frame_features import TARGET, FrameFeatures, require_y
 from geobatch.interop.serving import Step
@@ -109,16 +109,26 @@ class FeatureTransformer(Step):
     def _adopt(self, fitted: FrameFeatures) -> Self:
         self.encoders_, self.reader_ = dict(fitted.encoders), fitted.reader
         self._sources = fitted.sources
-        kinds = [one.output_dtype for one in fitted.encoders.values()]
-        self._needs_frame = np.int64 in kinds and any(kind.kind == "f" for kind in kinds)
+        encoders = fitted.encoders.values()
+        has_floats = any(one.output_dtype.kind == "f" for one in encoders)
+        self._frame_names = fitted.names if has_floats and any(map(_has_long_ids, encoders)) else []
         self._note_maps(*fitted.encoders.values())
         return self
 
     def _joined(self, blocks: list[NDArray[Any]], given: Any) -> Any:
-        if not self._needs_frame:
+        if not self._frame_names:
             return np.concatenate(blocks, axis=1)
         import pandas as pd
 
-        index = given.index if is_pandas(given) else None
-        columns = [column for block in blocks for column in block.T]
-        return pd.DataFrame(dict(zip(self._fitted.names, columns, strict=True)), index)
+        frame = pd.concat([pd.DataFrame(block, copy=False) for block in blocks], axis=1)
+        frame.columns, frame.index = (
+            self._frame_names,
+            given.index if is_pandas(given) else frame.index,
+        )
+        return frame
+
+
+def _has_long_ids(encoder: Encoder) -> bool:
+    """Tell whether float64 might round its values."""
+    is_short = isinstance(encoder, IndexEncoder) and max(encoder.vocabularies.values()) <= 2**53
+    return encoder.output_dtype == np.int64 and not is_short

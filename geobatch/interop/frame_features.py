@@ -75,7 +75,9 @@ class FrameFeatures:
 
     def encode(self, frame: Any) -> list[NDArray[Any]]:
         """Return each feature of a frame of new rows."""
-        inputs = self.reader.read(FrameColumns.of(frame)).values
+        inputs, *_ = found = self.reader.read(FrameColumns.of(frame))
+        if found.placed and not self.sources:
+            return [_rounded(one, one.encode_placed(**inputs)) for one in self.encoders.values()]
         for name in self.sources:
             inputs[name] = _values(self.encoders[name], inputs)
         return [
@@ -121,9 +123,14 @@ def _needs(encoders: Mapping[str, Encoder], given: Iterable[str]) -> list[str]:
 
 
 def _values(encoder: Encoder, inputs: Mapping[str, Any], first_row: int | None = None) -> Any:
-    """Encode new rows, or the fitted table's from `first_row`, and round them as a store does."""
+    """Encode new rows, or the fitted table's from `first_row`."""
     own = {name: inputs[name] for name in encoder.inputs}
     values = encoder.encode(**own) if first_row is None else encoder.encode_rows(first_row, **own)
+    return _rounded(encoder, values)
+
+
+def _rounded(encoder: Encoder, values: NDArray[Any]) -> Any:
+    """Give the values that a store would."""
     return dequantise(*quantise(values, axis=-1)) if is_quantised(encoder) else dequantise(values)
 
 

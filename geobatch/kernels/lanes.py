@@ -8,6 +8,7 @@ A plain number that meets `Lanes` takes their type. Indices are neither checked 
 with too few entries is padded with zeros, so `load(table, row)` reads a row of a `scratch` table.
 """
 
+import ctypes
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -44,7 +45,8 @@ def storable(out: NDArray[Any]) -> NDArray[Any]:
 def scratch(rows: int, dtype: DTypeLike) -> NDArray[Any]:
     """Return an uninitialised `(rows, LANES)` table in which no load straddles two cache lines."""
     spare = np.empty(rows * LANES * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray((rows, LANES), dtype, spare, -spare.ctypes.data % _ALIGNMENT)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare))  # quicker than `spare.ctypes`
+    return np.ndarray((rows, LANES), dtype, spare, -address % _ALIGNMENT)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]

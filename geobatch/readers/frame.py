@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -161,7 +161,7 @@ def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
         return pa.table({"geometry": _wkb([frame], with_srids=True)})
     if frame.ndim == 1:  # a GeoSeries
         frame = frame.to_frame("geometry")
-    positions, levels = column_positions(frame, is_whole=is_whole)
+    positions, levels = column_positions(frame.columns.tolist(), frame.index, is_whole=is_whole)
     held = [values for _, values in frame.items()]
     held += map(frame.index.get_level_values, range(len(levels)))
     columns = {name: held[position] for name, position in positions.items()}
@@ -181,24 +181,38 @@ def _to_arrow(frame: Any, *, is_whole: bool = True) -> pa.Table:
     return pa.Table.from_arrays(arrays, list(columns), metadata=metadata)
 
 
-def column_positions(frame: Any, *, is_whole: bool = True) -> tuple[dict[str, int], dict[str, Any]]:
+def column_positions(
+    labels: list[Any], index: Any, *, is_whole: bool = True
+) -> tuple[dict[str, int], dict[str, Any]]:
     """Return the columns with the index among them, and the name of each level by its column.
 
     The positions of the levels follow those of the frame's own columns.
     """
+    is_row_numbers = index.nlevels == 1 and index.name is None and index.dtype.kind in "iu"
+    is_plain = is_row_numbers and is_whole and _counts_from_zero(index)
+    levels = () if is_plain else tuple(index.names)
+    return _positions(tuple(map(str, labels)), is_row_numbers, *levels)
+
+
+def _counts_from_zero(index: Any) -> bool:
     import pandas as pd
 
-    index, names = frame.index, list(map(str, frame.columns.tolist()))
-    is_row_numbers = index.names == [None] and index.dtype.kind in "iu"
-    is_plain = is_row_numbers and is_whole and index.equals(pd.RangeIndex(len(index)))
-    levels = [] if is_plain else list(index.names)
-    is_taken = [level is not None and str(level) in names for level in levels]
+    if isinstance(index, pd.RangeIndex):
+        return range(index.start, index.stop, index.step) == range(len(index))
+    return bool(index.equals(pd.RangeIndex(len(index))))
+
+
+@lru_cache(maxsize=16, typed=True)  # a server sends the same header again and again
+def _positions(
+    labels: tuple[str, ...], is_row_numbers: bool, *levels: Any
+) -> tuple[dict[str, int], dict[str, Any]]:
+    is_taken = [level is not None and str(level) in labels for level in levels]
     wanted = [
         "index" if level is None or taken else str(level)
         for level, taken in zip(levels, is_taken, strict=True)
     ]
-    names = distinct([*names, *wanted])
-    own = names[(count := len(frame.columns)) :]
+    names = distinct([*labels, *wanted])
+    own = names[(count := len(labels)) :]
     columns = {name: position for position, name in enumerate(names[:count])}
     for level in reversed(range(len(levels))):
         column = {own[level]: count + level}

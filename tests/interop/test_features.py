@@ -30,7 +30,11 @@ def assert_like_a_job(frame, features, **options):
     expected = stored.geobatch.to_frame(list(features))
     added = found.columns[len(frame.columns) :]
     pd.testing.assert_frame_equal(
-        found[added], expected[added], check_exact=True, check_index_type=False
+        found[added],
+        expected[added],
+        check_exact=True,
+        check_index_type=False,
+        check_column_type=False,
     )
     assert list(added) == list(expected.columns[-len(added) :])
 

@@ -46,6 +46,8 @@ def whole_table(data: FitData, columns: tuple[str, ...] = ()) -> Floats:
 def queries_in_order(lon: Floats, lat: Floats, step: int) -> tuple[Floats, NDArray[Any]]:
     """Return unit vectors, and an order in which each `step` of them lie close together."""
     queries = read_only(unit_vectors(lon=lon, lat=lat))
+    if len(queries) <= step:
+        return queries, np.arange(len(queries))
     return queries, build_tree(queries, queries, np.array([0, len(queries)]), step).order
 
 

@@ -127,6 +127,10 @@ class FourierEncoder(SeparableEncoder):
     def feature_names(self) -> list[str]:
         return [feature.name for feature in self._features()]
 
+    @cached_property
+    def width(self) -> int:
+        return len(self.feature_names)
+
     @property
     def feature_lengths_km(self) -> Floats:
         highest: Floats = np.abs(self._waves[..., 1]).max(axis=(0, 1))

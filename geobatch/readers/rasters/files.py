@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -124,8 +125,12 @@ class Raster:
         """Turn values into floats, scaled as the file says, with NaN for nodata."""
         return self._decoded(values)
 
+    @cached_property
+    def _needs_decoding(self) -> bool:
+        return self._is_raw and (self._is_product or unpacked(self._values) is not self._values)
+
     def _floats(self, values: NDArray[Any]) -> NDArray[Any]:
-        if self._is_raw:
+        if self._needs_decoding:
             like = self._values
             flat = values.reshape(-1, *[1] * (like.ndim - 1))
             picked: Variable = xr.Variable(like.dims, flat, like.attrs, like.encoding)

@@ -1,5 +1,6 @@
 """Encoder inputs from a frame in memory, found and checked by the code of a table job."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from geobatch.coordinates import WGS84, Floats, all_within
 from geobatch.errors import InputError, SettingsError, suggest
 from geobatch.readers import base, frame
 from geobatch.readers.base import FileError, RowBatch, RowError
@@ -46,7 +48,8 @@ class FrameColumns:
     """Those of its columns alone."""
     shapes: dict[str, dict[str, Any]]
     """As a reader has them, with the primary one first."""
-    read: Callable[[str], pa.Array]
+    read: Callable[[str], pa.Array | Floats]
+    """Gives a column in Arrow, unless it is float64 in NumPy already."""
 
     @classmethod
     def of(cls, data: Any, names: Sequence[str] | None = None) -> Self:
@@ -67,20 +70,24 @@ class FrameColumns:
     @classmethod
     def _of_pandas(cls, data: Any, names: Sequence[str] | None) -> Self:
         data = data.set_axis(names, axis=1) if names else data
-        labels, (positions, _) = data.columns.tolist(), frame.column_positions(data)
+        labels = data.columns.tolist()
+        positions, _ = frame.column_positions(labels, data.index)
         own = [name for name, position in positions.items() if position < len(labels)]
-        by_label = data.columns.is_unique and data.columns.nlevels == 1  # which is faster
+        by_label = len(set(labels)) == len(labels) and data.columns.nlevels == 1  # which is faster
 
         def column(name: str) -> Any:
             if (position := positions[name]) >= len(labels):
                 return data.index.get_level_values(position - len(labels))
             return data[labels[position]] if by_label else data.iloc[:, position]
 
-        def read(name: str) -> pa.Array:
-            values = frame.to_array(column(name))
+        def read(name: str) -> pa.Array | Floats:
+            if (series := column(name)).dtype == np.float64:
+                return np.asarray(series.values)
+            values = frame.to_array(series)
             return base.whole(values) if isinstance(values, pa.ChunkedArray) else values
 
-        kinds = zip(own, data.dtypes.tolist(), strict=True)
+        # Listing the types takes as long as encoding a row, and only GeoPandas has one for shapes.
+        kinds = zip(own, data.dtypes, strict=True) if "geopandas" in sys.modules else ()
         shaped = [name for name, dtype in kinds if dtype.kind == "O" and dtype.name == "geometry"]
         active = getattr(type(data), "active_geometry_name", None) and data.active_geometry_name
         shapes = {
@@ -119,6 +126,8 @@ class Inputs(NamedTuple):
     roles: Roles
     signed: bool
     """Whether a hemisphere column made some coordinate negative."""
+    placed: bool = False
+    """Whether they are known to be only `lon` and `lat`, as `Encoder.encode_placed` takes them."""
 
 
 class FrameInputs:
@@ -136,8 +145,11 @@ class FrameInputs:
 
     def read(self, columns: FrameColumns) -> Inputs:
         reader, roles = self._roles(columns)
+        whole = {name: columns.read(name) for name in roles.columns}
+        if self.needs == ("lon", "lat") and (degrees := _beyond_doubt(whole, roles)):
+            return Inputs(degrees, roles, signed=False, placed=True)
         try:
-            batches = self._checked(columns, reader, roles)
+            batches = self._checked(whole, columns.rows, reader, roles)
         except RowError as error:
             raise reader.error_at(_WHOSE, error.position, error.cause) from None
         except (FileError, pa.ArrowInvalid) as error:
@@ -205,14 +217,30 @@ class FrameInputs:
         return reader, roles
 
     def _checked(
-        self, columns: FrameColumns, reader: frame.FrameReader, roles: Roles
+        self, whole: Mapping[str, Any], rows: int, reader: frame.FrameReader, roles: Roles
     ) -> list[Checked]:
-        whole, checked = {name: columns.read(name) for name in roles.columns}, []
-        for start in range(0, columns.rows or 1, base.BATCH_ROWS):
-            rows = min(columns.rows - start, base.BATCH_ROWS)
-            some = {name: values.slice(start, rows) for name, values in whole.items()}
-            checked.append(check(RowBatch(rows, some, start.__add__), reader, roles, self.options))
+        arrays, checked = {name: _as_arrow(one) for name, one in whole.items()}, []
+        for start in range(0, rows or 1, base.BATCH_ROWS):
+            stop = min(start + base.BATCH_ROWS, rows)
+            some = {name: one[start:stop] for name, one in arrays.items()}
+            batch = RowBatch(stop - start, some, start.__add__)
+            checked.append(check(batch, reader, roles, self.options))
         return checked
+
+
+def _as_arrow(column: Any) -> pa.Array:
+    return pa.array(column, from_pandas=True) if isinstance(column, np.ndarray) else column
+
+
+def _beyond_doubt(whole: Mapping[str, Any], roles: Roles) -> dict[str, Floats] | None:
+    """Return coordinates that `check` would pass unchanged. For one row it is most of the work."""
+    if not roles.pair or roles.crs != WGS84 or roles.hemispheres:
+        return None
+    x, y = (whole[name] for name in roles.pair)
+    if not all(isinstance(one, np.ndarray) or one.type == pa.float64() for one in (x, y)):
+        return None
+    x, y = np.ascontiguousarray(x), np.ascontiguousarray(y)
+    return {"lon": x, "lat": y} if all_within(x, 180) and all_within(y, 90) else None
 
 
 def _signed_axes(roles: Roles) -> int:
