@@ -34,16 +34,30 @@ def kernel[**Parameters, Result](
     signatures at once can corrupt them. Here each signature and CPU model gets a cache of its own.
     """
     compiled: dict[Hashable, Any] = {}
+    by_look: dict[Hashable, Any] = {}
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        signature = _signature(arguments)
-        if signature not in compiled:
-            compiled.setdefault(signature, _compile(function, signature))
-        return compiled[signature](*arguments)
+        if (look := _look(arguments)) not in by_look:
+            if (signature := _signature(arguments)) not in compiled:
+                compiled.setdefault(signature, _compile(function, signature))
+            by_look[look] = compiled[signature]
+        return by_look[look](*arguments)
 
     call.compiled = compiled  # type: ignore[attr-defined]  # for `inspect_asm`
     return cast(Callable[Parameters, Result], call)
+
+
+def _look(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Tell apart at least what `_signature` does. For one point, that outlasts the kernel."""
+    return tuple(
+        [
+            (one.dtype, one.ndim, one.flags.num)
+            if isinstance(one, np.ndarray)
+            else (_look(one) if isinstance(one, tuple) else type(one))
+            for one in values
+        ]
+    )
 
 
 def _signature(value: Any) -> Hashable:

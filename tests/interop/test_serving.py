@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import geopandas as gpd
 import numpy as np
@@ -140,6 +141,28 @@ def test_it_is_fitted_anew_in_each_fold():
         homes, homes.longitude
     )
     assert search.best_index_ == 1
+
+
+def test_short_ids_may_share_an_array_with_floats():
+    step = FeatureTransformer({"w": "wrap", "cell": gb.encoder("bucket_cross", hash_buckets=2**40)})
+    values, ids = step.fit_transform(SPOTS), step.encoders_["cell"].encode(**SPOTS)
+    np.testing.assert_array_equal(values[:, 4:].astype(np.int64), ids)
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+def test_single_rows_from_threads_equal_the_whole(tmp_path, tiled):
+    cells = np.random.default_rng(0).normal(size=(700, 900) if tiled else (40, 70)).astype("f4")
+    height = gb.encoder("raster_sample", path=write_tiff(tmp_path / "a.tif", cells))
+    rows, columns = np.random.default_rng(1).integers(0, cells.shape, (60, 2)).T
+    spots = pd.DataFrame(centres(rows, columns))
+    step = FeatureTransformer({"height": height, "w": "wrap", "n": "radial_counts"}).fit(spots)
+    with ThreadPoolExecutor(4) as pool:
+        values = np.vstack(list(pool.map(step.transform, (spots[n : n + 1] for n in range(60)))))
+    np.testing.assert_array_equal(values[:, 0], cells[rows, columns])
+    np.testing.assert_array_equal(values, step.transform(spots))
+    assert np.isnan(step.transform(spots[:1].assign(lat=np.nan))).all()
+    with pytest.raises(InputError, match="look swapped"):
+        step.transform(pd.DataFrame({"lon": [40.0], "lat": [-105.0]}))
 
 
 def write_map(folder, seed=0):

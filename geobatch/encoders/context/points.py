@@ -1,6 +1,6 @@
 """What the encoders that look at the points around a place have in common."""
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,7 @@ def queries_in_order(lon: Floats, lat: Floats, step: int) -> tuple[Floats, NDArr
     return queries, build_tree(queries, queries, np.array([0, len(queries)]), step).order
 
 
+@lru_cache(maxsize=64)
 def squared_chords(metres: tuple[float, ...]) -> Floats:
     angles = np.array(metres, float) / RADIUS_M
     return np.where(angles < np.pi, (2 * np.sin(angles / 2)) ** 2, np.inf)

@@ -150,10 +150,11 @@ class Atlas:
         blocking = self.blockings[sheet]
         if self.fits_cache:
             # Points that need most of a small sheet get it in one read, and need no sorting.
-            few = corners.take(slice(None, None, len(corners.tops) // (8 * blocking.count) + 1))
-            needed = len(np.unique(blocking.order(few, 1))) / blocking.count
-            if needed > 0.75 or cache.BLOCKS.holds(self._owner, (sheet, blocking.sizes, 0)):
+            is_held = cache.BLOCKS.holds(self._owner, (sheet, blocking.sizes, 0))
+            if is_held or _share_needed(blocking, corners) > 0.75:
                 return replace(blocking, block=blocking.sizes), None
+        if len(corners.tops) == 1:
+            return blocking, None
         # Within a block they go row by row, for the sake of the processor's cache.
         rows = blocking.block[1]
         return blocking, (blocking.order(corners, self.size) * rows + corners.tops % rows).argsort()
@@ -207,3 +208,10 @@ class Atlas:
             near = order[band][(lon[band] - west) % 360 <= east - west]
             if len(near := near[wanted[near]]):
                 yield number, near
+
+
+def _share_needed(blocking: Blocking, corners: Corners) -> float:
+    if len(corners.tops) == 1:
+        return 1 / blocking.count
+    few = corners.take(slice(None, None, len(corners.tops) // (8 * blocking.count) + 1))
+    return len(np.unique(blocking.order(few, 1))) / blocking.count

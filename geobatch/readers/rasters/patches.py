@@ -82,6 +82,14 @@ class Blocking:
         if self.count == 1 and size == 1:
             yield 0, points, corners
             return
+        if size == len(points) == 1:  # as a server asks
+            number, offsets = 0, []
+            for cells, extent, count in zip(corners, self.block, self.counts, strict=True):
+                along = min(max(cells.item() // extent, 0), count - 1)
+                number = number * count + along
+                offsets.append(cells - along * extent)
+            yield number, points, Corners(*offsets)
+            return
         if size == 1:
             numbers = self._numbers(corners)
         else:
