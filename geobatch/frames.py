@@ -39,6 +39,8 @@ def features(
     import narwhals as nw
 
     chosen = frame_options(options)
+    if hasattr(type(frame), "geom_type") and getattr(frame, "ndim", 0) == 1:  # a GeoSeries
+        frame = frame.to_frame("geometry")
     if not (is_pandas(frame) or nw.dependencies.is_polars_dataframe(frame)):
         frame = as_table(frame)  # a stream may give its rows only once
     encoders = {name: one.loaded(storage_options) for name, one in named_encoders(features).items()}

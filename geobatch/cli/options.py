@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 StorePath = Annotated[str, Parameter(help="The store's path or URL.")]
-Output = Annotated[str | None, Parameter(alias="-o", help="The store to write: a path or URL.")]
+Output = Annotated[
+    str | None,
+    Parameter(
+        alias="-o", help="The store to write: a path or URL. Rows may go to a .parquet file."
+    ),
+]
 Overwrite = Annotated[Flag, Parameter(help="Replace what is there, even if the same job wrote it.")]
 PipelineOutput = Annotated[
     str | None,

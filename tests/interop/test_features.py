@@ -127,6 +127,8 @@ def test_each_kind_comes_back():
     found = gb.features(layer, features)
     assert (type(found), found.crs, found.geometry.name) == (gpd.GeoDataFrame, 4326, "spot")
     pd.testing.assert_frame_equal(pd.DataFrame(found.iloc[:, 2:]), expected.iloc[:, -6:])
+    assert gb.features(layer.geometry, {"w": "wrap"})[WRAP].equals(found[WRAP])
+    assert gb.features(pl.from_pandas(frame)[:0], ["wrap", "cyclic"]).shape == (0, 16)
 
     table = pa.table(frame)
     odd = pl.from_pandas(frame).with_columns(pl.Series("any", [object()] * 30, pl.Object))
