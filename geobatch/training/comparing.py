@@ -71,7 +71,7 @@ def compare(
     if not is_trees:
         return Comparison(*setting, _rank(chosen.encoders, encoders, data, folds, progress))
 
-    from geobatch.jobs.features import name_features
+    from geobatch.encoders.recipes import name_features
     from geobatch.training.selecting import select
 
     covariates = Covariates.of(points, target, chosen)
