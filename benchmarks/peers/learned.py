@@ -51,6 +51,8 @@ def save_checkpoint(model, path):
 
 
 def geoclip():
+    # It marks one small function for TorchScript, which PyTorch no longer has.
+    vars(torch.jit).setdefault("script", lambda function: function)
     return _import_alone("geoclip.model.location_encoder").LocationEncoder().eval()
 
 

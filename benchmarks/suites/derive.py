@@ -5,13 +5,15 @@ import sys
 from importlib.metadata import version
 
 import numpy as np
+import onnx.parser
 import xarray as xr
 from sklearn.linear_model import Ridge
 
 import geobatch as gb
-from benchmarks.harness import GEOBATCH, Result, benchmark, check_same, race_processes
+from benchmarks.harness import GEOBATCH, Result, benchmark, check_same, race, race_processes, run
 from geobatch.encoders import Dense
 
+IMPORTS = "import sklearn.linear_model, distributed, dask.array, numba, xarray"
 PREDICT = """
 import pickle, sys, geobatch as gb
 model = pickle.loads(open(sys.argv[3], "rb").read())
@@ -37,6 +39,13 @@ def _spread(vectors, labels):
     return sum(np.square(one - one.mean(axis=0)).sum() for one in clusters) / len(vectors)
 
 
+def _as_onnx(ridge):
+    weights, bias = (str(np.ravel(one).tolist())[1:-1] for one in (ridge.coef_, ridge.intercept_))
+    return onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 17]>
+        ridge (float[n, 256] x) => (float[n, 1] y)
+        <float[256, 1] w = {{{weights}}}, float[1] b = {{{bias}}}> {{ y = Gemm(x, w, b) }}""")
+
+
 @benchmark
 def derive(context):
     source, theirs_source = (
@@ -49,13 +58,18 @@ def derive(context):
     some = {"lat": slice(None, None, 9), "lon": slice(None, None, 9)}
     vectors = plain.isel(some).values.reshape(256, -1).T
     model = context.scratch / "ridge.pickle"
-    model.write_bytes(pickle.dumps(Ridge().fit(vectors, vectors[:, 0] * vectors[:, 1])))
+    model.write_bytes(pickle.dumps(ridge := Ridge().fit(vectors, vectors[:, 0] * vectors[:, 1])))
+    onnx.save(_as_onnx(ridge), exported := context.scratch / "ridge.onnx")
     ours, theirs = context.scratch / "ours.zarr", context.scratch / "theirs.zarr"
     command = [*GEOBATCH, "derive", source, "-o", ours, "-e"]
     works = {
         "PCA to 16": ([*command, "result=pca"], "pca"),
         "k-means of 20": ([*command, "result=kmeans:clusters=20"], "kmeans"),
-        "a linear model": ([sys.executable, "-c", PREDICT, source, ours, model], model),
+        "a linear model in ONNX": ([*command, f"result=predict:model={exported}"], model),
+        "a linear model in scikit-learn": (
+            [sys.executable, "-c", PREDICT, source, ours, model],
+            model,
+        ),
     }
     for work, (own, argument) in works.items():
         script = [sys.executable, "-m", "benchmarks.peers.derive", theirs_source, theirs, argument]
@@ -70,4 +84,8 @@ def derive(context):
         else:
             assert _spread(vectors, mine[:, 0]) < 1.05 * _spread(vectors, other[:, 0])
         peer = f"`apply_ufunc`, scikit-learn {version('scikit-learn')}, `to_zarr`"
-        yield Result(f"Whole: {work} over {plain.nbytes / 1e9:.2g} GB", peer, *seconds)
+        note = ""
+        if PREDICT in own:
+            [floor] = race(context, lambda: run([sys.executable, "-c", IMPORTS]))
+            note = f"importing scikit-learn, Dask, Numba and xarray takes {floor:.2g} s"
+        yield Result(f"Whole: {work} over {plain.nbytes / 1e9:.2g} GB", peer, *seconds, note)

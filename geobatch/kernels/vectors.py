@@ -1,5 +1,6 @@
 """Work on vectors that have a row each."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,6 @@ from numpy.typing import NDArray
 from geobatch.kernels import Numbers
 from geobatch.kernels.jit import kernel
 from geobatch.kernels.lanes import LANES, load, load_some, store, store_some, transpose
-
-Window = tuple[slice, slice]
 
 
 def incomplete_rows(vectors: NDArray[Any]) -> NDArray[np.bool_]:
@@ -58,28 +57,27 @@ def move_members(
         members[row] = nearest[row]
 
 
-def copy_planes(rows: Numbers, corner: tuple[int, int], planes: Numbers, window: Window) -> None:
-    """Copy a window of `planes[feature, y, x]` to `rows[y, x, feature]`, from a corner on."""
+def copy_planes(rows: Numbers, planes: Numbers, boxes: Sequence[Sequence[int]]) -> None:
+    """Copy windows of `planes[number, feature, y, x]` to `rows[y, x, feature]`.
+
+    A box is the number, the window's top, left, height and width, and its top and left in `rows`.
+    """
     bits = f"u{rows.itemsize}"  # Numba has no float16
-    down, across = window
-    box = down.start, across.start, down.stop - down.start, across.stop - across.start
-    _copy_planes(rows.view(bits), corner, planes.view(bits), box)
+    _copy_planes(rows.view(bits), planes.view(bits), np.array(boxes, np.int64))
 
 
 @kernel
-def _copy_planes(
-    rows: Numbers, corner: tuple[int, int], planes: Numbers, box: tuple[int, int, int, int]
-) -> None:
-    top, left, height, width = box
-    square = np.zeros((LANES, LANES), planes.dtype)
-    for y in range(height):
-        for x in range(0, width, LANES):
-            for first in range(0, len(planes), LANES):
-                count = min(LANES, len(planes) - first)
-                for lane in range(count):
-                    line = load_some(planes, (first + lane, top + y, left + x), width - x)
-                    store(square, lane, line)
-                transpose(square, 0)
-                for lane in range(min(LANES, width - x)):
-                    at = (corner[0] + y, corner[1] + x + lane, first)
-                    store_some(rows, at, load(square, lane), count)
+def _copy_planes(rows: Numbers, planes: Numbers, boxes: Numbers) -> None:
+    square, features = np.zeros((LANES, LANES), planes.dtype), planes.shape[1]
+    for number, top, left, height, width, down, across in boxes:
+        for y in range(height):
+            for x in range(0, width, LANES):
+                for first in range(0, features, LANES):
+                    count = min(LANES, features - first)
+                    for lane in range(count):
+                        at = (number, first + lane, top + y, left + x)
+                        store(square, lane, load_some(planes, at, width - x))
+                    transpose(square, 0)
+                    for lane in range(min(LANES, width - x)):
+                        to = (down + y, across + x + lane, first)
+                        store_some(rows, to, load(square, lane), count)

@@ -81,8 +81,8 @@ class DatasetInput(DerivedInput):
         planes = values.reshape(-1, math.prod(others), width)
         if not (rows := planes.transpose(1, 2, 0)).flags.c_contiguous:
             rows = np.empty(rows.shape, rows.dtype)
-            whole = slice(0, rows.shape[0]), slice(0, width)
-            copy_planes(rows, (0, 0), np.ascontiguousarray(planes), whole)
+            whole = 0, 0, 0, len(rows), width, 0, 0
+            copy_planes(rows, np.ascontiguousarray(planes)[None], [whole])
         return rows.reshape(-1, len(planes))
 
     def columns(self, names: Sequence[str], region: Region) -> Mapping[str, Values]:

@@ -29,7 +29,7 @@ type Span[Use] = tuple[int, int, Use]
 _REQUEST_BYTES = 4 * 2**20
 _GAP_BYTES = 2**18
 """Fetching this much in vain costs less than another request."""
-_BATCH_BYTES = 2**20
+_BATCH_BYTES = 2**21
 _MANY_CHUNKS = 64
 """Fewer are not worth threads, or loading a kernel."""
 
@@ -104,10 +104,12 @@ def visit_chunks[Use](
     chunks: Indices,
     uses: Iterable[Use],
     visit: Callable[[Use, NDArray[Any] | None], None],
+    visit_all: Callable[[list[Use], NDArray[Any]], None] | None = None,
 ) -> None:
     """Call `visit(use, values)` for each numbered chunk and its use, perhaps from many threads.
 
     A chunk that holds no data is visited with None. The values last only as long as the call.
+    Chunks that are decoded together go to `visit_all` instead, so that it takes the GIL only once.
     """
     wanted, many = _by_shard(array, chunks, uses), len(chunks) >= _MANY_CHUNKS
 
@@ -126,11 +128,15 @@ def visit_chunks[Use](
         for _, use in wanted[shard]:
             visit(use, chunk)
 
+    def one_by_one(uses: list[Use], values: NDArray[Any]) -> None:
+        for use, chunk in zip(uses, values, strict=True):
+            visit(use, chunk)
+
     def decode(
         source: int | bytes, left: list[Span[Use]], read: Callable[[int, int], bytes]
     ) -> None:
         if many and array.dtype not in VARIABLE_LENGTH and _has_kernel():
-            left = _visit_by_kernel(source, array, left, visit)
+            left = _visit_by_kernel(source, array, left, visit_all or one_by_one)
         for offset, size, use in left:
             visit(use, shards.decode_chunk(array, read(offset, size)))
 
@@ -180,7 +186,7 @@ def _visit_by_kernel[Use](
     source: int | bytes,
     array: ShardedArray,
     spans: list[Span[Use]],
-    visit: Callable[[Use, NDArray[Any]], None],
+    visit_all: Callable[[list[Use], NDArray[Any]], None],
 ) -> list[Span[Use]]:
     """Return the spans that are left if a chunk is unsound, for the libraries to say why.
 
@@ -191,15 +197,15 @@ def _visit_by_kernel[Use](
     chunk_bytes = shards.chunk_bytes(array)
     count = max(min(_BATCH_BYTES // chunk_bytes, len(spans)), 1)
     octets = np.empty((count, chunk_bytes), np.uint8)
-    chunks = list(octets.view(array.numpy_dtype).reshape(count, *array.chunks))
+    chunks = octets.view(array.numpy_dtype).reshape(count, *array.chunks)
     places = np.array([span[:2] for span in spans], np.uint64).view(np.int64)
     descriptor, fetched = (source, b"") if isinstance(source, int) else (-1, source)
     data = np.frombuffer(fetched, np.uint8)
     for first in range(0, len(spans), count):
         if not read_chunks(descriptor, data, places[first : first + count], octets):
             return spans[first:]
-        for span, chunk in zip(spans[first : first + count], chunks, strict=False):
-            visit(span[2], chunk)
+        uses = [span[2] for span in spans[first : first + count]]
+        visit_all(uses, chunks[: len(uses)])
     return []
 
 

@@ -32,16 +32,24 @@ def cell_vectors(store: Location, array: ShardedArray, region: Region) -> NDArra
     *steps, features, height, width = map(len, _ranges(array, region))
     out = np.empty((math.prod(steps), height, width, features), array.numpy_dtype)
 
-    def copy(use: Any, chunk: NDArray[Any] | None) -> None:
-        _, target, source = use
-        parts, (down, across) = out[target[0]] if steps else out, target[-2:]
-        if chunk is None:
-            parts[:, down, across] = array.fill
-            return
-        for rows, planes in zip(parts, chunk[source[0]] if steps else [chunk], strict=True):
-            copy_planes(rows, (down.start, across.start), planes, source[-2:])
+    def copy_all(uses: Sequence[Any], chunks: NDArray[Any]) -> None:
+        boxes, per_chunk = [], array.chunks[0] if steps else 1
+        for number, (_, target, source) in enumerate(uses):
+            (down, across), first = source[-2:], source[0].start if steps else 0
+            window = down.start, across.start, down.stop - down.start, across.stop - across.start
+            for at, step in enumerate(range(len(out))[target[0]] if steps else [0], first):
+                corner = step * height + target[-2].start, target[-1].start
+                boxes.append((number * per_chunk + at, *window, *corner))
+        planes = chunks.reshape(-1, *array.chunks[-3:])
+        copy_planes(out.reshape(-1, width, features), planes, boxes)
 
-    _visit_windows(store, array, [region], copy)
+    def copy(use: Any, chunk: NDArray[Any] | None) -> None:
+        if chunk is None:
+            (out[use[1][0]] if steps else out)[:, *use[1][-2:]] = array.fill
+        else:
+            copy_all([use], chunk)
+
+    _visit_windows(store, array, [region], copy, copy_all)
     return out
 
 
@@ -51,7 +59,7 @@ def _ranges(array: ShardedArray, region: Region) -> list[range]:
 
 
 def _visit_windows(
-    store: Location, array: ShardedArray, regions: Sequence[Region], visit: Callable[..., None]
+    store: Location, array: ShardedArray, regions: Sequence[Region], *visits: Callable[..., None]
 ) -> None:
     """Visit each chunk with its region's number, and its slices in that region and in itself."""
     chunks, uses, steps = [], [], chunk_steps(array)
@@ -61,7 +69,7 @@ def _visit_windows(
             number, source, target = zip(*pieces, strict=True) if pieces else [()] * 3
             chunks.append(sum(number))
             uses.append((position, target, source))
-    visit_chunks(store, array, np.array(chunks, np.intp), uses, visit)
+    visit_chunks(store, array, np.array(chunks, np.intp), uses, *visits)
 
 
 def take(

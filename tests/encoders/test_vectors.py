@@ -377,5 +377,5 @@ def test_planes_are_copied_into_rows(shape, dtype):
     rows = np.full((height + 1, width + 3, features), 100, dtype)
     expected, window = rows.copy(), np.s_[3 : 3 + height, 4 : 4 + width]
     expected[1:, 2:-1] = planes.transpose(1, 2, 0)[window]
-    copy_planes(rows, (1, 2), planes, window)
+    copy_planes(rows, planes[None], [(0, 3, 4, height, width, 1, 2)])
     np.testing.assert_array_equal(rows, expected)

@@ -257,7 +257,7 @@ class Predict(VectorEncoder):
         examples = (
             len(getattr(_last_step(self._model), own, ())) for own in ("X_train_", "X_fit_")
         )
-        widest = max(vectors.shape[1], out.shape[1], *examples)
+        widest = max(vectors.shape[1] // 4, out.shape[1], *examples)
         step = min(max(_VALUES_AT_ONCE // widest, 1), _ROWS_AT_ONCE)
         with one_thread(self._libraries):
             for start in range(0, len(out), step):
