@@ -4,6 +4,8 @@ A peer's cost for each cell does not depend on the grid. So in memory it is time
 """
 
 import sys
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -74,7 +76,18 @@ def geoclip_on_a_fine_grid(context):
     grids = {"in UTM at 10 m": _in_utm(context, 2048), "at 0.01°": _in_degrees(context, 512)}
     for name, grid in grids.items():
         work = f"GeoCLIP as int8 {name}, on one core"
-        yield _in_memory(context, work, "geoclip", encoder, grid, theirs, tolerance=1.5 / 127)
+        result = _in_memory(context, work, "geoclip", encoder, grid, theirs, tolerance=1.5 / 127)
+        if grid["crs"] == "EPSG:4326":
+            result = replace(result, note=f"{result.note}; {_limit(context, encoder, theirs)}")
+        yield result
+
+
+def _limit(context, encoder, theirs):
+    """The finest branch runs at every cell. The next has a node and a check for each four."""
+    lon, lat = np.random.default_rng(0).uniform((0, 24), (5, 29), (4096, 2)).T.copy()
+    branches = [partial(part.encoder.encode, lon=lon, lat=lat) for part in encoder.parts[1:]]
+    middle, finest, peer = race(context, *branches, partial(theirs, lon, lat))
+    return f"its two finer branches allow {peer / (finest + middle / 2):.2g}×"
 
 
 def _whole(context, work, dtype, resolution, crs, bounds):

@@ -1,6 +1,8 @@
 """A table that repeats its places, as whole processes. See peers/learned.py for set-up."""
 
+import os
 import sys
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
@@ -8,10 +10,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xarray as xr
 
-from benchmarks.harness import GEOBATCH, Result, benchmark, race_processes, random_points
+from benchmarks.harness import GEOBATCH, Result, benchmark, race, race_processes, random_points
+from geobatch.io import locate
+from geobatch.io.ahead import map_all
+from geobatch.io.local import aligned_buffer
 
 PEER = [sys.executable, "-m", "benchmarks.peers.geoclip_table"]
 PEER_SHARE = 2**16 / 1e6  # whole chunks for each of its threads, or idle cores would be scaled up
+
+
+def _disk_seconds(context, nbytes):
+    """Write as many bytes as the store has, from two threads, with nothing computed."""
+    shard, folder = aligned_buffer(2**25), locate(context.scratch / "plain")
+    shard[:] = np.random.default_rng(0).bytes(len(shard))
+    files = [folder / str(number) for number in range(nbytes // len(shard))]
+    write = partial(map_all, lambda file: file.write(shard), files, 2)
+    return race(context, write, before=lambda _: (folder.delete(), os.sync()))[0]
 
 
 @benchmark
@@ -38,5 +52,6 @@ def repeated_places(context):
         ours_s,
         start_s + (share_s - start_s) * rows / share,
         f"the peer ran {share:,} rows in {share_s:.3g} s, and all but its {start_s:.2g} s of "
-        "start-up is scaled up; only geobatch syncs its writes",
+        "start-up is scaled up; only geobatch syncs its writes, and the disk alone takes "
+        f"{_disk_seconds(context, rows * 2048):.2g} s for them",
     )

@@ -22,6 +22,7 @@ from geobatch.places.lattice.samples import LEAST_MARGIN, Nodes
 _FEWEST_CELLS = 2**15  # fewer are computed about as soon as a lattice is found
 _LONGEST_STRIDE = 128  # beyond it, nearly all of a block's nodes would lie around the block
 _PROBES = 8
+_NEXT_TO_NOTHING = 0.04  # of the whole cost
 _SLACK = 0.75  # of the stride that only just passes, because other places are rougher
 _WAVE_ERROR = 0.15  # midway between four cells, if a wave's half length is four cells each way
 
@@ -40,6 +41,7 @@ def find_lattice(encoder: Encoder, grid: Grid, block: Sequence[int]) -> Lattice 
     strides = _passing_strides(_on_the_cpu(encoder), grid, longest)
     if not _pays(encoder.parts, strides, grid, block):
         return None
+    strides = _with_cheap_parts_finer(encoder.parts, strides, grid, block)
     return Lattice(strides=tuple(strides), taps=tuple(part.taps for part in encoder.parts))
 
 
@@ -115,13 +117,32 @@ def _passing_strides(encoder: LearnedEncoder, grid: Grid, longest: list[int]) ->
 
 
 def _pays(parts: Sequence[Part], strides: Sequence[int], grid: Grid, block: Sequence[int]) -> bool:
+    exact = sum(part.cost_on_a_grid if grid.crs == WGS84 else part.cost for part in parts)
+    return sum(_costs(parts, strides, grid, block)) < PAYS * exact
+
+
+def _with_cheap_parts_finer(
+    parts: Sequence[Part], strides: list[int], grid: Grid, block: Sequence[int]
+) -> list[int]:
+    """The parts share one bound. One that costs next to nothing should leave it to the others."""
+    cheap = _NEXT_TO_NOTHING * sum(_costs(parts, strides, grid, block))
+    while True:
+        halved = [max(stride // 2, 1) for stride in strides]
+        pairs = zip(halved, _costs(parts, halved, grid, block), strides, strict=True)
+        finer = [half if cost < cheap else stride for half, cost, stride in pairs]
+        if finer == strides:
+            return strides
+        strides = finer
+
+
+def _costs(
+    parts: Sequence[Part], strides: Sequence[int], grid: Grid, block: Sequence[int]
+) -> list[float]:
+    """Return the multiply-adds that each part takes for a cell."""
     sides = np.minimum(block, grid.shape)
 
     def share(stride: int, taps: int) -> float:
         checks = sides / max(stride, 1) + 2
         return float(min((checks.prod() + (checks + taps - 1).prod()) / sides.prod(), 1))
 
-    pairs = zip(parts, strides, strict=True)
-    cost = sum(part.cost * share(stride, part.taps) for part, stride in pairs)
-    exact = sum(part.cost_on_a_grid if grid.crs == WGS84 else part.cost for part in parts)
-    return cost < PAYS * exact
+    return [part.cost * share(n, part.taps) for part, n in zip(parts, strides, strict=True)]
