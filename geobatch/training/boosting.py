@@ -10,7 +10,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 Rows = tuple[NDArray[Any], NDArray[Any]]
 """Features and targets."""
 
-_QUICK = {"max_iter": 40, "learning_rate": 0.2, "max_leaf_nodes": 15, "max_features": 0.5}
+_QUICK = {"max_iter": 70, "learning_rate": 0.12, "max_features": 0.3}
+"""With 40 trees of 15 leaves on half the rows, the search chose worse features."""
 _QUICK_BINS = 63
 
 
@@ -25,7 +26,7 @@ def errors(
 ) -> dict[int, float]:
     """Return the sum of squared errors on each set of test rows, or the number of wrong classes.
 
-    A `quick` model is small, and only ranks features. Its error on classes is the squared error of
+    A `quick` model is cheaper, and only ranks features. Its error on classes is the squared error of
     their probabilities, which moves before any prediction does. `categories` gives the position and
     the number of values of each column that is no amount.
     """

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from numpy.typing import NDArray
+from scipy import stats
 
 from geobatch.coordinates import Floats
 from geobatch.encoders import Encoder
@@ -27,7 +28,7 @@ Names = frozenset[str]
 
 _LEAST_GAIN = 0.002
 """The share of the error that a feature must remove to be added."""
-_QUICK_ROWS = 8000
+_QUICK_ROWS = 16_000
 _MOST_PROCESSES = 16
 
 
@@ -63,17 +64,28 @@ class Search:
 
         if not self.waiting:
             return
-        before, gains, sure = by_fold(), {}, {}
-        for name in self.waiting:
-            saved = (before - by_fold(name)) / (before.mean() or 1)
-            gains[name] = float(saved.mean())
-            # One region can sway the mean, so a gain counts less its standard error.
-            sure[name] = gains[name] - saved.std(ddof=1) / np.sqrt(len(saved))
+        before = by_fold()
+        by_name = {name: _gains(before, by_fold(name)) for name in self.waiting}
+        gains = {name: float(own.mean()) for name, own in by_name.items()}
+        # Later features mostly repeat the first, and one that wins by chance does harm elsewhere.
+        sure = {name: _at_least(own) for name, own in by_name.items()} if self.chosen else gains
         self.alone, best = self.alone or gains, max(sure, key=sure.__getitem__)
         self.waiting = []
         if sure[best] > _LEAST_GAIN:
             self.chosen.append(best)
             self.waiting = [name for name, gain in gains.items() if gain > 0 and name != best]
+
+
+def _gains(before: Floats, after: Floats) -> Floats:
+    """Each fold's change is relative to its own errors, so that no hard region decides alone."""
+    level = (before + after) / 2
+    return (before - after) / np.where(level > 0, level, 1)
+
+
+def _at_least(gains: Floats) -> float:
+    """Return the lower end of the 95% confidence interval of their mean."""
+    error = gains.std(ddof=1) / np.sqrt(len(gains))
+    return float(gains.mean() - stats.t.ppf(0.975, len(gains) - 1) * error)
 
 
 class Outcome(NamedTuple):
@@ -108,7 +120,7 @@ def select(
             break
         wanted = (fit for search in searches for fit in search.fits() if fit not in errors)
         fits = list(dict.fromkeys(wanted))
-        progress(f"Round {number}: fitting {len(fits)} small models.")
+        progress(f"Round {number}: fitting {len(fits)} models.")
         errors |= models.errors(fits, quick=True)
         for search in searches:
             search.advance(errors)

@@ -129,8 +129,9 @@ def test_nothing_predicts_noise_from_copies_of_the_same_place():
 
 
 def test_where_a_column_says_it_all_nothing_is_added():
-    table = town(300).assign(price=lambda rows: 3.0 * (rows.index % 2), odd=np.arange(300) % 2)
-    found = trees(table, encoders=["rotations", gb.encoder("h3", resolution=6)])
+    table = town().assign(price=lambda rows: np.where(rows.income > 0, 1.0, 0.0))
+    table["price"] += np.random.default_rng(1).normal(0, 0.1, len(table))
+    found = trees(table, encoders=[gb.encoder("rff", frequencies=32, sigma=0.1)])
     assert found.features == {}
     assert found.entries[0].scores == found.entries[1].scores
     assert str(found).endswith("No feature helped. Use the columns alone.")
@@ -148,20 +149,23 @@ def test_classes_are_scored_by_accuracy_even_if_a_fold_lacks_one():
 
 
 def test_a_search_takes_steady_gains_and_drops_what_does_harm():
-    effects = {
-        "steady": [-9, -10, -11, -10],
-        "small": [-2, -2, -2, -2],
-        "one region": [-70, 5, 5, 5],
-        "harmful": [1, 1, 1, 1],
+    plain = [1000, 10, 10, 10]
+    factors = {
+        "small": [0.98] * 4,
+        "steady": [0.9] * 4,
+        "one hard region": [0.8, 1.1, 1.1, 1.1],
+        "erratic": [0.8, 1.05, 0.9, 1.05],
+        "too small": [0.999] * 4,
+        "harmful": [1.01] * 4,
     }
-    search, errors = Search([(fold, 4) for fold in range(4)], list(effects)), {}
+    search, errors = Search([(fold, 4) for fold in range(4)], list(factors)), {}
     while search.waiting:
         for fit in search.fits():
             fold = min(fit.held)
-            errors[fit] = {fold: 100 + sum(effects[name][fold] for name in fit.features)}
+            errors[fit] = {fold: plain[fold] * np.prod([factors[n][fold] for n in fit.features])}
         search.advance(errors)
     assert search.chosen == ["steady", "small"]
-    assert search.alone["steady"] == pytest.approx(0.1)
+    assert search.alone["steady"] == pytest.approx(0.1 / 0.95)
     assert Fit(frozenset(["steady", "harmful"]), frozenset([0, 4])) not in errors
 
 
@@ -198,6 +202,13 @@ def test_awkward_columns_and_a_frame_without_a_path(monkeypatch):
     assert len(values) == 16
     assert values & {"north", "empty", "target", "ratio"} == {"north"}
     assert tomllib.loads(found.toml)["features"]["to_kind"]["path"] == "table.parquet"
+
+
+def test_ids_that_floats_would_merge_stay_apart():
+    ids = 2**60 + np.array([[2], [0], [1], [2]])
+    assert selecting._ranks(ids).ravel().tolist() == [2, 0, 1, 2]
+    found = trees(town(200), encoders=[gb.encoder("h3", resolution=7)])
+    assert [(one.name, one.width) for one in found.candidates] == [("h3", 1)]
 
 
 def test_a_sample_has_the_neighbours_of_the_whole_table():
