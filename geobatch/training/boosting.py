@@ -26,7 +26,7 @@ def errors(
 ) -> dict[int, float]:
     """Return the sum of squared errors on each set of test rows, or the number of wrong classes.
 
-    A `quick` model is cheaper, and only ranks features. Its error on classes is the squared error of
+    A `quick` model is cheap, and only ranks features. Its error on classes is the squared error of
     their probabilities, which moves before any prediction does. `categories` gives the position and
     the number of values of each column that is no amount.
     """
