@@ -1,8 +1,10 @@
 """A Dataset in memory, written to the scratch folder so that any worker can read it."""
 
+import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 import xxhash
 from dask.system import CPU_COUNT
 
@@ -13,15 +15,23 @@ from geobatch.places.datasets import DatasetInput
 from geobatch.places.derived import SPILLED, SPILLED_ARRAYS, Derived, DerivedRows
 from geobatch.store.documents import publish, read_json, with_state
 from geobatch.store.layout import BlockGroup, Grain, Region, ShardedArray, Variable
-from geobatch.store.shards import encode_shard
+from geobatch.store.shards import Values, encode_shard
 
 _PLACES = "places.json"
+_MEANING = ("units", "calendar", "arrow_type", "original_name")
 
 
 def dataset_digest(source: DatasetInput) -> str:
     """Identify it by its content. Dask's own token stays the same when its files change."""
-    digest = xxhash.xxh3_128(source.places().model_dump_json().encode())
-    for part in _each_shard(source, lambda _, shard: xxhash.xxh3_128_digest(shard)):
+    # Nothing that a library or a later release may spell otherwise, such as a CRS's definition.
+    places = source.places()
+    about = (
+        places.model_dump(mode="json", include={"crs", "axes", "coordinates", "rows"}),
+        [(name, one.dims, one.width) for name, one in places.offered.items()],
+        [(one.name, one.dtype, *map(one.attributes.get, _MEANING)) for one in places.copied],
+    )
+    digest = xxhash.xxh3_128(json.dumps(about, sort_keys=True).encode())
+    for part in _each_block(source, lambda _, __, values: _digest(values)):
         digest.update(part)
     return digest.hexdigest()
 
@@ -29,7 +39,11 @@ def dataset_digest(source: DatasetInput) -> str:
 def spill_dataset(source: DatasetInput, folder: Location) -> None:
     if (folder / _PLACES).stat():
         return
-    for _ in _each_shard(source, lambda key, shard: (folder / key).write(shard)):
+
+    def write(array: ShardedArray, region: Region, values: Values) -> None:
+        (folder / array.key(array.shard_of(region))).write(encode_shard(array, values))
+
+    for _ in _each_block(source, write):
         pass
     arrays = {name: group.arrays[0].model_dump() for name, group in _groups(source).items()}
     publish(folder, SPILLED_ARRAYS, arrays, {})
@@ -62,8 +76,15 @@ def _groups(source: DatasetInput) -> dict[str, BlockGroup]:
     return groups
 
 
-def _each_shard[Result](
-    source: DatasetInput, use: Callable[[str, memoryview], Result]
+def _digest(values: Values) -> bytes:
+    is_numbers = isinstance(values, np.ndarray) and values.dtype != object
+    return xxhash.xxh3_128_digest(
+        values.tobytes() if is_numbers else ascii(values.tolist()).encode()
+    )
+
+
+def _each_block[Result](
+    source: DatasetInput, use: Callable[[ShardedArray, Region, Values], Result]
 ) -> Iterator[Result]:
     offered = source.places().offered
 
@@ -73,7 +94,7 @@ def _each_shard[Result](
             values = source.window(name, region).reshape(array.shape_of(region))
         else:
             values = source.columns([name], region)[name]
-        return use(array.key(array.shard_of(region)), encode_shard(array, values))
+        return use(array, region, values)
 
     blocks = (
         (name, group.arrays[0], group.region(number))

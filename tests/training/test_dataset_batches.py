@@ -52,7 +52,7 @@ def test_a_file_is_read_once_however_many_epochs_and_leaves_nothing(
     (folder := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     batches = Batches(alphaearth[0], patch=8, batch_size=4)
-    monkeypatch.setattr(geotiff._File, "lent", None)
+    monkeypatch.setattr(geotiff._TiffFile, "lent", None)
     found = epoch(pickle.loads(pickle.dumps(batches)))
     assert len(found["cell"]) == len(epoch(batches)["cell"]) == 5 * 6 - 1
     for (row, column), patch in zip(found["cell"], found["band_data"], strict=True):
