@@ -6,7 +6,10 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from geobatch.coordinates import Floats, to_lonlat
 from geobatch.encoders import Encoder, IndexEncoder, Neighbours, encoder
+from geobatch.encoders.context.distance import Outlines
+from geobatch.encoders.context.tagged import TaggedEncoder
 from geobatch.errors import InputError, SettingsError, import_extra
 from geobatch.interop import one_hot
 from geobatch.io import StorageOptions
@@ -96,19 +99,33 @@ def compare(
 
 def _refuse_leak(candidate: Encoder, data: Examples, target: str) -> None:
     """No fold could be held out from an encoder that comes with the targets of these rows."""
+    if isinstance(candidate, TaggedEncoder) and names.match(candidate.category or "", [target]):
+        layer: Any = candidate.content
+        if isinstance(layer, Outlines):
+            lon, lat = to_lonlat(layer.crs, x=layer.edges[:, 0], y=layer.edges[:, 1])
+        else:
+            lon, lat = layer.lon, layer.lat
+        if _are_most_among(data, lon, lat):
+            raise SettingsError(
+                f"{candidate.label()} would give away the test rows' own {target!r}. "
+                "Choose another category, or a layer of other places."
+            )
     if not isinstance(candidate, Neighbours):
         return
     if reads_target(candidate) and not data.has_mean:
         raise SettingsError(f"neighbours cannot average {target!r}, which holds classes.")
     leaks = any(names.match(name, [target]) for name in candidate.values)
     if held := candidate.content:
-        is_known = np.isin(data.lon + 1j * data.lat, held.lon + 1j * held.lat)
-        leaks = (leaks or candidate.target) and bool(is_known.mean() > 0.5)
+        leaks = (leaks or candidate.target) and _are_most_among(data, held.lon, held.lat)
     if leaks:
         raise SettingsError(
             f"neighbours would give away the test rows' own {target!r}. Leave it out of values, "
             "and give target=true to an encoder that has no path and is not fitted."
         )
+
+
+def _are_most_among(data: Examples, lon: Floats, lat: Floats) -> bool:
+    return bool(np.isin(data.lon + 1j * data.lat, lon + 1j * lat).mean() > 0.5)
 
 
 def _rank(

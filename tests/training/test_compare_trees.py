@@ -233,3 +233,12 @@ def test_mistakes_are_explained():
         trees(town(100), encoders=[gb.encoder("neighbours", values="incme")])
     with pytest.raises(SettingsError, match="Make it narrower"):
         trees(town(100), encoders=[gb.encoder("spherical_harmonics", degrees=50)])
+
+
+@pytest.mark.parametrize("name", ["distance", "radial_counts"])
+def test_a_layer_that_is_tagged_with_the_targets_is_refused(name):
+    table = town(100).assign(price=["low", "high"] * 50)
+    with pytest.raises(SettingsError, match="would give away"):
+        trees(table, encoders=[gb.encoder(name, path=table, category="price")])
+    survey = table.assign(latitude=table.latitude + 0.001)
+    assert trees(table, encoders=[gb.encoder(name, path=survey, category="price")]).candidates
