@@ -12,6 +12,7 @@ from geobatch.encoders import Encoder
 from geobatch.errors import SettingsError, suggest
 from geobatch.readers.columns import arrays, names
 from geobatch.readers.columns.attributes import as_categories, as_numbers
+from geobatch.readers.table.source import UNNAMED_INDEX
 from geobatch.training.examples import Target, named_columns
 from geobatch.training.splits import LonLat
 
@@ -42,10 +43,13 @@ class Covariates:
         pair = (options.lon, options.lat) if options.lon else pairs[0] if len(pairs) == 1 else ()
         coordinates = {names.match(name, list(columns)) for name in pair if name}
         values, amounts, categories, left_out = {}, [], {}, {}
+        indices = _row_labels(points) if options.keep is None else ()
         for name, column in columns.items():
             if name in coordinates:
                 continue
-            if (numbers := as_numbers(column)) is not None:
+            if name in indices:
+                left_out[name] = "row labels"
+            elif (numbers := as_numbers(column)) is not None:
                 values[name] = numbers
                 amounts.append(name)
             elif pa.types.is_date(column.type) or pa.types.is_timestamp(column.type):
@@ -86,6 +90,16 @@ class Covariates:
             encoded, chosen = rows, np.arange(len(rows))
         fitted = encoder.fit(**self.inputs(encoder, order))
         return fitted.encode_rows(0, **self.inputs(fitted, encoded))[chosen]
+
+
+def _row_labels(points: pa.Table) -> set[str]:
+    """Name a frame's unnamed index, also as pandas and R save it. It may follow the target."""
+    named = zip(named_columns(points), list(points.schema)[3:], strict=True)
+    own = [(name, UNNAMED_INDEX.encode() in field.metadata) for name, field in named]
+    saved = {names.placeholder(0), "Unnamed: 0"}
+    # In a file with no header, every column has a placeholder for a name.
+    is_headed = not any(names.is_placeholder(name) for name, _ in own[1:])
+    return {name for name, is_index in own if is_index or (is_headed and name in saved)}
 
 
 def reads_target(encoder: Encoder) -> bool:

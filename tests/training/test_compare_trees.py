@@ -242,3 +242,15 @@ def test_a_layer_that_is_tagged_with_the_targets_is_refused(name):
         trees(table, encoders=[gb.encoder(name, path=table, category="price")])
     survey = table.assign(latitude=table.latitude + 0.001)
     assert trees(table, encoders=[gb.encoder(name, path=survey, category="price")]).candidates
+
+
+def test_row_labels_are_no_covariate(tmp_path):
+    """Those of a table that was once sorted by its target give the target away."""
+    table = town(60).sort_values("price", ignore_index=True).sample(frac=0.9, random_state=0)
+    table.to_csv(csv := tmp_path / "town.csv")
+    table.to_parquet(parquet := tmp_path / "town.parquet")
+    for saved in (table, csv, parquet, pd.read_csv(csv)):
+        found = covariates_of(saved)
+        assert (list(found.values), list(found.left_out.values())) == (["income"], ["row labels"])
+    assert "index" in covariates_of(table, keep=["index"]).values
+    assert "year" in covariates_of(table.rename_axis("year")).values

@@ -1,7 +1,7 @@
 """The stages that turn a user's table into a `StagedTable`."""
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +12,7 @@ import pyarrow as pa
 from geobatch.errors import InputError
 from geobatch.io import Location, StorageOptions
 from geobatch.readers import formats, inputs
-from geobatch.readers.columns import names, spellings
+from geobatch.readers.columns import frame_index, names, spellings
 from geobatch.readers.inputs import Data
 from geobatch.readers.options import TableOptions
 from geobatch.readers.partitions import partition_values
@@ -21,6 +21,9 @@ from geobatch.readers.table.staged import StagedTable
 from geobatch.readers.table.staging import Stager, read_files, read_header
 from geobatch.readers.table.tracks import derive_speeds
 from geobatch.workspace import Workspace
+
+UNNAMED_INDEX = "unnamed_index"
+"""The field metadata that marks a data frame's index, if it has no name."""
 
 
 def stage(
@@ -80,12 +83,18 @@ class StagedPoints:
         columns = self.table.columns
         names = names or [name for name, column in columns.items() if not column.gaps]
         values = self.table.read(self.scratch, names, rows.start, rows.stop)
-        originals = {name: columns[name].attributes.get("original_name", "") for name in names}
         fields = [
-            pa.field(name, values[name].type, metadata={"original_name": original})
-            for name, original in originals.items()
+            pa.field(name, values[name].type, metadata=_metadata(columns[name].attributes))
+            for name in names
         ]
         return pa.Table.from_arrays(list(values.values()), schema=pa.schema(fields))
+
+
+def _metadata(attributes: Mapping[str, Any]) -> dict[str, str]:
+    metadata = {"original_name": attributes.get("original_name", "")}
+    if frame_index.LEVEL in attributes and frame_index.NAME not in attributes:
+        metadata[UNNAMED_INDEX] = "true"
+    return metadata
 
 
 @contextmanager
