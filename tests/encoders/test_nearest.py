@@ -122,6 +122,20 @@ def test_the_target_is_cross_fitted_by_blocks():
         step.fit(table)
 
 
+def test_rows_without_a_target_are_new_places():
+    random = np.random.default_rng(0)
+    lon, lat = places("city", 400, random)
+    y = np.where(known := random.random(400) < 0.2, random.normal(size=400), np.nan)
+    encoder = gb.encoder("neighbours", k=5, target=True)
+    together = encoder.fit_encode(lon=lon, lat=lat, target=y)
+    train = {"lon": lon[known], "lat": lat[known], "target": y[known]}
+    np.testing.assert_array_equal(together[known], encoder.fit_encode(**train))
+    new = encoder.fit(**train).encode(lon=lon[~known], lat=lat[~known])
+    np.testing.assert_array_equal(together[~known], new)
+    with pytest.raises(InputError, match="no row with a place has one"):
+        encoder.fit(lon=lon, lat=lat, target=y * np.nan)
+
+
 def test_neighbours_name_mistakes():
     table = points("city", 9, 9, 0).assign(name="x")
     with pytest.raises(InputError, match="needs numbers, but 'name' holds"):

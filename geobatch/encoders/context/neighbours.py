@@ -141,11 +141,15 @@ class Neighbours(ContextEncoder[ValuedPoints]):
     def _points(self, lon: Floats, lat: Floats, values: Floats) -> ValuedPoints:
         if np.isnan(lon + lat).all():
             raise no_places(self.label())
+        if self.target and np.isnan(lon + lat + values[:, -1]).all():
+            raise InputError("neighbours summarises the target, but no row with a place has one.")
         return ValuedPoints(lon=lon, lat=lat, values=values)
 
     @cached_property
     def _placed(self) -> NDArray[np.bool_]:
-        return ~np.isnan(self._content.lon + self._content.lat)
+        """Rows without a target are there to be predicted, so they are taken for new places."""
+        points = self._content
+        return ~np.isnan(points.lon + points.lat + (points.values[:, -1] if self.target else 0))
 
     @cached_property
     def _index(self) -> "_Index":
