@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from geobatch.coordinates import EARTH_RADIUS_KM
+from geobatch.coordinates import EARTH_RADIUS_KM, Floats
 from geobatch.encoders import Encoder, encoder
 from geobatch.readers.inputs import DIGEST, Data
 from geobatch.readers.options import ENCODER_OPTIONS, TableOptions
@@ -73,9 +73,26 @@ def tree_candidates(
         {"options": reading} if reading else {}
     )
     tags = [name for name, count in covariates.categories.items() if 1 < count <= _MOST_TAGS]
+    tags = [name for name in tags if _forms_regions(covariates.values[name][data.rows], data)]
     for number, name in enumerate(tags[:_MOST_TAG_COLUMNS], 1):
         plain = re.fullmatch(r"\w{1,40}", name, re.ASCII)
         yield f"to_{name if plain else number}", encoder("distance", category=name, **layer)
+
+
+def _forms_regions(codes: Floats, data: Examples) -> bool:
+    """Tell whether the nearest other place has the same category, far more often than by chance.
+
+    A row is at 0 m from its own category, and a new row is not. Where categories mingle, trees
+    would read the category from that 0, and fail on new rows.
+    """
+    rows = np.flatnonzero(~np.isnan(codes))
+    rows = rows[np.unique(data.lon[rows] + 1j * data.lat[rows], return_index=True)[1]]
+    if len(rows) < 2:
+        return False
+    own = codes[rows]
+    nearest = encoder("neighbours", k=1, values="code").fit_encode(**data[rows].places, code=own)
+    chance = 1 - np.square(np.bincount(own.astype(np.int64)) / len(own)).sum()
+    return bool((nearest[:, 0] != own).mean() < chance / 4)
 
 
 def _most_regional(covariates: Covariates, data: Examples) -> list[str]:

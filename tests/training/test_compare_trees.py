@@ -196,11 +196,13 @@ def test_awkward_columns_and_a_frame_without_a_path(monkeypatch):
     table = town(200)
     noise = {f"n{n}": np.random.default_rng(n).normal(size=200) for n in range(16)}
     table = table.assign(**noise, north=table.latitude * 2, empty=np.nan, target=table.income)
-    table = table.assign(ratio=[np.inf, 1.0] * 100, kind=["a", "b"] * 100, blank=[""] * 200)
+    table = table.assign(ratio=[np.inf, 1.0] * 100, mingled=["a", "b"] * 100, blank=[""] * 200)
+    table["kind"] = np.where(table.latitude > 0, "north", "south")
     found = trees(table)
     values = set(found.features["nearby"].values)
     assert len(values) == 16
     assert values & {"north", "empty", "target", "ratio"} == {"north"}
+    assert "to_mingled" not in found.features
     assert tomllib.loads(found.toml)["features"]["to_kind"]["path"] == "table.parquet"
 
 
