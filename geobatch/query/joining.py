@@ -174,6 +174,10 @@ def _encoder_difference(one: Origin, other: Origin, name: str) -> str | None:
     if (mine["encoder"], mine.get("revision")) == (theirs["encoder"], theirs.get("revision")):
         # An older store does not list the options that have been added since.
         mine, theirs = (to_recipe(origin.encoder(name)) for origin in origins)
+        for recipe in (mine, theirs):
+            # The same points are the first table's own rows, and not those of a later one.
+            if isinstance(content := recipe.get("content"), dict):
+                content.pop("is_own_table", None)
     for key in dict.fromkeys(["encoder", "revision", *mine, *theirs]):
         if mine.get(key) != theirs.get(key):
             shown = [json.dumps(recipe.get(key)) for recipe in (mine, theirs)]

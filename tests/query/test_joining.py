@@ -184,3 +184,14 @@ def test_the_error_for_a_different_job_says_how_to_add_to_a_store(tmp_path):
     run(tmp_path, "a", few())
     with pytest.raises(StoreError, match=r"geobatch\.open\(\[a, b\]\).*geobatch\.encoders\(\)"):
         run(tmp_path, "a", few() + 1)
+
+
+def test_later_rows_join_those_that_are_their_neighbours(tmp_path):
+    features = {"near": gb.encoder("neighbours", k=1, values="age"), "crowd": "radial_counts"}
+    first = run(tmp_path, "first", few(age=[10, 20]), features)
+    later = few(age=[0, 0]).assign(lon=[1.1, 2.1])
+    joined = gb.open([first, run(tmp_path, "later", later, gb.open(first).geobatch.encoders())])
+    assert joined.near[:, 0].values.tolist() == [20, 10, 10, 20]
+    assert joined.geobatch.transformer().transform(later)[:, 0].tolist() == [10, 20]
+    with pytest.raises(InputError, match="what was fitted"):
+        gb.open([first, run(tmp_path, "refitted", later, features)])
