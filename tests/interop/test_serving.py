@@ -236,6 +236,14 @@ def test_only_the_same_map_is_accepted(tmp_path, monkeypatch, name, large):
         relocate(step, {tmp_path / "new": other})
 
 
+def test_a_small_map_is_told_from_a_large_one(tmp_path, monkeypatch):
+    old, other = write_map(tmp_path / "old"), write_map(tmp_path / "other", seed=1)
+    step = FeatureTransformer(gb.encoder("raster_sample", path=old / "whole.tif")).fit(SPOTS)
+    monkeypatch.setattr(sheets, "_MAX_HASHED_BYTES", 0)
+    with pytest.raises(InputError, match="is not the map that was at"):
+        relocate(step, {old: other})
+
+
 @pytest.mark.slow
 def test_a_map_may_move_into_a_bucket_whose_keys_are_never_pickled(tmp_path, s3):
     path = write_map(tmp_path / "old") / "whole.tif"

@@ -19,7 +19,8 @@ _SHEETS, _FILES, _PIECES, _PIECE_BYTES = 16, 8, 8, 2**15
 def sample_digests(encoder: MapEncoder) -> dict[str, str]:
     """Hash pieces of the files whose checksum a copy would not keep, by the URL of their sheet.
 
-    A sheet that is gone or has changed is left out. Encoding says so, if it comes to that.
+    Any other map has its checksum. A sheet that is gone or has changed is left out. Encoding says
+    so, if it comes to that.
     """
     facts, options, digests = encoder._content, encoder._storage_options, dict[str, str]()
     urls = _urls(encoder, facts)
@@ -32,6 +33,8 @@ def sample_digests(encoder: MapEncoder) -> dict[str, str]:
         if facts.sheets or not _is_hashed_whole(locate(urls[0], options)):
             atlas = encoder._atlas_of(facts, options, 1)
             map_all(note, _spread(range(len(urls)), _SHEETS), _SHEETS)
+        else:
+            digests[urls[0]] = facts.checksum
     return digests
 
 
@@ -49,7 +52,9 @@ def moved(
         raise InputError(f"{encoder._shown} had {len(olds)} files, but {path} has {len(news)}.")
     for number, (old, new) in enumerate(zip(olds, news, strict=True)):
         place = locate(new, options)
-        if old in digests:
+        if digests.get(old) == before.checksum:
+            is_same = now.checksum == before.checksum
+        elif old in digests:
             is_same = digests[old] == _sample_digest(place)
         elif before.sheets or now.checksum == before.checksum:
             is_same = True
