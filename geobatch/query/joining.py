@@ -227,6 +227,9 @@ def _stand_in(model: _Part, part: _Part, name: str, dim: str) -> Variable:
         if (own := part.dataset.variables.get(column)) is not None:
             gaps = own == "" if "missing_as" in own.attrs else own.isnull()
             return xr.Variable((dim,), gaps.data)
+    is_input = variables[name].attrs.get("long_name", "").startswith("encoder input ")
+    if is_input and variables[name].dtype.kind == "f":  # such as one that only fitting read
+        return xr.Variable((dim,), np.broadcast_to(np.nan, size)).chunk()
     is_index = frame_index.levels(variables) == [name]
     if (
         is_index

@@ -192,6 +192,7 @@ def test_later_rows_join_those_that_are_their_neighbours(tmp_path):
     later = few(age=[0, 0]).assign(lon=[1.1, 2.1])
     joined = gb.open([first, run(tmp_path, "later", later, gb.open(first).geobatch.encoders())])
     assert joined.near[:, 0].values.tolist() == [20, 10, 10, 20]
+    assert joined.geobatch.to_frame().age.tolist() == [10, 20, 0, 0]
     assert joined.geobatch.transformer().transform(later)[:, 0].tolist() == [10, 20]
     with pytest.raises(InputError, match="what was fitted"):
         gb.open([first, run(tmp_path, "refitted", later, features)])
