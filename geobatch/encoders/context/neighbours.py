@@ -149,7 +149,8 @@ class Neighbours(ContextEncoder[ValuedPoints]):
     def _placed(self) -> NDArray[np.bool_]:
         """Rows without a target are there to be predicted, so they are taken for new places."""
         points = self._content
-        return ~np.isnan(points.lon + points.lat + (points.values[:, -1] if self.target else 0))
+        needed: Floats = points.lon + points.lat + (points.values[:, -1] if self.target else 0)
+        return ~np.isnan(needed)
 
     @cached_property
     def _index(self) -> "_Index":
