@@ -48,11 +48,23 @@ class Cyclic(Encoder):
                 f"{self.column} holds {far[0]:g}, which as seconds since 1970 is no date. If it "
                 "counts milliseconds or less, give time_unit."
             )
+        if _look_like_labels(seconds):
+            raise InputError(
+                f"{self.column} holds numbers such as {seconds.max():.0f}, which look like hours, "
+                "years or YYYYMMDD and not like seconds since 1970. Convert them to datetimes."
+            )
         if self.solar:
             seconds = seconds + inputs["lon"] * (_DAY / 360)
         for position, period in enumerate(self.periods):
             angles = 2 * np.pi * _share_passed(seconds, period)
             out[:, 2 * position], out[:, 2 * position + 1] = np.sin(angles), np.cos(angles)
+
+
+def _look_like_labels(seconds: Floats) -> bool:
+    """As real times, these would all lie in three hours or three weeks of 1970."""
+    low, high = seconds.min(), seconds.max()
+    is_suspect = (low >= 0 and high <= 9999) or (low >= 1900_01_01 and high <= 2100_12_31)
+    return bool(is_suspect and not (seconds % 1).any() and (seconds % 3600).any())
 
 
 def _share_passed(seconds: Floats, period: str) -> Floats:

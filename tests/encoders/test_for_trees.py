@@ -57,6 +57,12 @@ def test_cyclic_follows_the_calendar(time, lon, solar):
     np.testing.assert_allclose(values[0], np.c_[np.sin(angles), np.cos(angles)].ravel(), atol=1e-8)
 
 
+@pytest.mark.parametrize("numbers", [[20240115, 20240715], [2023, 2024], [0, 13, 23]])
+def test_cyclic_refuses_numbers_that_spell_dates(numbers):
+    with pytest.raises(InputError, match="Convert them to datetimes"):
+        gb.encoder("cyclic").encode(time=numbers)
+
+
 def test_cyclic_refuses_milliseconds_that_it_was_not_told_of():
     encoder = gb.encoder("cyclic")
     with pytest.raises(InputError, match="give time_unit"):
