@@ -92,7 +92,7 @@ def _source_checksum(filename: str) -> int:
     source = path.read_bytes() if path.is_file() else b""  # a notebook's cell has no file
     imported = re.findall(rb"^from geobatch\.kernels\.(\w+) import", source, re.MULTILINE)
     files = (Path(__file__).with_name(f"{name.decode()}.py") for name in imported)
-    return zlib.crc32(source, sum(_source_checksum(str(file)) for file in files))
+    return zlib.crc32(source, sum(_source_checksum(str(file)) for file in files) % 2**32)
 
 
 def _load_without_compiler(dispatcher: Any) -> None:
