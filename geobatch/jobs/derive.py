@@ -1,6 +1,5 @@
 """The derive job: new features for the places of a store, or of anyone's raster."""
 
-import os
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Self
 
@@ -10,7 +9,7 @@ from geobatch.coordinates import Crs
 from geobatch.encoders import Encoder
 from geobatch.encoders.vectors.base import VectorEncoder
 from geobatch.errors import InputError, SettingsError, suggest
-from geobatch.io import FileInfo, Location, PathLike, StorageOptions, absolute, locate
+from geobatch.io import FileInfo, Location, PathLike, StorageOptions, locate
 from geobatch.jobs.masked import MaskedJob
 from geobatch.places import Places
 from geobatch.places.derived import (
@@ -22,7 +21,7 @@ from geobatch.places.derived import (
     places_of_store,
     source_files,
 )
-from geobatch.readers.inputs import DIGEST, Frame
+from geobatch.readers.inputs import DIGEST, Frame, as_reference
 from geobatch.store.reading import Store
 from geobatch.store.recipe import Recipe
 from geobatch.workspace import Workspace
@@ -34,12 +33,8 @@ _NO_VECTORS = (
 
 
 def _as_source(value: Any) -> str | Frame:
-    if isinstance(value, str | os.PathLike):
-        return absolute(value)
-    if isinstance(value, Frame):
-        return value
-    if isinstance(value, dict) and set(value) == {DIGEST}:
-        return Frame(digest=value[DIGEST])
+    if reference := as_reference(value):
+        return reference
     import xarray as xr
 
     if isinstance(value, xr.DataArray):

@@ -7,12 +7,12 @@ from pydantic import Field, model_validator
 
 from geobatch.encoders import Encoder
 from geobatch.encoders.shapes.planar import MultiPointProximity
-from geobatch.io import FileInfo, StorageOptions, locate
+from geobatch.io import FileInfo, StorageOptions
 from geobatch.jobs.base import Job
 from geobatch.places import Places, TileEntities
 from geobatch.places.tiling.settings import TileSettings
 from geobatch.readers import inputs
-from geobatch.readers.osm.rules import Classes, read_classes
+from geobatch.readers.osm.rules import classes_of
 from geobatch.workspace import Workspace
 
 _POINTS_A_SIDE = 20
@@ -66,7 +66,7 @@ class TileJob(Job, TileSettings):
         return inputs.input_files(data, storage_options, files_in)
 
     def loaded(self, storage_options: StorageOptions = None) -> Self:
-        return self.model_copy(update={"classes": self._rules(storage_options)})
+        return self.model_copy(update={"classes": classes_of(self.classes, storage_options)})
 
     def spill(self, workspace: Workspace) -> None:
         inputs.spill(self.path, workspace.folder)
@@ -78,7 +78,7 @@ class TileJob(Job, TileSettings):
     def places(self, workspace: Workspace) -> TileEntities:
         from geobatch.places.tiling.partition import partition
 
-        found = partition(self, self._rules(workspace.storage_options), workspace)
+        found = partition(self, classes_of(self.classes, workspace.storage_options), workspace)
         return TileEntities(
             entities=sum(found.entities),
             tiles=sum(found.tiles),
@@ -88,11 +88,6 @@ class TileJob(Job, TileSettings):
             resolution=self._spacing,
             staged=asdict(found),
         )
-
-    def _rules(self, storage_options: StorageOptions) -> Classes:
-        if isinstance(self.classes, dict):
-            return self.classes
-        return read_classes(locate(self.classes, storage_options) if self.classes else None)
 
     @property
     def _spacing(self) -> float:

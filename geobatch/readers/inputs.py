@@ -34,13 +34,20 @@ def as_data(value: Any) -> Any:
     return _as_item(value)
 
 
-def _as_item(value: Any) -> str | Frame:
+def as_reference(value: Any) -> str | Frame | None:
+    """Take a path, or data in memory as a setting already holds it. Anything else gives None."""
     if isinstance(value, str | os.PathLike):
         return absolute(value)
     if isinstance(value, Frame):
         return value
     if isinstance(value, Mapping) and set(value) == {DIGEST}:
         return Frame(digest=value[DIGEST])
+    return None
+
+
+def _as_item(value: Any) -> str | Frame:
+    if reference := as_reference(value):
+        return reference
     # Asked of the type, since a frame also gives its columns as attributes.
     kind = type(value)
     if hasattr(kind, "geom_type") or (hasattr(kind, "iloc") and hasattr(kind, "columns")):

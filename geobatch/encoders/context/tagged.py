@@ -11,7 +11,7 @@ from geobatch.encoders.context.points import OPTIONS_HELP
 from geobatch.errors import InputError, suggest
 from geobatch.io import InputPath, StorageOptions, locate
 from geobatch.readers.inputs import Data
-from geobatch.readers.osm.rules import OSM_SUFFIXES, Classes, parse_classes, read_classes
+from geobatch.readers.osm.rules import OSM_SUFFIXES, Classes, classes_of, parse_classes
 from geobatch.settings import Value
 
 if TYPE_CHECKING:
@@ -58,9 +58,8 @@ class TaggedEncoder[Content: Value](ContextEncoder[Content]):
 
         from geobatch.readers.osm.extract import Extract
 
-        classes, file = self.classes, locate(str(self.path), storage_options)
-        if not isinstance(classes, dict):
-            classes = read_classes(locate(classes, storage_options) if classes else None)
+        classes = classes_of(self.classes, storage_options)
+        file = locate(str(self.path), storage_options)
         if not file.stat():
             raise InputError(f"There is no file at {file}. Check the path.")
         classes = {name: one for name, one in classes.items() if one.rules}

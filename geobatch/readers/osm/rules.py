@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from geobatch.errors import SettingsError
-from geobatch.io import Location
+from geobatch.io import Location, StorageOptions, locate
 from geobatch.settings import Settings
 
 FORMATS = {".pbf": "pbf", ".osm": "osm", ".osm.gz": "osm.gz", ".osm.bz2": "osm.bz2"}
@@ -68,6 +68,13 @@ def read_classes(file: Location | None) -> Classes:
         raise SettingsError(f"The rule file {file} is not TOML in UTF-8: {error}.") from None
     except SettingsError as error:
         raise SettingsError(f"The rule file {file} is wrong. {error}") from None
+
+
+def classes_of(setting: str | Classes | None, storage_options: StorageOptions) -> Classes:
+    """Return the classes that a setting holds or names, or else the default ones."""
+    if isinstance(setting, dict):
+        return setting
+    return read_classes(locate(setting, storage_options) if setting else None)
 
 
 def parse_classes(tables: Mapping[str, Any]) -> Classes:
